@@ -1,0 +1,1 @@
+"""Batches of environments: Gymnasium's, Atari and the built-in games."""

@@ -1,0 +1,115 @@
+"""Catch: move a paddle under a falling ball. A whole batch is a few array operations."""
+
+from typing import Any, ClassVar
+
+import gymnasium
+import numpy as np
+
+from okulo.envs.spaces import describe
+from okulo.interfaces.envs import Envs, Episode, Step
+from okulo.interfaces.spaces import Observations
+from okulo.interfaces.state import State
+
+SIZE, BALL, PADDLE, SPEED = 24, 2, 5, 2
+LENGTH = (SIZE - BALL) // SPEED
+FPS = 10
+BALL_COLOUR, PADDLE_COLOUR = (255, 200, 40), (60, 160, 255)
+
+
+def _spaces() -> tuple[gymnasium.spaces.Box, gymnasium.spaces.Discrete[Any]]:
+    return gymnasium.spaces.Box(0, 255, (SIZE, SIZE, 3), np.uint8), gymnasium.spaces.Discrete(3)
+
+
+class CatchEnvs(Envs):
+    """A 2x2 ball falls 2 pixels a step, drifts by a fixed -2..2 and bounces off the walls.
+
+    The actions move a 5x2 paddle left, nowhere or right by 2 pixels. Step 11 ends the episode: +1 if ball
+    and paddle overlap, -1 if not.
+    """
+
+    fps = FPS
+
+    def __init__(self, num_envs: int, seed: int, filming: bool = False) -> None:
+        self.num_envs = num_envs
+        self.spaces = describe(*_spaces())
+        self._rng = np.random.default_rng(seed)
+        self._film: list[np.ndarray] | None = [] if filming else None
+        self._start()
+
+    def step(self, actions: np.ndarray) -> Step:
+        self._time += 1
+        self._paddle = np.clip(self._paddle + SPEED * (actions - 1), 0, SIZE - PADDLE)
+        ball, wall = self._ball + self._drift, SIZE - BALL
+        self._drift = np.where((ball < 0) | (ball > wall), -self._drift, self._drift)
+        self._ball = wall - np.abs(wall - np.abs(ball))
+        seen = self._show()
+        never = np.zeros(self.num_envs, bool)
+        if self._time < LENGTH:
+            return Step(seen, np.zeros(self.num_envs, np.float32), never, never, [])
+        caught = (self._ball + BALL > self._paddle) & (self._ball < self._paddle + PADDLE)
+        reward = np.where(caught, 1, -1).astype(np.float32)
+        self._start()
+        episodes = [Episode(env, score, LENGTH) for env, score in enumerate(reward.tolist())]
+        return Step(seen, reward, ~never, never, episodes)
+
+    def state(self) -> State:
+        positions = np.stack([self._ball, self._drift, self._paddle])
+        return {"time": self._time, "positions": positions, "rng": self._rng.bit_generator.state}
+
+    def restore(self, state: State) -> None:
+        self._time = state["time"]
+        self._ball, self._drift, self._paddle = state["positions"].copy()
+        self._rng.bit_generator.state = state["rng"]
+        self._show()
+
+    def frames(self) -> list[np.ndarray]:
+        frames = list(self._film or ())
+        if self._film:
+            self._film.clear()
+        return frames
+
+    def _start(self) -> None:
+        self._time = 0  # every episode is equally long, so the batch shares one clock
+        self._ball = self._rng.integers(0, SIZE - BALL + 1, self.num_envs)
+        self._drift = self._rng.integers(-SPEED, SPEED + 1, self.num_envs)
+        self._paddle = self._rng.integers(0, SIZE - PADDLE + 1, self.num_envs)
+        self._show()
+
+    def _show(self) -> Observations:
+        screen = np.zeros((self.num_envs, SIZE, SIZE, 3), np.uint8)
+        envs, top = np.arange(self.num_envs)[:, None], SPEED * self._time
+        screen[envs, -2:, self._paddle[:, None] + np.arange(PADDLE)] = PADDLE_COLOUR
+        screen[envs, top : top + BALL, self._ball[:, None] + np.arange(BALL)] = BALL_COLOUR
+        self.observation = {"observation": screen}
+        self.first = np.full(self.num_envs, self._time == 0)
+        if self._film is not None:
+            self._film.append(screen[0])
+        return self.observation
+
+
+class CatchEnv(gymnasium.Env[np.ndarray, int]):
+    """One game of Catch, as `gymnasium.make("okulo/Catch-v0")` gives it."""
+
+    metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": FPS}  # type: ignore[misc]
+
+    def __init__(self, render_mode: str | None = None) -> None:
+        self.render_mode = render_mode
+        self.observation_space, self.action_space = _spaces()
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._game = CatchEnvs(1, int(self.np_random.integers(2**63)))
+        self._screen = self._game.observation["observation"][0]
+        return self._screen, {}
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        if action not in self.action_space:
+            raise ValueError(f"Catch's actions are 0, 1 and 2; got {action!r}.")
+        step = self._game.step(np.array([action]))
+        self._screen = step.next_observation["observation"][0]
+        return self._screen, float(step.reward[0]), bool(step.terminated[0]), False, {}
+
+    def render(self) -> Any:
+        return self._screen.copy() if self.render_mode else None

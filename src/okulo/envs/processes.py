@@ -1,0 +1,83 @@
+"""Gymnasium envs as a batch, shared out among child processes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from okulo.children import Channel, Child
+from okulo.envs.gym import GymEnvs
+from okulo.envs.player import Recipe
+from okulo.interfaces.envs import Envs, Step
+from okulo.interfaces.spaces import Observations
+from okulo.interfaces.state import State
+
+_SECONDS_TO_CLOSE = 2
+
+
+class ProcessEnvs(Envs):
+    """Plays exactly as `GymEnvs` does, and has the same state."""
+
+    def __init__(self, recipe: Recipe, seed: int, num_envs: int, processes: int) -> None:
+        self.num_envs = num_envs
+        self._shares = [
+            slice(num_envs * index // processes, num_envs * (index + 1) // processes)
+            for index in range(processes)
+        ]
+        self._children: list[Child] = []
+        try:
+            for index, share in enumerate(self._shares):
+                indices = range(num_envs)[share]
+                self._children.append(Child(f"env process {index}", _serve, recipe, seed, indices))
+            self.spaces = self._collect()[0]
+        except BaseException:
+            self.close()
+            raise
+
+    def step(self, actions: np.ndarray) -> Step:
+        steps = self._call("step", [(actions[share],) for share in self._shares])
+        observations, *columns, episodes = zip(*steps, strict=True)
+        reward, terminated, truncated = map(np.concatenate, columns)
+        finished = [episode for share in episodes for episode in share]
+        return Step(_join(observations), reward, terminated, truncated, finished)
+
+    def state(self) -> State:
+        states = self._call("state", [()] * len(self._shares))
+        return {"players": [player for state in states for player in state["players"]]}
+
+    def restore(self, state: State) -> None:
+        self._call("restore", [({"players": state["players"][share]},) for share in self._shares])
+
+    def frames(self) -> list[np.ndarray]:
+        return self._call("frames", [()] * len(self._shares))[0]
+
+    def close(self) -> None:
+        for child in self._children:
+            child.send(None)
+        while self._children:
+            self._children.pop().close(_SECONDS_TO_CLOSE)
+
+    def _call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
+        for child, share in zip(self._children, arguments, strict=True):
+            child.send((method, share))
+        return self._collect()
+
+    def _collect(self) -> tuple[Any, ...]:
+        results, observations, firsts = zip(*(child.receive() for child in self._children), strict=True)
+        self.observation, self.first = _join(observations), np.concatenate(firsts)
+        return results
+
+
+def _join(shares: Sequence[Observations]) -> Observations:
+    return {name: np.concatenate([share[name] for share in shares]) for name in shares[0]}
+
+
+def _serve(channel: Channel, recipe: Recipe, seed: int, indices: range) -> None:
+    envs = GymEnvs(recipe, seed, indices)
+    try:
+        channel.send((envs.spaces, envs.observation, envs.first))
+        while request := channel.receive():
+            method, arguments = request
+            channel.send((getattr(envs, method)(*arguments), envs.observation, envs.first))
+    finally:
+        envs.close()

@@ -1,0 +1,102 @@
+"""From an env's id or factory and its settings to Envs."""
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from okulo.envs.atari import AtariGame, is_atari
+from okulo.envs.catch import CatchEnvs
+from okulo.envs.gym import EnvFailure, GymEnvs, explain
+from okulo.envs.player import EnvFactory, EnvWrapper, GymEnv, Player, Recipe
+from okulo.envs.processes import ProcessEnvs
+from okulo.envs.wrappers import Checked, ClipRewards, FrameStack
+from okulo.errors import OkuloError, UsageError
+from okulo.interfaces.envs import Envs
+from okulo.interfaces.spaces import Spaces
+from okulo.settings.run import AtariSettings, EnvSettings
+
+_Use = Literal["training", "evaluation", "filming"]
+_BATCHED: dict[str, Callable[[int, int, bool], Envs]] = {"okulo/Catch-v0": CatchEnvs}
+
+
+@dataclass(frozen=True)
+class EnvSource:
+    """Makes any number of one kind of env."""
+
+    name: str
+    game: EnvSpec | EnvFactory
+    settings: EnvSettings
+    atari: AtariSettings | None = None
+    wrappers: Sequence[EnvWrapper] = ()
+
+    def probe(self) -> Spaces:
+        """Make one env to see that it can be made. Returns its spaces, before any frame stack."""
+        if self._batched and self.settings.env_processes:
+            raise UsageError(f"{self.name} steps a whole batch at once; leave out --env-processes.")
+        try:
+            with contextlib.closing(Player(self._recipe("training"), seed=0)) as player:
+                return player.spaces
+        except OkuloError:
+            raise
+        except Exception as error:
+            raise UsageError(f"Cannot make {self.name}: {explain(error)}.") from error
+
+    def for_training(self, seed: int, rank: int = 0, workers: int = 1) -> Envs:
+        name = self.name if workers == 1 else f"{self.name} in worker {rank}"
+        count = self.settings.num_envs
+        envs = self._make("training", name, count, seed, stride=count * workers)
+        return ClipRewards(envs) if self.settings.clip_rewards else envs
+
+    def for_evaluation(self, num_envs: int, seed: int) -> Envs:
+        return self._make("evaluation", f"{self.name} in evaluation", num_envs, seed, stride=num_envs)
+
+    def for_filming(self, seed: int) -> Envs:
+        return self._make("filming", f"{self.name} on film", 1, seed, stride=1)
+
+    @property
+    def _batched(self) -> Callable[[int, int, bool], Envs] | None:
+        """A built-in game's own batch, unless Gymnasium's wrappers or arguments have to apply."""
+        is_plain = not (self.wrappers or self.settings.env_kwargs)
+        return _BATCHED.get(self.game.id) if is_plain and isinstance(self.game, EnvSpec) else None
+
+    def _make(self, use: _Use, name: str, num_envs: int, seed: int, stride: int) -> Envs:
+        envs: Envs
+        processes = 0 if use == "filming" else min(self.settings.env_processes, num_envs)
+        try:
+            if self._batched:
+                envs = self._batched(num_envs, seed, use == "filming")
+            elif processes:
+                envs = ProcessEnvs(self._recipe(use), seed, num_envs, processes)
+            else:
+                envs = GymEnvs(self._recipe(use), seed, range(num_envs))
+            envs = Checked(envs, name, stride)
+        except EnvFailure as failure:
+            raise failure.named(name, 0) from failure.__cause__
+        return FrameStack(envs, self.settings.frame_stack) if self.settings.frame_stack > 1 else envs
+
+    def _recipe(self, use: _Use) -> Recipe:
+        make: EnvFactory
+        kwargs = self.settings.env_kwargs
+        if not isinstance(self.game, EnvSpec):
+            make = functools.partial(self.game, **kwargs)
+        elif self.atari and is_atari(self.game):
+            make = functools.partial(AtariGame, self.game, kwargs, self.atari)
+        else:
+            make = functools.partial(_make_registered, self.game, kwargs, use == "filming")
+        per_life = use == "training" and self.atari is not None and self.atari.terminal_on_life_loss
+        return Recipe(make, tuple(self.wrappers), per_life, filming=use == "filming")
+
+
+def _make_registered(spec: EnvSpec, kwargs: dict[str, object], filming: bool) -> GymEnv:
+    if filming:
+        with warnings.catch_warnings(), contextlib.suppress(TypeError, gymnasium.error.Error):
+            warnings.simplefilter("ignore")  # an env that cannot render may still have images to show
+            return _make_registered(spec, kwargs | {"render_mode": "rgb_array"}, filming=False)
+    # Gymnasium's checker only warns; `Checked` stops, and names the env and the step.
+    return gymnasium.make(spec, **{"disable_env_checker": True, **kwargs})  # type: ignore[arg-type]

@@ -1,0 +1,84 @@
+"""Read Gymnasium's spaces."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from okulo.errors import UsageError
+from okulo.interfaces.spaces import Actions, Part, Spaces
+
+_SMALLEST_IMAGE = 5
+_SMALLEST_FLOAT_PLANE = 16
+
+
+def describe(observation_space: Space[Any], action_space: Space[Any]) -> Spaces:
+    found = list(_parts(observation_space, ()))
+    parts = {"/".join(map(str, part.path)) or "observation": part for part in found}
+    if not found or len(parts) < len(found):
+        raise UsageError(f"Observations of {observation_space} are empty, or two parts share a name.")
+    return Spaces(parts, _actions(action_space))
+
+
+def _parts(space: Space[Any], path: tuple[str | int, ...]) -> Iterator[Part]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, inner in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _parts(inner, (*path, key))
+    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        starts, counts = _choices(space)
+        yield Part("categories", space.shape or (), "int64", path, counts=counts, starts=starts)
+    elif isinstance(space, spaces.Box) and (channels_last := _image_layout(space)) is not None:
+        brightest = float(space.high.max())
+        dtype = "uint8" if space.dtype in (np.uint8, np.bool_) else "float32"
+        scale = brightest if 0 < brightest <= 65535 else 1.0
+        yield Part("image", space.shape, dtype, path, channels_last=channels_last, scale=scale)
+    elif isinstance(space, spaces.Box | spaces.MultiBinary):
+        is_bytes = isinstance(space, spaces.Box) and space.dtype == np.uint8
+        scale = max(float(space.high.max()), 1.0) if is_bytes else 1.0  # type: ignore[union-attr]
+        yield Part("vector", space.shape, "uint8" if is_bytes else "float32", path, scale=scale)
+    else:
+        where = f" (at {'/'.join(map(str, path))})" if path else ""
+        raise UsageError(
+            f"Observations of {type(space).__name__}{where} are not supported. Use Box, Discrete, "
+            "MultiDiscrete, MultiBinary, Dict or Tuple, or remove that part with a wrapper."
+        )
+
+
+def _image_layout(space: spaces.Box) -> bool | None:
+    """Whether an image's channels come last; None if the Box is no image."""
+    shape = space.shape
+    if len(shape) == 2:
+        is_plane = space.low.min() == 0 and space.high.max() in (1, 255)
+        smallest = _SMALLEST_IMAGE if space.dtype == np.uint8 else _SMALLEST_FLOAT_PLANE
+        return False if (is_plane or space.dtype == np.uint8) and min(shape) >= smallest else None
+    if len(shape) not in (3, 4):  # 4: frames that a wrapper has stacked
+        return None
+    front, middle, back = shape[-3:]
+    # Two equal sides are the picture; otherwise the channels are the smaller end.
+    channels_last = front == middle if (front == middle) != (middle == back) else back <= front
+    sides = (front, middle) if channels_last else (middle, back)
+    return channels_last if min(sides) >= _SMALLEST_IMAGE else None
+
+
+def _choices(space: spaces.Discrete[Any] | spaces.MultiDiscrete) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    return tuple(np.ravel(space.start).tolist()), tuple(np.ravel(counts).tolist())
+
+
+def _actions(space: Space[Any]) -> Actions:
+    shape, dtype = space.shape or (), str(space.dtype)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        low, counts = _choices(space)
+        high = tuple(start + count - 1 for start, count in zip(low, counts, strict=True))
+        return Actions("discrete" if isinstance(space, spaces.Discrete) else "multi-discrete", shape, dtype, low, high)
+    if isinstance(space, spaces.MultiBinary):
+        size = int(np.prod(shape))
+        return Actions("multi-discrete", shape, dtype, (0,) * size, (1,) * size)
+    if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
+        # Envs often write "no bound" as the largest float.
+        lows, highs = (np.where(abs(x) < 1e30, x, np.copysign(np.inf, x)) for x in (space.low.astype(float), space.high.astype(float)))
+        return Actions("continuous", shape, dtype, tuple(lows.ravel().tolist()), tuple(highs.ravel().tolist()))
+    raise UsageError(
+        f"Actions of {space} are not supported. Use Discrete, MultiDiscrete, MultiBinary or a Box of floats."
+    )

@@ -1,0 +1,117 @@
+"""Envs made from other Envs."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from okulo.envs.gym import EnvFailure
+from okulo.interfaces.envs import Envs, Step
+from okulo.interfaces.spaces import Observations
+from okulo.interfaces.state import State
+
+
+class Wrapper(Envs):
+    """Passes everything through. A subclass overrides what it changes."""
+
+    def __init__(self, inner: Envs) -> None:
+        self.inner = inner
+        self.num_envs, self.spaces, self.fps = inner.num_envs, inner.spaces, inner.fps
+        self.observation, self.first = inner.observation, inner.first
+
+    def step(self, actions: np.ndarray) -> Step:
+        step = self.inner.step(actions)
+        self.observation, self.first = self.inner.observation, self.inner.first
+        return step
+
+    def state(self) -> State:
+        return self.inner.state()
+
+    def restore(self, state: State) -> None:
+        self.inner.restore(state)
+        self.observation, self.first = self.inner.observation, self.inner.first
+
+    def frames(self) -> list[np.ndarray]:
+        return self.inner.frames()
+
+    def close(self) -> None:
+        self.inner.close()
+
+
+class ClipRewards(Wrapper):
+    def step(self, actions: np.ndarray) -> Step:
+        step = super().step(actions)
+        return step._replace(reward=np.sign(step.reward))
+
+
+class FrameStack(Wrapper):
+    """Observe the latest `size` frames, oldest first. An episode opens with its first frame repeated."""
+
+    def __init__(self, inner: Envs, size: int) -> None:
+        super().__init__(inner)
+        parts = {name: replace(part, stack=size) for name, part in inner.spaces.parts.items()}
+        self.spaces = replace(inner.spaces, parts=parts)
+        self.observation = {name: frame[:, None].repeat(size, 1) for name, frame in inner.observation.items()}
+
+    def step(self, actions: np.ndarray) -> Step:
+        step = self.inner.step(actions)
+        stacks = {
+            name: np.concatenate([self.observation[name][:, 1:], frame[:, None]], axis=1)
+            for name, frame in step.next_observation.items()
+        }
+        self._go_on_from(stacks)
+        return step._replace(next_observation=stacks)
+
+    def state(self) -> State:
+        return {"inner": self.inner.state(), "stacks": self.observation}
+
+    def restore(self, state: State) -> None:
+        self.inner.restore(state["inner"])
+        self._go_on_from({name: stack.copy() for name, stack in state["stacks"].items()})
+
+    def _go_on_from(self, stacks: Observations) -> None:
+        self.observation, self.first = stacks, self.inner.first
+        if self.first.any():
+            self.observation = {name: stack.copy() for name, stack in stacks.items()}
+            for name, frame in self.inner.observation.items():
+                self.observation[name][self.first] = frame[self.first, None]
+
+
+class Checked(Wrapper):
+    """Stops at an env's first exception or NaN, and says which env it was and when.
+
+    `stride` is how far a step of this batch moves the run's count of steps.
+    """
+
+    def __init__(self, inner: Envs, name: str, stride: int) -> None:
+        super().__init__(inner)
+        self._name, self._stride, self._steps = name, stride, 0
+        self._check(self.observation)
+
+    def step(self, actions: np.ndarray) -> Step:
+        self._steps += self._stride
+        try:
+            step = super().step(actions)
+            if not np.isfinite(step.reward).all():
+                index = int(np.isfinite(step.reward).argmin())
+                raise EnvFailure(index, f"returned a reward of {step.reward[index]}")
+            self._check(step.next_observation)
+            if self.observation is not step.next_observation:
+                self._check(self.observation)
+        except EnvFailure as failure:
+            raise failure.named(self._name, self._steps) from failure.__cause__
+        return step
+
+    def state(self) -> State:
+        return {"inner": self.inner.state(), "steps": self._steps}
+
+    def restore(self, state: State) -> None:
+        self._steps = state["steps"]
+        try:
+            super().restore(state["inner"])
+        except EnvFailure as failure:
+            raise failure.named(self._name, self._steps) from failure.__cause__
+
+    def _check(self, observations: Observations) -> None:
+        for name, part in self.spaces.parts.items():
+            if found := part.problem_with(observations[name]):
+                raise EnvFailure(found[0], f"returned {found[1]} in {name}")

@@ -1,0 +1,36 @@
+"""Operations on byte images, shared by the envs that make frames and the policies that accept them."""
+
+import functools
+import math
+
+import numpy as np
+
+_LUMA = np.array([0.2989, 0.587, 0.114])
+
+
+def to_grey(image: np.ndarray) -> np.ndarray:
+    """[H, W, 3] -> [H, W], with the weights of ALE's own grey palette."""
+    return np.rint(image @ _LUMA).astype(np.uint8)
+
+
+def resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Resize [H, W] or [H, W, C] by averaging over the area that each new pixel covers."""
+    if image.ndim == 3:
+        return np.stack([resize(plane, height, width) for plane in np.moveaxis(image, -1, 0)], axis=-1)
+    down, across = _area_weights(image.shape[0], height), _area_weights(image.shape[1], width)
+    rows = down @ image.reshape(-1, down.shape[1], image.shape[1]).astype(np.float32)
+    resized = rows.reshape(len(rows), -1, across.shape[1]) @ across.T
+    return np.rint(resized).astype(np.uint8).reshape(height, width)
+
+
+@functools.cache
+def _area_weights(old: int, new: int) -> np.ndarray:
+    """Each old pixel's share of each new one, for one period of the pattern.
+
+    Periods keep the products small enough that BLAS starts no threads to compete with torch's.
+    """
+    periods = math.gcd(old, new)
+    old, new = old // periods, new // periods
+    edges, starts = np.linspace(0, old, new + 1)[:, None], np.arange(old)
+    overlap = np.minimum(edges[1:], starts + 1) - np.maximum(edges[:-1], starts)
+    return (overlap.clip(min=0) * new / old).astype(np.float32)

@@ -1,0 +1,100 @@
+"""Policy: raw observation to action."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from okulo import images
+from okulo.errors import UsageError
+from okulo.interfaces.spaces import Observations, Part, Spaces
+
+Inputs = dict[str, Tensor]
+"""`Observations` as tensors on a policy's device."""
+
+
+class Policy(nn.Module, ABC):
+    """A trained agent's behaviour, with its own preprocessing, normaliser and memory.
+
+    Call `act` with each observation of an episode, and `reset` between episodes.
+    """
+
+    memory_size = 0
+    """Numbers that it carries from one step to the next, for each env."""
+
+    def __init__(self, spaces: Spaces) -> None:
+        super().__init__()
+        self.spaces = spaces
+        self._rng = np.random.default_rng()
+        self.reset()
+
+    def reset(self, seed: int | None = None) -> None:
+        """Forget the episode so far. `seed` makes sampled actions repeatable."""
+        self._memory: Tensor | None = None
+        self._stacks: Observations = {}
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+
+    def act(self, observation: Any, temperature: float = 0.0) -> Any:
+        """The action for one observation as the env gives it: the best one, unless given a temperature.
+
+        A temperature of 1 samples from the policy as it was trained.
+        """
+        if not (math.isfinite(temperature) and temperature >= 0):
+            raise UsageError(f"The temperature must be 0 or more; got {temperature}.")
+        parts = self.spaces.parts
+        self._stacks = {name: self._prepare(name, part, observation) for name, part in parts.items()}
+        batch = {name: array[None] for name, array in self._stacks.items()}
+        first = np.array([self._memory is None])
+        actions, self._memory = self.act_in_batch(batch, first, self._memory, temperature, self._rng)
+        return actions[0].item() if self.spaces.actions.kind == "discrete" else np.asarray(actions[0])
+
+    def act_in_batch(
+        self,
+        observations: Observations,
+        first: np.ndarray,
+        memory: Tensor | None,
+        temperature: float,
+        rng: np.random.Generator,
+    ) -> tuple[np.ndarray, Tensor]:
+        """Actions for a batch from `Envs`, and the memory for the next call. Changes nothing in the policy."""
+        device = next(self.parameters()).device
+        if memory is None:
+            memory = torch.zeros(len(first), self.memory_size, device=device)
+        elif self.memory_size:
+            memory = memory * torch.as_tensor(~first, device=device)[:, None]
+        with torch.no_grad():
+            actions, memory = self.decide(to_inputs(observations, device), memory, temperature, rng)
+        return self.spaces.actions.to_env(actions.cpu().numpy()), memory
+
+    @abstractmethod
+    def decide(
+        self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
+    ) -> tuple[Tensor, Tensor]:
+        """Standard actions [N, size] and the next memory [N, memory_size]."""
+
+    def _prepare(self, name: str, part: Part, observation: Any) -> np.ndarray:
+        """Do to one raw observation what `Envs` did in training: shrink a screen, and stack frames."""
+        try:
+            array = part.pick(observation)
+        except (KeyError, IndexError, TypeError):
+            raise UsageError(f"The observation has no part {name!r}.") from None
+        if array.shape != part.stacked_shape:
+            if part.from_screen and array.shape != part.shape and array.shape[2:] == (3,):
+                array = images.to_grey(array) if len(part.shape) == 2 else array
+                array = images.resize(array, *part.shape[:2])
+            if array.shape != part.shape:
+                raise UsageError(f"Expected one {name} of shape {part.shape}; got {array.shape}.")
+            if part.stack > 1:
+                older = self._stacks[name][1:] if self._stacks else [array] * (part.stack - 1)
+                array = np.stack([*older, array])
+        if problem := part.problem_with(array[None]):
+            raise UsageError(f"Cannot act on {problem[1]} in {name}.")
+        return array.astype(part.dtype, order="C")
+
+
+def to_inputs(observations: Observations, device: torch.device) -> Inputs:
+    return {name: torch.from_numpy(array).to(device) for name, array in observations.items()}

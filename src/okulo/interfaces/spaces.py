@@ -1,0 +1,123 @@
+"""What an agent observes and does, as plain data that is saved with a policy."""
+
+import math
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+
+Observations = dict[str, np.ndarray]
+"""A batch of observations: one array [N, ...] for each part."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """One array of an observation. A Dict or Tuple observation has several; any other has one."""
+
+    kind: Literal["vector", "image", "categories"]
+    shape: tuple[int, ...]
+    dtype: str
+    path: tuple[str | int, ...] = ()  # keys and indices that lead to it in the env's own observation
+    stack: int = 1  # above 1, arrays are [N, stack, *shape], oldest first
+    channels_last: bool = False  # images
+    scale: float = 1.0  # images and byte vectors: the largest value, which networks see as 1
+    from_screen: bool = False  # images: made by shrinking a larger colour screen
+    counts: tuple[int, ...] = ()  # categories: how many values each element has
+    starts: tuple[int, ...] = ()  # categories: each element's lowest value
+
+    @property
+    def stacked_shape(self) -> tuple[int, ...]:
+        return self.shape if self.stack == 1 else (self.stack, *self.shape)
+
+    @property
+    def frame_bytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    def pick(self, observation: Any) -> np.ndarray:
+        """This part of an observation in the env's own form."""
+        for key in self.path:
+            observation = observation[key]
+        return np.asarray(observation)
+
+    def problem_with(self, batch: np.ndarray) -> tuple[int, str] | None:
+        """The first row of `batch` that a network cannot take, and why."""
+        if self.kind == "categories":
+            offset = batch.reshape(len(batch), -1, len(self.counts)) - self.starts
+            fine, problem = (offset >= 0) & (offset < self.counts), "a value outside its space"
+        elif batch.dtype.kind == "f":
+            fine, problem = np.isfinite(batch), "NaN or infinity"
+        else:
+            return None
+        return None if fine.all() else (int(np.argwhere(~fine)[0, 0]), problem)
+
+
+@dataclass(frozen=True)
+class Actions:
+    """An action is `size` elements, each a choice among `low..high` or a number between the two.
+
+    Agents work in a standard form, [N, size], where choices count from 0 and bounded numbers span -1..1.
+    """
+
+    kind: Literal["discrete", "multi-discrete", "continuous"]
+    shape: tuple[int, ...]
+    dtype: str
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.low)
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        return tuple(int(high - low) + 1 for low, high in zip(self.low, self.high, strict=True))
+
+    @property
+    def standard_dtype(self) -> str:
+        return "float32" if self.kind == "continuous" else "int64"
+
+    @property
+    def bounded(self) -> bool:
+        return all(map(math.isfinite, self.low + self.high))
+
+    def to_env(self, standard: np.ndarray) -> np.ndarray:
+        """Standard actions [N, size] as the env takes them, [N, *shape]."""
+        low, high, centre, radius = self._ranges
+        if self.kind == "continuous":
+            actions = np.minimum(np.maximum(centre + radius * standard, low), high)
+        else:
+            actions = standard + low
+        return actions.astype(self.dtype).reshape(len(standard), *self.shape)
+
+    @cached_property
+    def _ranges(self) -> tuple[np.ndarray, ...]:
+        low, high = np.array(self.low), np.array(self.high)
+        finite = np.isfinite(low) & np.isfinite(high)
+        start, end = np.where(finite, low, -1.0), np.where(finite, high, 1.0)
+        return low, high, (start + end) / 2, (end - start) / 2
+
+
+@dataclass(frozen=True)
+class Spaces:
+    parts: dict[str, Part]
+    actions: Actions
+
+    @property
+    def has_images(self) -> bool:
+        return any(part.kind == "image" for part in self.parts.values())
+
+    def to_json(self) -> dict[str, Any]:
+        data = asdict(self)
+        for bound in ("low", "high"):  # JSON has no infinity
+            data["actions"][bound] = [x if math.isfinite(x) else str(x) for x in data["actions"][bound]]
+        return data
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        def frozen(fields: dict[str, Any]) -> dict[str, Any]:
+            return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
+
+        bounds = {bound: [float(x) for x in data["actions"][bound]] for bound in ("low", "high")}
+        parts = {name: Part(**frozen(part)) for name, part in data["parts"].items()}
+        return cls(parts, Actions(**frozen(data["actions"] | bounds)))

@@ -1,0 +1,21 @@
+"""What a stateful part hands over to be saved."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+State = dict[str, Any]
+"""Nested dicts and lists of arrays, tensors, chunks and JSON values.
+
+It may share memory with its owner, so save or copy it before the owner works again. `restore` copies.
+"""
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Bulk data that never changes. A run writes each `key` once, and reads it only when asked."""
+
+    key: str
+    read: Callable[[], dict[str, np.ndarray]]

@@ -1,0 +1,110 @@
+"""Encoders: preprocessed observations to one flat vector of features."""
+
+import copy
+import math
+
+import torch
+from torch import Tensor, nn
+
+from okulo.errors import UsageError
+from okulo.interfaces.policy import Inputs
+from okulo.interfaces.trainer import CustomEncoder
+from okulo.nets.preprocess import Preprocess
+
+Layer = tuple[int, int, int, int]
+"""A convolution's channels, kernel, stride and padding."""
+
+_ATARI: dict[str, list[Layer]] = {
+    "atari": [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)],  # Mnih et al., 2015
+    "atari-small": [(16, 8, 4, 0), (32, 4, 2, 0)],  # Mnih et al., 2013
+}
+_ATARI_FROM = 64  # the shorter side from which `auto` means the Atari CNN
+_LARGEST_FEATURE_MAP = 8
+
+
+class Encoder(nn.Module):
+    size: int
+    """Length of the features."""
+
+
+def make_encoder(kind: str, preprocess: Preprocess, custom: CustomEncoder | None) -> Encoder:
+    if (kind == "custom") != (custom is not None):
+        raise UsageError("A custom encoder comes from Python: pass encoder=<your module> to each call.")
+    return _BuiltIn(kind, preprocess) if custom is None else _Custom(custom, preprocess.shapes)
+
+
+class _BuiltIn(Encoder):
+    """A CNN for each image, joined with the other parts as they are. The dense layers come after."""
+
+    def __init__(self, kind: str, preprocess: Preprocess) -> None:
+        super().__init__()
+        if kind not in ("auto", "mlp") and not preprocess.images:
+            raise UsageError(f"--encoder {kind} needs images, and this env observes none. Use auto or mlp.")
+        images = [] if kind == "mlp" else preprocess.images
+        self._names = list(preprocess.shapes)
+        self._cnns = {name: _CNN(kind, *preprocess.shapes[name]) for name in images}
+        self.cnns = nn.ModuleList(self._cnns.values())
+        flat = [shape for name, shape in preprocess.shapes.items() if name not in images]
+        self.size = sum(cnn.size for cnn in self._cnns.values()) + sum(map(math.prod, flat))
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        parts = [
+            self._cnns[name](inputs[name]) if name in self._cnns else inputs[name].flatten(1)
+            for name in self._names
+        ]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+
+
+class _CNN(nn.Module):
+    def __init__(self, kind: str, channels: int, height: int, width: int) -> None:
+        super().__init__()
+        if kind == "auto":
+            kind = "atari" if min(height, width) >= _ATARI_FROM else "cnn"
+        self.layers = nn.Sequential()
+        rows, columns = height, width
+        for out, kernel, stride, padding in _ATARI.get(kind) or _fitted_layers(max(height, width)):
+            rows, columns = ((side + 2 * padding - kernel) // stride + 1 for side in (rows, columns))
+            if min(rows, columns) < 1:
+                raise UsageError(f"Images of {height}x{width} are too small for --encoder {kind}. Use cnn.")
+            self.layers.extend([nn.Conv2d(channels, out, kernel, stride, padding), nn.ReLU(inplace=True)])
+            channels = out
+        self.size = channels * rows * columns
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.layers(images).permute(0, 2, 3, 1).flatten(1)  # in memory order, which needs no copy
+
+
+def _fitted_layers(side: int) -> list[Layer]:
+    """Halve the image until its longer side is small. Padding keeps every pixel in view at any size."""
+    halvings = max(0, math.ceil(math.log2(side / _LARGEST_FEATURE_MAP)))
+    layers = [(min(16 << depth, 64), 3, 2, 1) for depth in range(halvings)]
+    # A grid's cells would be blurred by a first stride.
+    return layers if halvings > 1 else [(16, 3, 1, 1), *((32, *layer[1:]) for layer in layers)]
+
+
+class _Custom(Encoder):
+    """The user's module. It gets a tensor, or a dict of them if the observation has several parts."""
+
+    def __init__(self, custom: CustomEncoder, shapes: dict[str, tuple[int, ...]]) -> None:
+        super().__init__()
+        shape = shapes if len(shapes) > 1 else next(iter(shapes.values()))
+        # A copy, because actor, critic and target each need their own weights.
+        self.module = copy.deepcopy(custom).cpu() if isinstance(custom, nn.Module) else custom(shape)
+        if not isinstance(self.module, nn.Module):
+            raise UsageError(f"The encoder must be a torch Module; got {type(self.module).__name__}.")
+        try:
+            with torch.no_grad():
+                features = self({name: torch.zeros(2, *size) for name, size in shapes.items()})
+        except Exception as error:
+            raise UsageError(f"The encoder failed on a batch of inputs of shape {shape}: {error}") from error
+        if not (isinstance(features, Tensor) and features.ndim == 2 and len(features) == 2):
+            got = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
+            raise UsageError(f"The encoder must return [batch, features]; for a batch of 2 it gave {got}.")
+        self.size = features.shape[1]
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        # Dropout and batch norm train with the gradient and rest while acting.
+        self.module.train(torch.is_grad_enabled())
+        # Plain layout, so that the module may call `view`.
+        plain = {name: part.contiguous() for name, part in inputs.items()}
+        return self.module(plain if len(plain) > 1 else next(iter(plain.values())))

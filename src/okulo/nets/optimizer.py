@@ -1,0 +1,106 @@
+"""Gradient steps and target networks, on one flat vector of parameters.
+
+Small networks spend their time dispatching operations. Flat, a step takes a handful whatever the number of
+layers, and workers exchange one message.
+"""
+
+import copy
+from collections.abc import Sequence
+from typing import Generic, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from okulo.interfaces.state import State
+from okulo.interfaces.workers import Workers
+from okulo.settings.agents import AgentSettings
+
+M = TypeVar("M", bound=nn.Module)
+
+_ADAM_BETAS = (0.9, 0.999)
+_RMSPROP_DECAY = 0.99
+
+
+def _flatten(parameters: Sequence[Tensor]) -> Tensor:
+    """Make the parameters views of one vector, and return it."""
+    flat = torch.cat([parameter.detach().reshape(-1) for parameter in parameters])
+    for parameter, view in zip(parameters, flat.split([p.numel() for p in parameters]), strict=True):
+        parameter.data = view.view_as(parameter)
+    return flat
+
+
+class Optimizer:
+    """Adam or RMSprop, as torch defines them, on the workers' mean gradient.
+
+    It holds no learning rate, so restoring a state cannot undo a changed setting.
+    """
+
+    def __init__(self, module: nn.Module, workers: Workers) -> None:
+        self._workers = workers
+        self._parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
+        self.flat = _flatten(self._parameters)
+        self._gradient, self._mean, self._square = (torch.zeros_like(self.flat) for _ in range(3))
+        self._updates = torch.zeros((), device=self.flat.device)
+        self._batch_norms = [
+            statistic
+            for layer in module.modules()
+            for name, statistic in layer.named_buffers(recurse=False)
+            if name in ("running_mean", "running_var")
+        ]
+        if workers.size > 1:  # all start from worker 0's weights
+            for tensor in module.state_dict().values():
+                workers.sum_(tensor.zero_() if workers.rank else tensor)
+
+    def step(self, loss: Tensor, lr: float, settings: AgentSettings) -> Tensor:
+        """Descend `loss`, in this module's parameters only. Returns the gradient's norm before clipping."""
+        parts = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        gradient = torch.cat([part.reshape(-1) for part in parts], out=self._gradient)
+        if self._workers.size > 1:
+            for tensor in (gradient, *self._batch_norms):
+                self._workers.sum_(tensor).div_(self._workers.size)
+        norm = torch.linalg.vector_norm(gradient)
+        if settings.max_grad_norm:
+            gradient.div_((norm / settings.max_grad_norm).clamp_(min=1))
+        self._updates += 1
+        if settings.optimizer == "adam":
+            # The kernel behind torch.optim.Adam(fused=True), whose constructor takes over a second to
+            # import the compiler.
+            torch._fused_adam_(
+                [self.flat], [gradient], [self._mean], [self._square], [], [self._updates],
+                lr=lr, beta1=_ADAM_BETAS[0], beta2=_ADAM_BETAS[1], eps=settings.optimizer_eps,
+                weight_decay=0.0, amsgrad=False, maximize=False,
+            )  # fmt: skip
+        else:
+            self._square.lerp_(gradient.square(), 1 - _RMSPROP_DECAY)
+            self.flat.addcdiv_(gradient, self._square.sqrt().add_(settings.optimizer_eps), value=-lr)
+        return norm
+
+    def state(self) -> State:
+        return {"mean": self._mean, "square": self._square, "updates": self._updates}
+
+    def restore(self, state: State) -> None:
+        for name, tensor in self.state().items():
+            tensor.copy_(state[name])
+
+
+class Target(Generic[M]):
+    """A copy of a network that no gradient reaches, and that only `sync` changes."""
+
+    def __init__(self, online: M, optimizer: Optimizer) -> None:
+        self.network = copy.deepcopy(online)
+        self._flat = _flatten([p for p in self.network.parameters() if p.requires_grad])
+        self.network.requires_grad_(False)
+        self._online_flat = optimizer.flat
+        self._buffers = list(zip(self.network.buffers(), online.buffers(), strict=True))
+
+    def sync(self, tau: float) -> None:
+        """target += tau * (online - target)"""
+        self._flat.lerp_(self._online_flat, tau)
+        for own, online in self._buffers:
+            own.copy_(online)
+
+    def state(self) -> State:
+        return dict(self.network.state_dict())
+
+    def restore(self, state: State) -> None:
+        self.network.load_state_dict(state)

@@ -1,0 +1,73 @@
+"""The base of every group of settings."""
+
+import copy
+import reprlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from okulo.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Traits:
+    """`live`: it may change between two units of work. `needs`: it acts only if that setting is so."""
+
+    live: bool
+    needs: tuple[str, Any] | None
+
+
+def setting(
+    default: Any, help: str, *, live: bool = False, needs: tuple[str, Any] | None = None, **bounds: Any
+) -> Any:
+    """Define a setting. `bounds` are pydantic's: `ge`, `gt`, `le`, `lt`, `max_length`."""
+    field = Field(default, description=help, **bounds)
+    field.metadata.append(Traits(live, needs))
+    return field
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+class Settings(BaseModel):
+    """A checked, immutable group of settings."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", validate_default=True, allow_inf_nan=False, defer_build=True
+    )
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any], origins: Mapping[str, str] | None = None) -> Self:
+        """This group's share of `values`. An error names where the bad value came from, given `origins`."""
+        try:
+            return cls(**{name: value for name, value in values.items() if name in cls.model_fields})
+        except ValidationError as error:
+            first = error.errors()[0]
+            problem = first["msg"].removeprefix("Value error, ").replace("Input should", "must")
+            if not first["loc"]:
+                raise UsageError(f"{problem}.") from None
+            name = str(first["loc"][0])
+            where = (origins or {}).get(name, flag(name))
+            raise UsageError(f"{where} {problem}; got {reprlib.repr(values[name])}.") from None
+
+    @classmethod
+    def traits(cls, name: str) -> Traits:
+        return next(item for item in cls.model_fields[name].metadata if isinstance(item, Traits))
+
+    @classmethod
+    def with_default(cls, name: str, default: Any) -> Any:
+        """The definition of `name`, for a subclass that differs only in the default."""
+        field = cls.model_fields[name]
+        changed = Field(default, description=field.description)
+        changed.metadata += [copy.copy(item) for item in field.metadata if not hasattr(item, "func")]
+        return changed
+
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        """A copy with new values for settings that may change during a run."""
+        for name in changes:
+            if name not in type(self).model_fields or not self.traits(name).live:
+                raise UsageError(f"{name} is not a setting that can change during a run.")
+        return self.of({**dict(self), **changes})

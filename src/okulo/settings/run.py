@@ -1,0 +1,50 @@
+"""Settings that every method has: the run's and the environment's."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from okulo.settings.base import Settings, setting
+from okulo.settings.values import AnyCase, Count, Keywords, Number
+
+
+class RunSettings(Settings):
+    """The run"""
+
+    steps: Count = setting(100_000, "environment steps to train for, over all envs and workers", ge=1)
+    seed: Count = setting(0, "seed of every random stream", ge=0)
+    copies: Count = setting(1, "independent runs side by side, with seeds from --seed up", ge=1, le=1000)
+    workers: Count = setting(1, "processes that train one agent, each with its own envs", ge=1, le=1024)
+    device: Annotated[str, AnyCase, Field(max_length=20)] = setting("auto", "auto, cpu, cuda, cuda:N or mps")
+    threads: Count = setting(0, "torch threads in each process; 0 shares the cores out", ge=0, le=1024)
+    log_every: Count = setting(1000, "steps between rows of metrics", ge=1)
+    checkpoint_every: Count = setting(20_000, "steps between checkpoints; 0: only when stopping", ge=0)
+    eval_every: Count = setting(5000, "steps between evaluations; 0 turns them off", ge=0)
+    eval_episodes: Count = setting(10, "episodes in each evaluation", ge=1, le=10**6)
+    eval_max_steps: Count = setting(30_000, "an evaluated episode is cut after this many steps", ge=1)
+    video_every: Count = setting(0, "steps between videos in the run's media/; 0 makes none", ge=0)
+
+
+class EnvSettings(Settings):
+    """The environment"""
+
+    num_envs: Count = setting(1, "envs stepped together, in each worker", ge=1, le=65_536)
+    env_processes: Count = setting(0, "processes that share the envs; 0 keeps them here", ge=0, le=1024)
+    env_kwargs: Keywords = setting({}, "arguments of the env: name=value pairs or a JSON object")
+    frame_stack: Count = setting(1, "latest observations that the agent sees at once", ge=1, le=64)
+    clip_rewards: bool = setting(False, "learn from the sign of the reward; scores stay raw")
+
+
+class AtariSettings(Settings):
+    """Atari only"""
+
+    sticky_actions: Number = setting(
+        0.25, "chance that a frame repeats the action before; unless given, the env id's own", ge=0, le=1
+    )
+    frame_skip: Count = setting(4, "frames that one step lasts", ge=1, le=60)
+    max_pool: bool = setting(True, "observe the brighter of a step's last two frames, against flicker")
+    noop_max: Count = setting(30, "a game starts with 1 to this many idle frames; 0: none", ge=0, le=1000)
+    fire_reset: bool = setting(True, "press FIRE at the start and after a lost life")
+    terminal_on_life_loss: bool = setting(True, "learn as if a lost life ended the episode")
+    screen_size: Count = setting(84, "side of the resized screen; 0 keeps the full screen", ge=0, le=512)
+    grayscale: bool = setting(True, "observe grey rather than colour")

@@ -1,0 +1,81 @@
+"""Types of setting that read values as people write them, whether from a flag, a file or Python."""
+
+import json
+import numbers
+import re
+from decimal import Decimal
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+MAX_COUNT = 10**15
+MAX_NESTING = 8
+
+_COUNT = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,3})?)\s*([km]?)")
+_MULTIPLE = {"": 1, "k": 10**3, "m": 10**6}
+_CONSTANTS = {"true": True, "false": False, "none": None}
+
+
+def parse_count(value: Any) -> int:
+    """A whole number, also from `1e6`, `100k`, `2.5M` or `100_000`."""
+    match = _COUNT.fullmatch(str(value).strip().lower().replace("_", "")[:100])
+    number = Decimal(match[1]) * _MULTIPLE[match[2]] if match else None
+    if number is None or number != number.to_integral_value():
+        raise ValueError("must be a whole number, such as 5000, 5e3 or 5k")
+    if abs(number) > MAX_COUNT:
+        raise ValueError(f"must be at most {MAX_COUNT:.0e}")
+    return int(number)
+
+
+def _not_a_switch(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
+def _parse_sizes(value: Any) -> Any:
+    if isinstance(value, str):
+        return [] if value.lower() == "none" else re.findall(r"[^\s,\[\]()]+", value)
+    return [value] if isinstance(value, numbers.Number) else value
+
+
+def _parse_keywords(value: Any) -> Any:
+    """Plain data, from a dict, a JSON object, or words such as `size=8 slippery=false`."""
+    try:
+        if isinstance(value, str) and value.lstrip().startswith("{"):
+            value = json.loads(value)
+        elif isinstance(value, str):
+            value = dict(map(_parse_pair, filter(None, re.split(r"[\s,]+(?=\w+=)", value.strip()))))
+        _check_nesting(value, MAX_NESTING)
+        return json.loads(json.dumps(value, allow_nan=False))
+    except RecursionError:
+        raise ValueError(f"may nest at most {MAX_NESTING} deep") from None
+    except json.JSONDecodeError as error:
+        raise ValueError(f"is not valid JSON ({error}); `name=value` pairs work too") from None
+    except TypeError as error:
+        raise ValueError(f"must be plain data ({error}); give other objects to an env factory") from None
+
+
+def _parse_pair(pair: str) -> tuple[str, Any]:
+    name, equals, text = pair.partition("=")
+    if not equals or not name.isidentifier():
+        raise ValueError("must be `name=value` pairs or a JSON object")
+    try:
+        return name, json.loads(text)
+    except json.JSONDecodeError:
+        return name, _CONSTANTS.get(text.lower(), text)
+
+
+def _check_nesting(value: Any, room: int) -> None:
+    if isinstance(value, dict | list | tuple):
+        if room == 0:
+            raise RecursionError
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_nesting(item, room - 1)
+
+
+Count = Annotated[int, BeforeValidator(parse_count)]
+Number = Annotated[float, BeforeValidator(_not_a_switch)]
+Sizes = Annotated[tuple[Annotated[Count, Field(ge=1, le=16384)], ...], BeforeValidator(_parse_sizes)]
+Keywords = Annotated[dict[str, Any], BeforeValidator(_parse_keywords)]
+AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)

@@ -1,0 +1,46 @@
+"""Advantage actor-critic: the synchronous form of A3C (Mnih et al., 2016)."""
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from okulo.agents.agent import Agent, Metrics, average
+from okulo.agents.rollouts import Batch, Collector, rollout_bytes, standardize
+from okulo.agents.stochastic import ActorCritic
+from okulo.interfaces.trainer import Context, Work
+from okulo.nets.optimizer import Optimizer
+from okulo.settings.agents import A2CSettings
+
+
+class A2C(Agent[A2CSettings]):
+    """A unit of work is one rollout and one gradient step on all of it."""
+
+    policy: ActorCritic
+    make_policy = staticmethod(ActorCritic)
+    memory_bytes = staticmethod(rollout_bytes)
+
+    def __init__(self, settings: A2CSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self.collector = Collector(self.policy, context, self.play, self.rng)
+        self.optimizer = Optimizer(self.policy, self.workers)
+        self.saved |= {"collector": self.collector, "optimizer": self.optimizer}
+
+    def work(self) -> Work:
+        lr = self.now(self.settings.lr)
+        rollout = self.collector.collect(self.settings)
+        loss, metrics = self.loss(rollout.whole())
+        metrics["gradient_norm"] = self.optimizer.step(loss, lr, self.settings)
+        self.policy.preprocess.update(rollout.steps.inputs, self.workers)
+        diagnostics = {"explained_variance": rollout.explained_variance(), "lr": lr}
+        return Work(average([metrics]) | diagnostics, rollout.episodes)
+
+    def loss(self, batch: Batch) -> tuple[Tensor, Metrics]:
+        """-mean(A log pi(a|s)) + value_coef mean((V - R)^2) - entropy_coef H"""
+        settings, head = self.settings, self.policy.head
+        parameters, values, _ = self.policy.forward(batch.inputs, batch.memory, batch.first)
+        advantages = standardize(batch.advantages) if settings.normalize_advantages else batch.advantages
+
+        policy_loss = -(advantages * head.log_prob(parameters, batch.actions)).mean()
+        value_loss = F.mse_loss(values, batch.returns)
+        entropy = head.entropy(parameters)
+        loss = policy_loss + settings.value_coef * value_loss - settings.entropy_coef * entropy
+        return loss, {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}

@@ -1,0 +1,79 @@
+"""The bookkeeping that every agent shares."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from okulo import seeding
+from okulo.interfaces.envs import Step
+from okulo.interfaces.state import State
+from okulo.interfaces.trainer import Context, Trainer
+from okulo.settings.agents import AgentSettings
+from okulo.settings.schedule import Schedule
+
+S = TypeVar("S", bound=AgentSettings)
+Metrics = dict[str, Tensor]
+
+
+class Agent(Trainer, Generic[S]):
+    """Holds the settings, the envs, the random stream and the step count.
+
+    An agent reads each setting when it uses it, so that a changed one takes effect. It lists in `saved`
+    every further part that has a state.
+    """
+
+    def __init__(self, settings: S, context: Context) -> None:
+        self.settings, self.context = settings, context
+        self.envs, self.device, self.workers = context.envs, context.device, context.workers
+        self.rng = seeding.stream(context.seed, "agent", context.workers.rank)
+        self.steps = 0
+        with self.initialising("policy"):
+            self.policy = self.make_policy(settings, self.envs.spaces, context.encoder).to(self.device)
+        self.saved: dict[str, Any] = {"envs": self.envs, "policy": self.policy}
+
+    @contextlib.contextmanager
+    def initialising(self, network: str) -> Iterator[None]:
+        """Draw a network's first weights from the run's seed."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seeding.derive(self.context.seed, "weights", network))
+            yield
+
+    def now(self, schedule: Schedule) -> float:
+        return schedule(self.steps, self.context.total_steps)
+
+    def play(self, actions: np.ndarray) -> Step:
+        """Take standard actions [N, size] in the envs."""
+        self.steps += self.envs.num_envs * self.workers.size
+        return self.envs.step(self.envs.spaces.actions.to_env(actions))
+
+    def state(self) -> State:
+        parts = {
+            name: dict(part.state_dict()) if isinstance(part, nn.Module) else part.state()
+            for name, part in self.saved.items()
+        }
+        return {"steps": self.steps, "rng": self.rng.bit_generator.state, **parts}
+
+    def restore(self, state: State) -> None:
+        self.steps = state["steps"]
+        self.rng.bit_generator.state = state["rng"]
+        for name, part in self.saved.items():
+            (part.load_state_dict if isinstance(part, nn.Module) else part.restore)(state[name])
+
+    def change(self, **settings: Any) -> None:
+        self.settings = self.settings.changed(settings)
+
+
+def average(updates: Sequence[Metrics]) -> dict[str, float]:
+    """Each metric's mean over the updates that have it. Only here does a GPU have to catch up."""
+    columns: dict[str, list[Tensor]] = {}
+    for metrics in updates:
+        for name, value in metrics.items():
+            columns.setdefault(name, []).append(value.detach())
+    return {
+        name: float(column[0] if len(column) == 1 else torch.stack(column).mean())
+        for name, column in columns.items()
+    }

@@ -1,0 +1,112 @@
+"""Actors, critics and exploration noise for continuous actions in -1..1."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from okulo.agents.agent import Metrics
+from okulo.errors import UsageError
+from okulo.interfaces.policy import Inputs, Policy
+from okulo.interfaces.spaces import Spaces
+from okulo.interfaces.state import State
+from okulo.interfaces.trainer import CustomEncoder
+from okulo.nets.dense import MLP, normal
+from okulo.nets.distributions import squashed_sample
+from okulo.nets.encoders import make_encoder
+from okulo.nets.preprocess import Preprocess
+from okulo.settings.agents import ContinuousSettings, DDPGSettings
+
+
+class _Actor(Policy):
+    outputs_per_action: int
+
+    def __init__(self, settings: ContinuousSettings, spaces: Spaces, encoder: CustomEncoder | None) -> None:
+        super().__init__(spaces)
+        self.preprocess = Preprocess(spaces)
+        self.encoder = make_encoder(settings.encoder, self.preprocess, encoder)
+        self.dense = MLP(self.encoder.size, settings.hidden_sizes, settings.activation)
+        self.head = nn.Linear(self.dense.size, self.outputs_per_action * spaces.actions.size)
+
+    def outputs(self, inputs: Inputs) -> Tensor:
+        return self.head.forward(self.dense.forward(self.encoder.forward(inputs)))
+
+
+class DeterministicPolicy(_Actor):
+    outputs_per_action = 1
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        """Actions for preprocessed inputs."""
+        return self.outputs(inputs).tanh()
+
+    def decide(
+        self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
+    ) -> tuple[Tensor, Tensor]:
+        if temperature:
+            raise UsageError("This policy is deterministic, so it takes no temperature.")
+        return self.forward(self.preprocess(inputs)), memory
+
+
+class SquashedPolicy(_Actor):
+    outputs_per_action = 2
+
+    def forward(self, inputs: Inputs, rng: np.random.Generator, temperature: float = 1.0) -> tuple[Tensor, Tensor]:
+        """Sampled actions for preprocessed inputs, and their log-probabilities. Both carry gradients."""
+        outputs = self.outputs(inputs)
+        noise = normal(rng, (len(outputs), self.spaces.actions.size), outputs.device)
+        return squashed_sample(outputs, temperature * noise)
+
+    def decide(
+        self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
+    ) -> tuple[Tensor, Tensor]:
+        return self.forward(self.preprocess(inputs), rng, temperature)[0], memory
+
+
+class Critics(nn.Module):
+    """Several estimates of Q(s, a). They share one encoder, which the actor's loss does not train."""
+
+    def __init__(self, count: int, settings: ContinuousSettings, actor: _Actor, encoder: CustomEncoder | None) -> None:
+        super().__init__()
+        self.encoder = make_encoder(settings.encoder, actor.preprocess, encoder)
+        self.estimates = nn.ModuleList()
+        for _ in range(count):
+            dense = MLP(self.encoder.size + actor.spaces.actions.size, settings.hidden_sizes, settings.activation)
+            self.estimates.append(nn.Sequential(dense, nn.Linear(dense.size, 1)))
+
+    def forward(self, inputs: Inputs, actions: Tensor, only_first: bool = False) -> Tensor:
+        """Q [count, B] of preprocessed inputs."""
+        joined = torch.cat([self.encoder.forward(inputs), actions], dim=1)
+        estimates = [self.estimates[0]] if only_first else self.estimates
+        return torch.stack([estimate(joined).view(-1) for estimate in estimates])
+
+
+def critic_loss(q: Tensor, targets: Tensor, weights: Tensor) -> tuple[Metrics, Tensor]:
+    """Each critic's weighted mean squared error, summed, as `value_loss`; and each transition's error."""
+    assert q.shape[1:] == targets.shape == weights.shape
+    errors = q - targets
+    loss = (weights * errors.square()).sum() / len(targets)
+    return {"value_loss": loss, "q": q.detach().mean()}, errors.detach().abs().mean(0)
+
+
+class ActionNoise:
+    """Gaussian noise, or Ornstein-Uhlenbeck noise, which keeps its direction for about 1 / theta steps.
+
+    Either has the deviation `std` at every step. The usual OU process starts at 0 and ends up with a
+    deviation that depends on theta.
+    """
+
+    def __init__(self, num_envs: int, size: int) -> None:
+        self._noise = np.zeros((num_envs, size), np.float32)
+
+    def add(
+        self, actions: Tensor, std: float, first: np.ndarray, settings: DDPGSettings, rng: np.random.Generator
+    ) -> np.ndarray:
+        kept = np.float32(1 - settings.ou_theta if settings.noise == "ou" else 0) * ~first[:, None]
+        fresh = rng.standard_normal(self._noise.shape, np.float32)
+        self._noise = kept * self._noise + np.sqrt(1 - kept**2) * fresh
+        return np.clip(actions.cpu().numpy() + std * self._noise, -1, 1)
+
+    def state(self) -> State:
+        return {"noise": self._noise}
+
+    def restore(self, state: State) -> None:
+        self._noise = state["noise"].copy()

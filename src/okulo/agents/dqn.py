@@ -1,0 +1,90 @@
+"""Deep Q-learning (Mnih et al., 2015), with switches for five of Rainbow's parts (Hessel et al., 2018).
+
+n-step returns and priorities come from the replay memory, and noise from the dense layers.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from okulo.agents.agent import Metrics
+from okulo.agents.off_policy import Batch, OffPolicyAgent
+from okulo.interfaces.policy import Inputs, Policy, to_inputs
+from okulo.interfaces.spaces import Spaces
+from okulo.interfaces.trainer import Context, CustomEncoder, Work
+from okulo.nets.dense import MLP, Dense
+from okulo.nets.distributions import gumbel
+from okulo.nets.encoders import make_encoder
+from okulo.nets.optimizer import Optimizer, Target
+from okulo.nets.preprocess import Preprocess
+from okulo.settings.agents import DQNSettings
+
+
+class QPolicy(Policy):
+    """Takes the action of the highest value. At temperature T it samples softmax(Q / T)."""
+
+    def __init__(self, settings: DQNSettings, spaces: Spaces, encoder: CustomEncoder | None) -> None:
+        super().__init__(spaces)
+        noisy_std = settings.noisy_std if settings.noisy else 0.0
+        self.preprocess = Preprocess(spaces)
+        self.encoder = make_encoder(settings.encoder, self.preprocess, encoder)
+        self.dense = MLP(self.encoder.size, settings.hidden_sizes, settings.activation, noisy_std)
+        self.actions = Dense(self.dense.size, spaces.actions.counts[0], noisy_std)
+        # The two streams share the hidden layers, where Wang et al. (2016) give each its own last one.
+        self.value = Dense(self.dense.size, 1, noisy_std) if settings.dueling else None
+
+    def forward(self, inputs: Inputs, rng: np.random.Generator | None = None) -> Tensor:
+        """Q [B, actions] of preprocessed inputs. Noisy layers are silent without an `rng`."""
+        features = self.dense.forward(self.encoder.forward(inputs), rng)
+        q = self.actions.forward(features, rng)
+        return q if self.value is None else self.value.forward(features, rng) + q - q.mean(1, keepdim=True)
+
+    def decide(
+        self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
+    ) -> tuple[Tensor, Tensor]:
+        q = self.forward(self.preprocess(inputs))
+        return (q + temperature * gumbel(rng, q.shape, q.device)).argmax(1, keepdim=True), memory
+
+
+class DQN(OffPolicyAgent[DQNSettings]):
+    policy: QPolicy
+    make_policy = staticmethod(QPolicy)
+
+    def __init__(self, settings: DQNSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self.optimizer = Optimizer(self.policy, self.workers)
+        self.target = Target(self.policy, self.optimizer)
+        self.saved |= {"optimizer": self.optimizer, "target": self.target}
+
+    def work(self) -> Work:
+        before, work = self.steps, super().work()
+        if self.steps // self.settings.target_every > before // self.settings.target_every:
+            self.target.sync(self.settings.tau)
+        return work
+
+    def explore(self) -> np.ndarray:
+        actions = self.random_actions()
+        greedy = self.rng.random(len(actions)) >= self.now(self.settings.epsilon)
+        if greedy.any():
+            inputs = self.policy.preprocess.forward(to_inputs(self.envs.observation, self.device))
+            best = self.policy.forward(inputs, self.rng).cpu().numpy().argmax(1)
+            actions[greedy, 0] = best[greedy]
+        return actions
+
+    def update(self, batch: Batch) -> tuple[Metrics, Tensor]:
+        settings, online, rng = self.settings, self.policy, self.rng
+        with torch.no_grad():
+            next_inputs = online.preprocess.forward(batch.next_inputs)
+            next_q = self.target.network.forward(next_inputs, rng)
+            chooser = online.forward(next_inputs, rng) if settings.double else next_q  # van Hasselt et al., 2016
+            targets = batch.targets(next_q.gather(1, chooser.argmax(1, keepdim=True)).view(-1))
+
+        q = online.forward(online.preprocess.forward(batch.inputs), rng).gather(1, batch.actions).view(-1)
+        distance = F.huber_loss if settings.loss == "huber" else F.mse_loss
+        loss = (batch.weights * distance(q, targets, reduction="none")).mean()
+        norm = self.optimizer.step(loss, self.now(settings.lr), settings)
+        return {"value_loss": loss, "q": q.detach().mean(), "gradient_norm": norm}, q.detach() - targets
+
+    def schedules(self) -> dict[str, float]:
+        return super().schedules() | {"epsilon": self.now(self.settings.epsilon)}

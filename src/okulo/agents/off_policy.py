@@ -1,0 +1,103 @@
+"""Play, remember, replay: the unit of work of DQN, DDPG, TD3 and SAC."""
+
+from abc import abstractmethod
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from okulo.agents.agent import Agent, Metrics, average
+from okulo.agents.replay import Replay, replay_bytes
+from okulo.interfaces.policy import Inputs, to_inputs
+from okulo.interfaces.state import State
+from okulo.interfaces.trainer import Context, Work
+from okulo.settings.agents import OffPolicySettings
+
+S = TypeVar("S", bound=OffPolicySettings)
+
+
+class Batch(NamedTuple):
+    """Transitions on the device. All but `inputs`, `next_inputs` and `actions` are [B]."""
+
+    inputs: Inputs
+    actions: Tensor
+    rewards: Tensor
+    discounts: Tensor
+    next_inputs: Inputs
+    weights: Tensor
+
+    def targets(self, next_values: Tensor) -> Tensor:
+        assert next_values.shape == self.rewards.shape
+        return torch.addcmul(self.rewards, self.discounts, next_values)
+
+
+class OffPolicyAgent(Agent[S]):
+    """A unit of work plays up to the next multiple of `train_every` steps, then makes the updates due."""
+
+    memory_bytes = staticmethod(replay_bytes)
+
+    def __init__(self, settings: S, context: Context) -> None:
+        super().__init__(settings, context)
+        alpha = settings.priority_alpha if settings.prioritized else None
+        self.replay = Replay(self.envs.spaces, self.envs.num_envs, settings.buffer_size, alpha)
+        self.saved["replay"] = self.replay
+        self.updates = 0
+
+    @abstractmethod
+    def explore(self) -> np.ndarray:
+        """Standard actions for the envs' current observations."""
+
+    @abstractmethod
+    def update(self, batch: Batch) -> tuple[Metrics, Tensor]:
+        """Learn from one batch. Returns metrics and each transition's error [B]."""
+
+    def schedules(self) -> dict[str, float]:
+        return {"lr": self.now(self.settings.lr)}
+
+    def work(self) -> Work:
+        settings, envs = self.settings, self.envs
+        before, episodes = self.steps, []
+        while not (rounds := self.steps // settings.train_every - before // settings.train_every):
+            observation, first = envs.observation, envs.first
+            with torch.no_grad():
+                actions = self.explore() if self.steps >= settings.learning_starts else self.random_actions()
+            step = self.play(actions)
+            self.replay.add(observation, first, actions, step)
+            episodes += step.episodes
+        if self.steps < settings.learning_starts:
+            return Work({}, episodes)
+        updates = [self._replay_once() for _ in range(rounds * settings.gradient_steps)]
+        return Work(average(updates) | self.schedules(), episodes)
+
+    def random_actions(self) -> np.ndarray:
+        actions = self.envs.spaces.actions
+        shape = (self.envs.num_envs, actions.size)
+        if actions.kind == "continuous":
+            return self.rng.uniform(-1, 1, shape).astype(np.float32)
+        return self.rng.integers(actions.counts[0], size=shape)
+
+    def state(self) -> State:
+        return super().state() | {"updates": self.updates}
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self.updates = state["updates"]
+
+    def _replay_once(self) -> Metrics:
+        settings, priorities = self.settings, self.replay.priorities
+        drawn = self.replay.sample(settings.batch_size, settings.n_step, settings.gamma, self.rng)
+        if priorities:
+            weights = priorities.weights(drawn.slots, self.now(settings.priority_beta))
+        else:
+            weights = np.ones_like(drawn.rewards)
+        actions, rewards, discounts, importance = (
+            torch.from_numpy(array).to(self.device)
+            for array in (drawn.actions, drawn.rewards, drawn.discounts, weights)
+        )
+        inputs, next_inputs = (to_inputs(x, self.device) for x in (drawn.observations, drawn.next_observations))
+        self.updates += 1
+        metrics, errors = self.update(Batch(inputs, actions, rewards, discounts, next_inputs, importance))
+        if priorities:
+            priorities.update(drawn.slots, errors.detach().cpu().numpy())
+        return {name: value.detach() for name, value in metrics.items()}

@@ -1,0 +1,71 @@
+"""Proximal policy optimisation with the clipped objective (Schulman et al., 2017)."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from okulo.agents.agent import Agent, Metrics, average
+from okulo.agents.rollouts import Batch, Collector, rollout_bytes, standardize
+from okulo.agents.stochastic import ActorCritic
+from okulo.interfaces.trainer import Context, Work
+from okulo.nets.optimizer import Optimizer
+from okulo.settings.agents import PPOSettings
+
+
+def clipped_surrogate(ratios: Tensor, advantages: Tensor, clip_range: float) -> Tensor:
+    """-mean(min(r A, clip(r, 1 - c, 1 + c) A)), for r and A of shape [B]."""
+    assert ratios.shape == advantages.shape
+    clipped = ratios.clamp(1 - clip_range, 1 + clip_range)
+    return -torch.minimum(ratios * advantages, clipped * advantages).mean()
+
+
+class PPO(Agent[PPOSettings]):
+    """A unit of work is one rollout and `epochs` passes over it."""
+
+    policy: ActorCritic
+    make_policy = staticmethod(ActorCritic)
+    memory_bytes = staticmethod(rollout_bytes)
+
+    def __init__(self, settings: PPOSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self.collector = Collector(self.policy, context, self.play, self.rng)
+        self.optimizer = Optimizer(self.policy, self.workers)
+        self.saved |= {"collector": self.collector, "optimizer": self.optimizer}
+
+    def work(self) -> Work:
+        settings = self.settings
+        # Read before collecting, so that a schedule which ends at 0 does not waste the last rollout.
+        lr, clip_range = self.now(settings.lr), self.now(settings.clip_range)
+        rollout = self.collector.collect(settings)
+        length = min(settings.sequence_steps, settings.rollout_steps) if settings.lstm else 1
+
+        updates, ratios = [], []
+        for _ in range(settings.epochs):
+            for batch in rollout.minibatches(settings.batch_size, length, self.rng):
+                loss, metrics, ratio = self.loss(batch, clip_range)
+                updates.append(metrics | {"gradient_norm": self.optimizer.step(loss, lr, settings)})
+                ratios.append(ratio)
+        # Only now, or the first ratio of an update would not be 1.
+        self.policy.preprocess.update(rollout.steps.inputs, self.workers)
+
+        ratio = torch.cat(ratios)
+        diagnostics = {
+            "approx_kl": float((ratio - 1 - ratio.clamp(min=1e-30).log()).mean()),
+            "clip_fraction": float(((ratio - 1).abs() > clip_range).float().mean()),
+            "explained_variance": rollout.explained_variance(),
+        }
+        return Work(average(updates) | diagnostics | {"lr": lr, "clip_range": clip_range}, rollout.episodes)
+
+    def loss(self, batch: Batch, clip_range: float) -> tuple[Tensor, Metrics, Tensor]:
+        """The loss, its terms, and each step's ratio of new to old probability."""
+        settings, head = self.settings, self.policy.head
+        parameters, values, _ = self.policy.forward(batch.inputs, batch.memory, batch.first)
+        ratios = (head.log_prob(parameters, batch.actions) - batch.log_probs).exp()
+        advantages = standardize(batch.advantages) if settings.normalize_advantages else batch.advantages
+
+        policy_loss = clipped_surrogate(ratios, advantages, clip_range)
+        value_loss = F.mse_loss(values, batch.returns)
+        entropy = head.entropy(parameters if settings.entropy_coef else parameters.detach())
+        loss = policy_loss.add(value_loss, alpha=settings.value_coef).sub(entropy, alpha=settings.entropy_coef)
+        terms = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
+        return loss, {name: term.detach() for name, term in terms.items()}, ratios.detach()

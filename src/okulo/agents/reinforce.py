@@ -1,0 +1,65 @@
+"""REINFORCE (Williams, 1992), with the returns of a batch standardised as its baseline."""
+
+import numpy as np
+import torch
+
+from okulo.agents.agent import Agent, average
+from okulo.agents.episodes import EpisodeBuffer
+from okulo.agents.returns import discounted_sums
+from okulo.agents.rollouts import standardize
+from okulo.agents.stochastic import StochasticPolicy
+from okulo.interfaces.policy import to_inputs
+from okulo.interfaces.trainer import Context, Work
+from okulo.nets.optimizer import Optimizer
+from okulo.settings.agents import ReinforceSettings
+
+
+class Reinforce(Agent[ReinforceSettings]):
+    """A unit of work is one step of the envs, and an update if enough episodes have finished.
+
+    With several envs, the episodes still under way at an update began under the policy before it. With
+    one env, every step is on-policy.
+    """
+
+    policy: StochasticPolicy
+    make_policy = staticmethod(StochasticPolicy)
+
+    def __init__(self, settings: ReinforceSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self.buffer = EpisodeBuffer(self.envs.spaces, self.envs.num_envs)
+        self.optimizer = Optimizer(self.policy, self.workers)
+        self.saved |= {"buffer": self.buffer, "optimizer": self.optimizer}
+
+    def work(self) -> Work:
+        observation, first = self.envs.observation, self.envs.first
+        with torch.no_grad():
+            no_memory = torch.empty(len(first), 0)
+            actions = self.policy.decide(to_inputs(observation, self.device), no_memory, 1.0, self.rng)[0]
+        step = self.play(actions.cpu().numpy())
+        self.buffer.add(observation, first, actions.cpu().numpy(), step)
+        is_due = self.workers.total(self.buffer.finished) >= self.settings.batch_episodes
+        return Work(self._update() if is_due else {}, step.episodes)
+
+    def _update(self) -> dict[str, float]:
+        """Descend -mean(G log pi(a|s)) - entropy_coef H.
+
+        There is no value to bootstrap from, so a truncated episode's return stops at the cut.
+        """
+        settings, head = self.settings, self.policy.head
+        lr = self.now(settings.lr)
+        share = self.buffer.finished * self.workers.size / self.workers.total(self.buffer.finished)
+        observations, actions, rewards, last = self.buffer.take()
+        inputs = to_inputs(observations, self.device)
+        metrics = {}
+        if share:
+            returns = torch.from_numpy(discounted_sums(rewards, np.float32(settings.gamma) * ~last))
+            parameters, _ = self.policy.distribution(inputs, torch.empty(len(actions), 0))
+            log_probs = head.log_prob(parameters, torch.from_numpy(actions).to(self.device))
+            metrics["policy_loss"] = -(standardize(returns.to(self.device)) * log_probs).mean()
+            metrics["entropy"] = head.entropy(parameters)
+            loss = share * (metrics["policy_loss"] - settings.entropy_coef * metrics["entropy"])
+        else:  # this worker has finished no episode, and only joins in the others' step
+            loss = 0 * head.linear.weight.sum()
+        metrics["gradient_norm"] = self.optimizer.step(loss, lr, settings)
+        self.policy.preprocess.update(inputs, self.workers)
+        return average([metrics]) | {"lr": lr}

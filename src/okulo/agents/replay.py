@@ -1,0 +1,152 @@
+"""Replay memory that stores each frame once."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from okulo.agents.priorities import Priorities
+from okulo.agents.ring import Ring
+from okulo.errors import UsageError
+from okulo.interfaces.envs import Step
+from okulo.interfaces.spaces import Observations, Spaces
+from okulo.interfaces.state import State
+from okulo.settings.agents import OffPolicySettings
+
+_NONE = -1
+
+
+class Transitions(NamedTuple):
+    """Their target is `rewards + discounts * value(next_observations)`."""
+
+    slots: np.ndarray
+    observations: Observations
+    actions: np.ndarray
+    rewards: np.ndarray
+    discounts: np.ndarray
+    next_observations: Observations
+
+
+def replay_bytes(settings: OffPolicySettings, spaces: Spaces, num_envs: int) -> tuple[int, str]:
+    row = sum(part.frame_bytes for part in spaces.parts.values()) + 8 * spaces.actions.size + 32
+    return settings.buffer_size * row, "--buffer-size"
+
+
+class Replay:
+    """Each row holds one frame, a link to the row before it in its episode, and the step between the two.
+
+    A frame stack is read by following links back, and an n-step return by following them forward. No link
+    joins two episodes, and an episode's first row links to itself, which repeats the opening frame.
+    `capacity` counts rows: one for each step, and one more for each episode.
+    """
+
+    def __init__(self, spaces: Spaces, num_envs: int, capacity: int, alpha: float | None = None) -> None:
+        self._parts, self._capacity = spaces.parts, capacity
+        self._depth = max(part.stack for part in spaces.parts.values())
+        longest_link = num_envs * (self._depth + 2)
+        if capacity < longest_link:
+            raise UsageError(f"--buffer-size must be at least {longest_link} for this many envs and frames.")
+        layout = {f"frame/{name}": (part.shape, part.dtype) for name, part in spaces.parts.items()} | {
+            "previous": ((), "int64"),
+            "is_step": ((), "bool"),
+            "action": ((spaces.actions.size,), spaces.actions.standard_dtype),
+            "reward": ((), "float32"),
+            "terminated": ((), "bool"),
+        }
+        # Rows too old to sample linger while a stack can still reach back to them.
+        self._ring = Ring(capacity + (self._depth - 1) * longest_link, layout)
+        self._following = np.full(self._ring.size, _NONE)
+        self._latest = np.full(num_envs, _NONE)
+        self.priorities = None if alpha is None else Priorities(self._ring.size, alpha)
+
+    def add(self, observation: Observations, first: np.ndarray, actions: np.ndarray, step: Step) -> None:
+        """Record that standard `actions` answered `observation` and led to `step`."""
+        ring, before = self._ring, self._ring.count
+        opening = first | (self._latest == _NONE)
+        if opening.any():
+            self._open(np.flatnonzero(opening), observation)
+        sources = self._latest % ring.size
+        values = {"action": actions, "reward": step.reward, "terminated": step.terminated, "is_step": np.True_}
+        frames = self._frames(step.next_observation, age=0)
+        self._latest = self._append(self._latest, frames | values)  # type: ignore[operator]
+        self._following[sources] = self._latest
+        if self.priorities:
+            retired = np.arange(max(0, before - self._capacity), max(0, ring.count - self._capacity))
+            self.priorities.admit(sources, retired % ring.size)
+
+    def sample(self, count: int, n_step: int, gamma: float, rng: np.random.Generator) -> Transitions:
+        """A window is shorter than `n_step` where its episode, or the memory, ends sooner."""
+        columns, size = self._ring.columns, self._ring.size
+        slots = self.priorities.sample(count, rng) if self.priorities else self._uniform(count, rng)
+        ends = self._following[slots] % size
+        actions, rewards = columns["action"][ends], columns["reward"][ends]
+        discounts = np.full(count, gamma, np.float32)
+        for _ in range(n_step - 1):
+            following = self._following[ends]
+            goes_on = following != _NONE
+            ends = np.where(goes_on, following % size, ends)
+            rewards += goes_on * discounts * columns["reward"][ends]
+            discounts[goes_on] *= gamma
+        discounts[columns["terminated"][ends]] = 0
+        return Transitions(slots, self._stacks(slots), actions, rewards, discounts, self._stacks(ends))
+
+    def state(self) -> State:
+        priorities = self.priorities.state() if self.priorities else None
+        return {"ring": self._ring.state(), "latest": self._latest, "priorities": priorities}
+
+    def restore(self, state: State) -> None:
+        ring = self._ring
+        ring.restore(state["ring"])
+        self._latest = state["latest"].copy()
+        if self.priorities:
+            self.priorities.restore(state["priorities"])
+        rows = ring.numbers()
+        previous = ring.columns["previous"][rows % ring.size]
+        linked = ring.columns["is_step"][rows % ring.size] & (previous >= ring.count - ring.size)
+        self._following[:] = _NONE
+        self._following[previous[linked] % ring.size] = rows[linked]
+
+    def _append(self, previous: np.ndarray, values: dict[str, np.ndarray]) -> np.ndarray:
+        rows = self._ring.append(len(previous), values | {"previous": previous})
+        self._following[rows % self._ring.size] = _NONE
+        return rows
+
+    def _open(self, envs: np.ndarray, observation: Observations) -> None:
+        """Store the stacks that open episodes. Repeats of the oldest frame, the usual case, take no rows."""
+        stacks = {name: array[envs] for name, array in observation.items()}
+        oldest = self._frames(stacks, age=self._depth - 1)
+        latest = self._append(self._ring.count + np.arange(len(envs)), oldest)
+        moved = np.zeros(len(envs), bool)
+        for age in reversed(range(self._depth - 1)):
+            frames = self._frames(stacks, age)
+            for name, frame in frames.items():
+                moved |= (frame != oldest[name]).reshape(len(envs), -1).any(1)
+            if moved.any():
+                latest[moved] = self._append(latest[moved], {name: x[moved] for name, x in frames.items()})
+        self._latest[envs] = latest
+
+    def _frames(self, stacks: Observations, age: int) -> dict[str, np.ndarray]:
+        return {
+            f"frame/{name}": stacks[name] if part.stack == 1 else stacks[name][:, max(0, part.stack - 1 - age)]
+            for name, part in self._parts.items()
+        }
+
+    def _stacks(self, slots: np.ndarray) -> Observations:
+        columns = self._ring.columns
+        history = np.empty((len(slots), self._depth), np.int64)
+        history[:, -1] = slots
+        for index in reversed(range(self._depth - 1)):
+            history[:, index] = columns["previous"][history[:, index + 1]] % self._ring.size
+        return {
+            name: columns[f"frame/{name}"].take(slots if part.stack == 1 else history[:, -part.stack :], axis=0)
+            for name, part in self._parts.items()
+        }
+
+    def _uniform(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Draw rows, and draw again for those from which no step was taken."""
+        newest, size = self._ring.count, self._ring.size
+        oldest = max(0, newest - self._capacity)
+        slots = np.empty(0, np.int64)
+        while len(slots) < count:
+            drawn = rng.integers(oldest, newest, 2 * count) % size
+            slots = np.concatenate([slots, drawn[self._following[drawn] != _NONE]])
+        return slots[:count]

@@ -1,0 +1,51 @@
+"""A table of the latest rows, saved in chunks that are written once each."""
+
+import functools
+
+import numpy as np
+
+from okulo.interfaces.state import Chunk, State
+
+CHUNK_BYTES = 16 * 2**20
+
+
+class Ring:
+    """Rows are numbered from 0 for good, and never change. Row i lives in slot i % size until overwritten."""
+
+    def __init__(self, size: int, layout: dict[str, tuple[tuple[int, ...], str]]) -> None:
+        self.size, self.count = size, 0
+        # The system gives out zeroed pages only as they are written.
+        self.columns = {name: np.zeros((size, *shape), dtype) for name, (shape, dtype) in layout.items()}
+        row_bytes = sum(column.nbytes for column in self.columns.values()) // size
+        self._chunk_rows = max(1, min(CHUNK_BYTES // row_bytes, size // 8))
+
+    def append(self, rows: int, values: dict[str, np.ndarray]) -> np.ndarray:
+        """Add `rows` rows, with zeros in the columns that `values` leaves out. Returns their numbers."""
+        numbers = np.arange(self.count, self.count + rows)
+        slots = numbers % self.size
+        for name, column in self.columns.items():
+            column[slots] = values.get(name, 0)
+        self.count += rows
+        return numbers
+
+    def numbers(self) -> np.ndarray:
+        return np.arange(max(0, self.count - self.size), self.count)
+
+    def state(self) -> State:
+        """Chunks end at fixed rows, so only the newest can differ from one that was saved before."""
+        oldest, chunks = max(0, self.count - self.size), []
+        for start in range(oldest - oldest % self._chunk_rows, self.count, self._chunk_rows):
+            end = min(start + self._chunk_rows, self.count)
+            read = functools.partial(self._read, max(start, oldest), end)
+            chunks.append({"end": end, "rows": Chunk(f"rows-{start}-{end}", read)})
+        return {"count": self.count, "chunks": chunks}
+
+    def restore(self, state: State) -> None:
+        self.count = state["count"]
+        for chunk in state["chunks"]:  # oldest first: the oldest may hold rows that newer ones overwrite
+            for name, rows in chunk["rows"].read().items():
+                self.columns[name][np.arange(chunk["end"] - len(rows), chunk["end"]) % self.size] = rows
+
+    def _read(self, start: int, end: int) -> dict[str, np.ndarray]:
+        slots = np.arange(start, end) % self.size
+        return {name: column[slots] for name, column in self.columns.items()}

@@ -1,0 +1,154 @@
+"""Fresh experience for an actor-critic, with its advantages."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from okulo.agents.returns import generalized_advantages
+from okulo.agents.stochastic import ActorCritic
+from okulo.interfaces.envs import Episode, Step
+from okulo.interfaces.policy import Inputs, to_inputs
+from okulo.interfaces.spaces import Observations, Spaces
+from okulo.interfaces.state import State
+from okulo.interfaces.trainer import Context
+from okulo.nets.moments import RunningMoments
+from okulo.nets.preprocess import NORMALIZED_BOUND
+from okulo.settings.agents import ActorCriticSettings
+
+
+class Batch(NamedTuple):
+    """Sequences of steps, flattened with time first. `memory` precedes each sequence."""
+
+    inputs: Inputs
+    memory: Tensor
+    first: Tensor
+    actions: Tensor
+    log_probs: Tensor
+    advantages: Tensor
+    returns: Tensor
+
+
+@dataclass(frozen=True)
+class Rollout:
+    steps: Batch
+    """All T x N steps, with the memory before every one of them."""
+    num_envs: int
+    episodes: list[Episode]
+
+    def whole(self) -> Batch:
+        return self.steps._replace(memory=self.steps.memory[: self.num_envs])
+
+    def minibatches(self, size: int, length: int, rng: np.random.Generator) -> Iterator[Batch]:
+        """One pass in random order, in near-equal batches of at most `size` steps, or of one sequence."""
+        inputs, memory, *columns = self.steps
+        rows = np.arange(len(memory)).reshape(-1, length, self.num_envs)
+        sequences = rows.transpose(1, 0, 2).reshape(length, -1)  # one in each column
+        sequences = sequences[:, rng.permutation(sequences.shape[1])]
+        count = -(-sequences.shape[1] // max(1, size // length))
+        for chosen in np.array_split(sequences, count, axis=1):
+            index = torch.from_numpy(chosen.ravel()).to(memory.device)
+            yield Batch(
+                {name: part.index_select(0, index) for name, part in inputs.items()},
+                memory.index_select(0, index[: chosen.shape[1]]),
+                *(column.index_select(0, index) for column in columns),
+            )
+
+    def explained_variance(self) -> float:
+        """1 if the values predict the returns, 0 if they do no better than a constant."""
+        variance = float(self.steps.returns.var(correction=0))
+        return 1 - float(self.steps.advantages.var(correction=0)) / variance if variance else 0.0
+
+
+def rollout_bytes(settings: ActorCriticSettings, spaces: Spaces, num_envs: int) -> tuple[int, str]:
+    step = sum(part.frame_bytes * part.stack for part in spaces.parts.values()) + 64
+    return settings.rollout_steps * num_envs * step, "--rollout-steps or --num-envs"
+
+
+class Collector:
+    """Plays a policy for `rollout_steps` at a time, carrying its memory from one rollout to the next."""
+
+    def __init__(
+        self, policy: ActorCritic, context: Context, play: Callable[[np.ndarray], Step], rng: np.random.Generator
+    ) -> None:
+        self._policy, self._play, self._rng = policy, play, rng
+        self._envs, self._device, self._workers = context.envs, context.device, context.workers
+        self._memory = torch.zeros(self._envs.num_envs, policy.training_memory_size, device=self._device)
+        self._running_returns = np.zeros(self._envs.num_envs, np.float32)
+        self._return_moments = RunningMoments(())
+
+    @torch.no_grad()
+    def collect(self, settings: ActorCriticSettings) -> Rollout:
+        envs, policy, head = self._envs, self._policy, self._policy.head
+        shape = (settings.rollout_steps, envs.num_envs)
+        observations = {
+            name: np.empty((*shape, *part.stacked_shape), part.dtype) for name, part in envs.spaces.parts.items()
+        }
+        rewards, cut_values = np.empty(shape, np.float32), np.zeros(shape, np.float32)
+        first, terminated, truncated = (np.empty(shape, bool) for _ in range(3))
+        decisions, episodes = [], []
+
+        for time, noise in enumerate(head.noise(self._rng, *shape)):
+            for name, array in envs.observation.items():
+                observations[name][time] = array
+            first[time] = envs.first
+            memory = self._memory
+            if policy.memory_size:
+                memory = memory * torch.as_tensor(~envs.first, device=self._device)[:, None]
+            parameters, value, self._memory = policy.forward(to_inputs(envs.observation, self._device), memory)
+            action = head.sample(parameters, noise)
+            decisions.append((memory, parameters, value, action))
+            step = self._play(action.cpu().numpy())
+            rewards[time], terminated[time], truncated[time] = step.reward, step.terminated, step.truncated
+            episodes += step.episodes
+            if time == shape[0] - 1 or step.truncated.any():
+                cut_values[time] = self._value(step.next_observation)
+
+        memory, parameters, value, action = map(torch.cat, zip(*decisions, strict=True))
+        values = value.view(shape).cpu().numpy()
+        next_values = cut_values
+        next_values[:-1] = np.where(truncated[:-1], cut_values[:-1], values[1:])
+        if settings.normalize_rewards:
+            rewards = self._scale(rewards, first, settings.gamma)
+        advantages = generalized_advantages(
+            rewards, values, next_values, terminated, truncated, gamma=settings.gamma, gae_lambda=settings.gae_lambda
+        )
+        inputs = {name: self._flat(array) for name, array in observations.items()}
+        log_probs = head.log_prob(parameters, action)
+        advantage, returns = self._flat(advantages), self._flat(advantages + values)
+        batch = Batch(inputs, memory, self._flat(first), action, log_probs, advantage, returns)
+        return Rollout(batch, envs.num_envs, episodes)
+
+    def state(self) -> State:
+        moments = dict(self._return_moments.state_dict())
+        return {"memory": self._memory, "running_returns": self._running_returns, "moments": moments}
+
+    def restore(self, state: State) -> None:
+        self._memory = state["memory"].to(self._device, copy=True)
+        self._running_returns = state["running_returns"].copy()
+        self._return_moments.load_state_dict(state["moments"])
+
+    def _value(self, observations: Observations) -> np.ndarray:
+        return self._policy.forward(to_inputs(observations, self._device), self._memory)[1].cpu().numpy()
+
+    def _flat(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).flatten(0, 1).to(self._device)
+
+    def _scale(self, rewards: np.ndarray, first: np.ndarray, gamma: float) -> np.ndarray:
+        """Divide by the running deviation of each episode's discounted reward so far."""
+        returns = np.empty_like(rewards)
+        for time, reward in enumerate(rewards):
+            returns[time] = self._running_returns = gamma * self._running_returns * ~first[time] + reward
+        self._return_moments.update(torch.from_numpy(returns).flatten(), self._workers)
+        return np.clip(rewards / float(self._return_moments.deviation), -NORMALIZED_BOUND, NORMALIZED_BOUND)
+
+
+def standardize(values: Tensor) -> Tensor:
+    """Zero mean and unit deviation. A single value has neither, and stays as it is."""
+    if len(values) < 2:
+        return values
+    deviation, mean = torch.std_mean(values)
+    return (values - mean) / (deviation + 1e-8)

@@ -1,0 +1,69 @@
+"""The policies of the policy-gradient agents."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from okulo.interfaces.policy import Inputs, Policy
+from okulo.interfaces.spaces import Spaces
+from okulo.interfaces.trainer import CustomEncoder
+from okulo.nets.dense import orthogonal_
+from okulo.nets.distributions import head_for
+from okulo.nets.preprocess import Preprocess
+from okulo.nets.trunk import Trunk
+from okulo.settings.agents import ActorCriticSettings, PolicyGradientSettings
+
+
+class StochasticPolicy(Policy):
+    """A distribution over actions."""
+
+    def __init__(
+        self, settings: PolicyGradientSettings, spaces: Spaces, encoder: CustomEncoder | None, lstm_size: int = 0
+    ) -> None:
+        super().__init__(spaces)
+        self.preprocess = Preprocess(spaces, settings.normalize_observations)
+        self.actor = Trunk(settings, self.preprocess, encoder, lstm_size)
+        self.head = head_for(spaces.actions, self.actor.size)
+        orthogonal_(self.head, 0.01)  # close to uniform at first
+        self.memory_size = self.actor.memory_size
+
+    def distribution(self, inputs: Inputs, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """The head's parameters and the next memory, for one step."""
+        features, memory = self.actor.forward(self.preprocess.forward(inputs), memory)
+        return self.head.forward(features), memory
+
+    def decide(
+        self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
+    ) -> tuple[Tensor, Tensor]:
+        parameters, memory = self.distribution(inputs, memory)
+        return self.head.sample(parameters, temperature * self.head.noise(rng, len(memory))), memory
+
+
+class ActorCritic(StochasticPolicy):
+    """A distribution over actions, and the state's value."""
+
+    def __init__(self, settings: ActorCriticSettings, spaces: Spaces, encoder: CustomEncoder | None) -> None:
+        lstm_size = settings.lstm_size if settings.lstm else 0
+        super().__init__(settings, spaces, encoder, lstm_size)
+        self.critic = None if settings.shared_network else Trunk(settings, self.preprocess, encoder, lstm_size)
+        self.value = nn.Linear(self.actor.size, 1)
+        orthogonal_(self.value, 1.0)
+        # Acting needs the actor's memory alone; learning needs the critic's beside it.
+        self.training_memory_size = self.memory_size * (1 if self.critic is None else 2)
+
+    def forward(
+        self, inputs: Inputs, memory: Tensor, first: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The head's parameters, values [T * N] and the last memory. The arguments are `Trunk`'s."""
+        inputs = self.preprocess.forward(inputs)
+        if self.critic is None:
+            features, memory = self.actor.forward(inputs, memory, first)
+            critic_features = features
+        elif not self.memory_size:
+            features, critic_features = (trunk.forward(inputs, memory)[0] for trunk in (self.actor, self.critic))
+        else:
+            actor_memory, critic_memory = memory.chunk(2, dim=1)
+            features, actor_memory = self.actor.forward(inputs, actor_memory, first)
+            critic_features, critic_memory = self.critic.forward(inputs, critic_memory, first)
+            memory = torch.cat([actor_memory, critic_memory], dim=1)
+        return self.head.forward(features), self.value.forward(critic_features).view(-1), memory

@@ -1,0 +1,35 @@
+"""Twin delayed DDPG (Fujimoto et al., 2018)."""
+
+import torch
+from torch import Tensor
+
+from okulo.agents.agent import Metrics
+from okulo.agents.continuous import critic_loss
+from okulo.agents.deterministic import DeterministicAgent
+from okulo.agents.off_policy import Batch
+from okulo.nets.dense import normal
+from okulo.settings.agents import TD3Settings
+
+
+class TD3(DeterministicAgent[TD3Settings]):
+    """The lower of two critics, at a smoothed action, sets the target; the actor learns less often."""
+
+    num_critics = 2
+
+    def update(self, batch: Batch) -> tuple[Metrics, Tensor]:
+        settings, lr = self.settings, self.now(self.settings.lr)
+        inputs, next_inputs = map(self.policy.preprocess, (batch.inputs, batch.next_inputs))
+
+        with torch.no_grad():
+            noise = settings.target_noise * normal(self.rng, batch.actions.shape, self.device)
+            noise = noise.clamp(-settings.target_noise_clip, settings.target_noise_clip)
+            next_actions = (self.target_actor.network(next_inputs) + noise).clamp(-1, 1)
+            targets = batch.targets(self.target_critics.network(next_inputs, next_actions).amin(0))
+        metrics, errors = critic_loss(self.critics(inputs, batch.actions), targets, batch.weights)
+        metrics["gradient_norm"] = self.critic_optimizer.step(metrics["value_loss"], lr, settings)
+
+        if self.updates % settings.policy_delay == 0:
+            metrics["policy_loss"] = -self.critics(inputs, self.policy(inputs), only_first=True).mean()
+            self.actor_optimizer.step(metrics["policy_loss"], lr * settings.actor_lr_scale, settings)
+            self.sync_targets()
+        return metrics, errors

@@ -1,0 +1,63 @@
+"""Reinforcement learning from pixels.
+
+    run = okulo.train("ppo", "CartPole-v1", out="runs/a")
+    okulo.evaluate(run, episodes=20).mean
+    okulo.load(run).act(observation)
+
+The names in `__all__` are the public interface. Importing okulo registers its games with Gymnasium; torch
+is imported only when it is first needed.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+
+from okulo.errors import EnvError, Interrupted, OkuloError, OkuloWarning, UsageError
+from okulo.version import __version__
+
+if TYPE_CHECKING:
+    from okulo.interfaces.policy import Policy
+    from okulo.run.evaluation import Evaluation
+    from okulo.run.saved import evaluate, load
+    from okulo.run.summary import Run
+    from okulo.run.training import resume, train
+
+__all__ = [
+    "EnvError",
+    "Evaluation",
+    "Interrupted",
+    "OkuloError",
+    "OkuloWarning",
+    "Policy",
+    "Run",
+    "UsageError",
+    "__version__",
+    "evaluate",
+    "load",
+    "resume",
+    "train",
+]
+
+_HOMES = {
+    "Policy": "okulo.interfaces.policy",
+    "Evaluation": "okulo.run.evaluation",
+    "evaluate": "okulo.run.saved",
+    "load": "okulo.run.saved",
+    "Run": "okulo.run.summary",
+    "resume": "okulo.run.training",
+    "train": "okulo.run.training",
+}
+
+gymnasium.register("okulo/Catch-v0", "okulo.envs.catch:CatchEnv", reward_threshold=0.9)
+
+if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'okulo' has no attribute {name!r}")
+        return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,7 +1,7 @@
 """Child processes for envs, workers and copies.
 
 Unlike multiprocessing's, these take lambdas, need no `__main__` guard in the user's script, and end when
-their parent is killed. Pickle carries messages over the child's own pipes only; it never reaches a file.
+their parent is killed. Pickle carries messages over the child's own socket pair only; it never reaches a file.
 """
 
 import contextlib
@@ -14,31 +14,40 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from typing import IO, Any
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
 
 import cloudpickle
 
-from okulo.errors import OkuloError, UsageError
+from okulo.errors import OkuloError, UsageError, show_warnings_plainly
 
-# Signals are ignored from the first line on: the parent decides when a child stops.
+# The parent decides when a child stops. An idle handler, unlike SIG_IGN, is not inherited by a simulator
+# that an env starts.
 _START = (
-    "import signal, sys; [signal.signal(s, signal.SIG_IGN) for s in (signal.SIGINT, signal.SIGTERM)];"
-    "sys.path[:] = sys.argv[2:]; from okulo.children import _main; _main(int(sys.argv[1]))"
+    "import signal, sys; [signal.signal(s, lambda *_: None) for s in (signal.SIGINT, signal.SIGTERM)];"
+    "sys.path[:] = sys.argv[3:]; from okulo.children import _main; _main(*map(int, sys.argv[1:3]))"
 )
 
 
 class Channel:
-    """One end of the pipes between a parent and a child."""
+    """One end of the connection between a parent and a child."""
 
-    def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
-        self._incoming, self._outgoing = incoming, outgoing
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
 
     def send(self, message: Any) -> None:
-        self._outgoing.write(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
-        self._outgoing.flush()
+        with contextlib.suppress(ConnectionError):  # the next `receive` tells why the other end is gone
+            self._connection.send(message)
 
     def receive(self) -> Any:
-        return pickle.load(self._incoming)
+        try:
+            return self._connection.recv()
+        except ConnectionError:
+            raise EOFError from None
+
+    def has_message(self, within: float) -> bool:
+        """Whether `receive` would answer at once, be it with a message or with the other end's death."""
+        return self._connection.poll(within)
 
 
 class Child(Channel):
@@ -52,22 +61,21 @@ class Child(Channel):
                 f"The env, wrappers and encoder must be picklable to reach {name}: {error}"
             ) from error
         self.name = name
-        command = [sys.executable, "-P", "-c", _START, str(os.getpid()), *sys.path]
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        assert self._process.stdin is not None
-        assert self._process.stdout is not None
-        super().__init__(self._process.stdout, self._process.stdin)
+        ours, theirs = Pipe()
+        super().__init__(ours)
+        with theirs:
+            command = [sys.executable, "-P", "-c", _START, str(os.getpid()), str(theirs.fileno()), *sys.path]
+            # What an env prints goes to stderr, because stdout is for results.
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=2, pass_fds=[theirs.fileno()]
+            )
         self.send(payload)
-
-    def send(self, message: Any) -> None:
-        with contextlib.suppress(BrokenPipeError):  # the next `receive` tells why it is gone
-            super().send(message)
 
     def receive(self) -> Any:
         """The child's next message. Raises what the child raised, or says how it died."""
         try:
             message = super().receive()
-        except (EOFError, pickle.UnpicklingError):
+        except (EOFError, OSError):
             code = self._process.wait()
             how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
             raise OkuloError(f"{self.name.capitalize()} {how}.") from None
@@ -75,33 +83,27 @@ class Child(Channel):
             raise message
         return message
 
-    def has_exited(self, within: float) -> bool:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(within)
-        return self._process.returncode is not None
-
     def close(self, patience: float = 0) -> None:
-        """Close the child's input, give it `patience` seconds to end, and kill it if it has not."""
-        with contextlib.suppress(BrokenPipeError):
-            self._outgoing.close()
-        if not self.has_exited(patience):
+        """Hang up, give the child `patience` seconds to end, and kill it if it has not."""
+        self._connection.close()
+        try:
+            self._process.wait(patience)
+        except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
-        self._incoming.close()
 
 
-def _main(parent: int) -> None:
-    channel = Channel(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)  # whatever an env prints must stay out of the channel
+def _main(parent: int, descriptor: int) -> None:
+    os.set_inheritable(descriptor, False)
+    channel = Channel(Connection(descriptor))
+    show_warnings_plainly()
     threading.Thread(target=_exit_without, args=(parent,), daemon=True).start()
     try:
         task, arguments = pickle.loads(channel.receive())
         task(channel, *arguments)
     except Exception as error:
         explained = isinstance(error, OkuloError)
-        with contextlib.suppress(BrokenPipeError):
-            channel.send(error if explained else RuntimeError(f"In a child:\n{traceback.format_exc()}"))
+        channel.send(error if explained else RuntimeError(f"In a child:\n{traceback.format_exc()}"))
         os._exit(1)  # without waiting for peers that are blocked on this process
 
 

@@ -1,6 +1,8 @@
 """What okulo raises on purpose. Each message names the cause and, where there is one, the remedy."""
 
 import difflib
+import sys
+import warnings
 from collections.abc import Iterable
 
 
@@ -30,6 +32,15 @@ class Interrupted(KeyboardInterrupt):
 
 class OkuloWarning(UserWarning):
     """The work goes on, but not quite as promised."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, OkuloWarning, stacklevel=2)
+
+
+def show_warnings_plainly() -> None:
+    """In okulo's own processes, a warning is one line without a source location."""
+    warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
 
 
 def suggest(name: str, known: Iterable[str], otherwise: str) -> str:

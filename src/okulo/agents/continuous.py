@@ -49,7 +49,9 @@ class DeterministicPolicy(_Actor):
 class SquashedPolicy(_Actor):
     outputs_per_action = 2
 
-    def forward(self, inputs: Inputs, rng: np.random.Generator, temperature: float = 1.0) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, inputs: Inputs, rng: np.random.Generator, temperature: float = 1.0
+    ) -> tuple[Tensor, Tensor]:
         """Sampled actions for preprocessed inputs, and their log-probabilities. Both carry gradients."""
         outputs = self.outputs(inputs)
         noise = normal(rng, (len(outputs), self.spaces.actions.size), outputs.device)
@@ -64,12 +66,16 @@ class SquashedPolicy(_Actor):
 class Critics(nn.Module):
     """Several estimates of Q(s, a). They share one encoder, which the actor's loss does not train."""
 
-    def __init__(self, count: int, settings: ContinuousSettings, actor: _Actor, encoder: CustomEncoder | None) -> None:
+    def __init__(
+        self, count: int, settings: ContinuousSettings, actor: _Actor, encoder: CustomEncoder | None
+    ) -> None:
         super().__init__()
         self.encoder = make_encoder(settings.encoder, actor.preprocess, encoder)
         self.estimates = nn.ModuleList()
         for _ in range(count):
-            dense = MLP(self.encoder.size + actor.spaces.actions.size, settings.hidden_sizes, settings.activation)
+            dense = MLP(
+                self.encoder.size + actor.spaces.actions.size, settings.hidden_sizes, settings.activation
+            )
             self.estimates.append(nn.Sequential(dense, nn.Linear(dense.size, 1)))
 
     def forward(self, inputs: Inputs, actions: Tensor, only_first: bool = False) -> Tensor:

@@ -77,7 +77,9 @@ class DQN(OffPolicyAgent[DQNSettings]):
         with torch.no_grad():
             next_inputs = online.preprocess.forward(batch.next_inputs)
             next_q = self.target.network.forward(next_inputs, rng)
-            chooser = online.forward(next_inputs, rng) if settings.double else next_q  # van Hasselt et al., 2016
+            chooser = (
+                online.forward(next_inputs, rng) if settings.double else next_q
+            )  # van Hasselt et al., 2016
             targets = batch.targets(next_q.gather(1, chooser.argmax(1, keepdim=True)).view(-1))
 
         q = online.forward(online.preprocess.forward(batch.inputs), rng).gather(1, batch.actions).view(-1)

@@ -13,7 +13,11 @@ class EpisodeBuffer:
     def __init__(self, spaces: Spaces, num_envs: int) -> None:
         self._names = list(spaces.parts)
         self._layout = [(part.stacked_shape, part.dtype) for part in spaces.parts.values()]
-        self._layout += [((spaces.actions.size,), spaces.actions.standard_dtype), ((), "float32"), ((), "bool")]
+        self._layout += [
+            ((spaces.actions.size,), spaces.actions.standard_dtype),
+            ((), "float32"),
+            ((), "bool"),
+        ]
         self._open: list[list[_Row]] = [[] for _ in range(num_envs)]
         self._whole: list[_Row] = []
         self.finished = 0

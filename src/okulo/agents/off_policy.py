@@ -95,7 +95,9 @@ class OffPolicyAgent(Agent[S]):
             torch.from_numpy(array).to(self.device)
             for array in (drawn.actions, drawn.rewards, drawn.discounts, weights)
         )
-        inputs, next_inputs = (to_inputs(x, self.device) for x in (drawn.observations, drawn.next_observations))
+        inputs, next_inputs = (
+            to_inputs(x, self.device) for x in (drawn.observations, drawn.next_observations)
+        )
         self.updates += 1
         metrics, errors = self.update(Batch(inputs, actions, rewards, discounts, next_inputs, importance))
         if priorities:

@@ -66,6 +66,8 @@ class PPO(Agent[PPOSettings]):
         policy_loss = clipped_surrogate(ratios, advantages, clip_range)
         value_loss = F.mse_loss(values, batch.returns)
         entropy = head.entropy(parameters if settings.entropy_coef else parameters.detach())
-        loss = policy_loss.add(value_loss, alpha=settings.value_coef).sub(entropy, alpha=settings.entropy_coef)
+        loss = policy_loss.add(value_loss, alpha=settings.value_coef).sub(
+            entropy, alpha=settings.entropy_coef
+        )
         terms = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
         return loss, {name: term.detach() for name, term in terms.items()}, ratios.detach()

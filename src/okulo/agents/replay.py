@@ -65,7 +65,12 @@ class Replay:
         if opening.any():
             self._open(np.flatnonzero(opening), observation)
         sources = self._latest % ring.size
-        values = {"action": actions, "reward": step.reward, "terminated": step.terminated, "is_step": np.True_}
+        values = {
+            "action": actions,
+            "reward": step.reward,
+            "terminated": step.terminated,
+            "is_step": np.True_,
+        }
         frames = self._frames(step.next_observation, age=0)
         self._latest = self._append(self._latest, frames | values)  # type: ignore[operator]
         self._following[sources] = self._latest
@@ -126,7 +131,9 @@ class Replay:
 
     def _frames(self, stacks: Observations, age: int) -> dict[str, np.ndarray]:
         return {
-            f"frame/{name}": stacks[name] if part.stack == 1 else stacks[name][:, max(0, part.stack - 1 - age)]
+            f"frame/{name}": stacks[name]
+            if part.stack == 1
+            else stacks[name][:, max(0, part.stack - 1 - age)]
             for name, part in self._parts.items()
         }
 
@@ -137,7 +144,9 @@ class Replay:
         for index in reversed(range(self._depth - 1)):
             history[:, index] = columns["previous"][history[:, index + 1]] % self._ring.size
         return {
-            name: columns[f"frame/{name}"].take(slots if part.stack == 1 else history[:, -part.stack :], axis=0)
+            name: columns[f"frame/{name}"].take(
+                slots if part.stack == 1 else history[:, -part.stack :], axis=0
+            )
             for name, part in self._parts.items()
         }
 

@@ -72,7 +72,11 @@ class Collector:
     """Plays a policy for `rollout_steps` at a time, carrying its memory from one rollout to the next."""
 
     def __init__(
-        self, policy: ActorCritic, context: Context, play: Callable[[np.ndarray], Step], rng: np.random.Generator
+        self,
+        policy: ActorCritic,
+        context: Context,
+        play: Callable[[np.ndarray], Step],
+        rng: np.random.Generator,
     ) -> None:
         self._policy, self._play, self._rng = policy, play, rng
         self._envs, self._device, self._workers = context.envs, context.device, context.workers
@@ -85,7 +89,8 @@ class Collector:
         envs, policy, head = self._envs, self._policy, self._policy.head
         shape = (settings.rollout_steps, envs.num_envs)
         observations = {
-            name: np.empty((*shape, *part.stacked_shape), part.dtype) for name, part in envs.spaces.parts.items()
+            name: np.empty((*shape, *part.stacked_shape), part.dtype)
+            for name, part in envs.spaces.parts.items()
         }
         rewards, cut_values = np.empty(shape, np.float32), np.zeros(shape, np.float32)
         first, terminated, truncated = (np.empty(shape, bool) for _ in range(3))
@@ -98,7 +103,9 @@ class Collector:
             memory = self._memory
             if policy.memory_size:
                 memory = memory * torch.as_tensor(~envs.first, device=self._device)[:, None]
-            parameters, value, self._memory = policy.forward(to_inputs(envs.observation, self._device), memory)
+            parameters, value, self._memory = policy.forward(
+                to_inputs(envs.observation, self._device), memory
+            )
             action = head.sample(parameters, noise)
             decisions.append((memory, parameters, value, action))
             step = self._play(action.cpu().numpy())
@@ -114,7 +121,13 @@ class Collector:
         if settings.normalize_rewards:
             rewards = self._scale(rewards, first, settings.gamma)
         advantages = generalized_advantages(
-            rewards, values, next_values, terminated, truncated, gamma=settings.gamma, gae_lambda=settings.gae_lambda
+            rewards,
+            values,
+            next_values,
+            terminated,
+            truncated,
+            gamma=settings.gamma,
+            gae_lambda=settings.gae_lambda,
         )
         inputs = {name: self._flat(array) for name, array in observations.items()}
         log_probs = head.log_prob(parameters, action)

@@ -18,7 +18,11 @@ class StochasticPolicy(Policy):
     """A distribution over actions."""
 
     def __init__(
-        self, settings: PolicyGradientSettings, spaces: Spaces, encoder: CustomEncoder | None, lstm_size: int = 0
+        self,
+        settings: PolicyGradientSettings,
+        spaces: Spaces,
+        encoder: CustomEncoder | None,
+        lstm_size: int = 0,
     ) -> None:
         super().__init__(spaces)
         self.preprocess = Preprocess(spaces, settings.normalize_observations)
@@ -45,7 +49,9 @@ class ActorCritic(StochasticPolicy):
     def __init__(self, settings: ActorCriticSettings, spaces: Spaces, encoder: CustomEncoder | None) -> None:
         lstm_size = settings.lstm_size if settings.lstm else 0
         super().__init__(settings, spaces, encoder, lstm_size)
-        self.critic = None if settings.shared_network else Trunk(settings, self.preprocess, encoder, lstm_size)
+        self.critic = (
+            None if settings.shared_network else Trunk(settings, self.preprocess, encoder, lstm_size)
+        )
         self.value = nn.Linear(self.actor.size, 1)
         orthogonal_(self.value, 1.0)
         # Acting needs the actor's memory alone; learning needs the critic's beside it.
@@ -60,7 +66,9 @@ class ActorCritic(StochasticPolicy):
             features, memory = self.actor.forward(inputs, memory, first)
             critic_features = features
         elif not self.memory_size:
-            features, critic_features = (trunk.forward(inputs, memory)[0] for trunk in (self.actor, self.critic))
+            features, critic_features = (
+                trunk.forward(inputs, memory)[0] for trunk in (self.actor, self.critic)
+            )
         else:
             actor_memory, critic_memory = memory.chunk(2, dim=1)
             features, actor_memory = self.actor.forward(inputs, actor_memory, first)

@@ -1,13 +1,12 @@
 """Gymnasium envs as a batch, in this process."""
 
 import traceback
-import warnings
 from pathlib import Path
 
 import numpy as np
 
 from okulo.envs.player import Player, Recipe
-from okulo.errors import EnvError, OkuloError, OkuloWarning
+from okulo.errors import EnvError, OkuloError, warn
 from okulo.interfaces.envs import Envs, Episode, Step
 from okulo.interfaces.spaces import Observations
 from okulo.interfaces.state import State
@@ -84,11 +83,9 @@ class GymEnvs(Envs):
         self.observation = self._current()
         self.first = np.array([saved["first"] for saved in state["players"]]) | ~np.array(replayed)
         if not all(replayed):
-            warnings.warn(
+            warn(
                 "The env did not repeat its episode from the same seed and actions, so new episodes start "
-                "and the resume is not exact. Draw all of the env's randomness from self.np_random.",
-                OkuloWarning,
-                stacklevel=2,
+                "and the resume is not exact. Draw all of the env's randomness from self.np_random."
             )
 
     def frames(self) -> list[np.ndarray]:

@@ -26,6 +26,7 @@ class Recipe:
     wrappers: Sequence[EnvWrapper] = ()
     terminal_on_life_loss: bool = False
     filming: bool = False
+    max_steps: int | None = None
 
 
 class _Scorekeeper(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -54,9 +55,14 @@ class Player:
             self._env = _expect_env(wrapper(self._env), "A wrapper")
         self._emulator = game if isinstance(game, AtariGame) and not recipe.wrappers else None
         self.spaces = describe(self._env.observation_space, self._env.action_space)
-        if isinstance(game, AtariGame) and game.shows_screen and self._env.observation_space is game.observation_space:
+        if (
+            isinstance(game, AtariGame)
+            and game.shows_screen
+            and self._env.observation_space is game.observation_space
+        ):
             parts = {name: replace(part, from_screen=True) for name, part in self.spaces.parts.items()}
             self.spaces = replace(self.spaces, parts=parts)
+        self.name = game.spec.id if game.spec else type(game.unwrapped).__name__
         self._recipe, self._seed = recipe, seed
         self.frames: list[np.ndarray] = []
         self.fps = float(self._env.metadata.get("render_fps") or 30)
@@ -76,6 +82,7 @@ class Player:
     def step(self, action: Any) -> tuple[list[np.ndarray], float, bool, bool, tuple[float, int] | None]:
         """Next observation, reward, terminated, truncated, and the score and length of a finished game."""
         reward, terminated, truncated, info = self._advance(action)
+        truncated |= self._length == self._recipe.max_steps
         observation, game = self.observation, None
         if terminated or truncated:
             game = self._scorekeeper.score, self._length

@@ -1,6 +1,8 @@
 """Find an env by its id."""
 
 import importlib
+import sys
+from pathlib import Path
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
@@ -13,6 +15,7 @@ def find(env_id: str) -> EnvSpec:
     """The registered env of that id, or of Gymnasium's `module:Id` form, in any letter case."""
     module, _, name = env_id.strip().rpartition(":")
     if module:
+        search_working_directory()
         try:
             importlib.import_module(module)
         except Exception as error:
@@ -32,6 +35,12 @@ def find(env_id: str) -> EnvSpec:
             return known[get_env_id(namespace, base, newest)]
     hint = suggest(name, known, "`okulo list envs` shows them; write your own as module:Id.")
     raise UsageError(f"Unknown env {name!r}. {hint}")
+
+
+def search_working_directory() -> None:
+    """Let `module:Id` mean a file beside the user, as it does under `python script.py`."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
 
 
 def all_envs() -> dict[str, EnvSpec]:

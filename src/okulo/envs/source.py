@@ -34,18 +34,22 @@ class EnvSource:
     settings: EnvSettings
     atari: AtariSettings | None = None
     wrappers: Sequence[EnvWrapper] = ()
+    eval_max_steps: int | None = None
 
-    def probe(self) -> Spaces:
-        """Make one env to see that it can be made. Returns its spaces, before any frame stack."""
+    def probe(self) -> tuple[Spaces, str]:
+        """Make one env to see that it can be made. Returns its spaces, before any frame stack, and name."""
         if self._batched and self.settings.env_processes:
             raise UsageError(f"{self.name} steps a whole batch at once; leave out --env-processes.")
         try:
             with contextlib.closing(Player(self._recipe("training"), seed=0)) as player:
-                return player.spaces
+                return player.spaces, player.name
         except OkuloError:
             raise
         except Exception as error:
             raise UsageError(f"Cannot make {self.name}: {explain(error)}.") from error
+
+    def spaces(self) -> Spaces:
+        return self.probe()[0].stacked(self.settings.frame_stack)
 
     def for_training(self, seed: int, rank: int = 0, workers: int = 1) -> Envs:
         name = self.name if workers == 1 else f"{self.name} in worker {rank}"
@@ -89,8 +93,9 @@ class EnvSource:
             make = functools.partial(AtariGame, self.game, kwargs, self.atari)
         else:
             make = functools.partial(_make_registered, self.game, kwargs, use == "filming")
-        per_life = use == "training" and self.atari is not None and self.atari.terminal_on_life_loss
-        return Recipe(make, tuple(self.wrappers), per_life, filming=use == "filming")
+        if use == "training":
+            return Recipe(make, self.wrappers, bool(self.atari and self.atari.terminal_on_life_loss))
+        return Recipe(make, self.wrappers, filming=use == "filming", max_steps=self.eval_max_steps)
 
 
 def _make_registered(spec: EnvSpec, kwargs: dict[str, object], filming: bool) -> GymEnv:

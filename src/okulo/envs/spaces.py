@@ -71,14 +71,21 @@ def _actions(space: Space[Any]) -> Actions:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         low, counts = _choices(space)
         high = tuple(start + count - 1 for start, count in zip(low, counts, strict=True))
-        return Actions("discrete" if isinstance(space, spaces.Discrete) else "multi-discrete", shape, dtype, low, high)
+        return Actions(
+            "discrete" if isinstance(space, spaces.Discrete) else "multi-discrete", shape, dtype, low, high
+        )
     if isinstance(space, spaces.MultiBinary):
         size = int(np.prod(shape))
         return Actions("multi-discrete", shape, dtype, (0,) * size, (1,) * size)
     if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
         # Envs often write "no bound" as the largest float.
-        lows, highs = (np.where(abs(x) < 1e30, x, np.copysign(np.inf, x)) for x in (space.low.astype(float), space.high.astype(float)))
-        return Actions("continuous", shape, dtype, tuple(lows.ravel().tolist()), tuple(highs.ravel().tolist()))
+        lows, highs = (
+            np.where(abs(x) < 1e30, x, np.copysign(np.inf, x))
+            for x in (space.low.astype(float), space.high.astype(float))
+        )
+        return Actions(
+            "continuous", shape, dtype, tuple(lows.ravel().tolist()), tuple(highs.ravel().tolist())
+        )
     raise UsageError(
         f"Actions of {space} are not supported. Use Discrete, MultiDiscrete, MultiBinary or a Box of floats."
     )

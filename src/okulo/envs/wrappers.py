@@ -1,7 +1,5 @@
 """Envs made from other Envs."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from okulo.envs.gym import EnvFailure
@@ -48,8 +46,7 @@ class FrameStack(Wrapper):
 
     def __init__(self, inner: Envs, size: int) -> None:
         super().__init__(inner)
-        parts = {name: replace(part, stack=size) for name, part in inner.spaces.parts.items()}
-        self.spaces = replace(inner.spaces, parts=parts)
+        self.spaces = inner.spaces.stacked(size)
         self.observation = {name: frame[:, None].repeat(size, 1) for name, frame in inner.observation.items()}
 
     def step(self, actions: np.ndarray) -> Step:

@@ -1,7 +1,7 @@
 """What an agent observes and does, as plain data that is saved with a policy."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -22,7 +22,7 @@ class Part:
     stack: int = 1  # above 1, arrays are [N, stack, *shape], oldest first
     channels_last: bool = False  # images
     scale: float = 1.0  # images and byte vectors: the largest value, which networks see as 1
-    from_screen: bool = False  # images: made by shrinking a larger colour screen
+    from_screen: bool = field(default=False, compare=False)  # images: shrunk from a colour screen
     counts: tuple[int, ...] = ()  # categories: how many values each element has
     starts: tuple[int, ...] = ()  # categories: each element's lowest value
 
@@ -106,6 +106,17 @@ class Spaces:
     @property
     def has_images(self) -> bool:
         return any(part.kind == "image" for part in self.parts.values())
+
+    def stacked(self, size: int) -> "Spaces":
+        return replace(self, parts={name: replace(part, stack=size) for name, part in self.parts.items()})
+
+    def __str__(self) -> str:
+        parts = ", ".join(
+            f"{name} ({part.dtype} {part.kind} {list(part.counts or part.stacked_shape)})"
+            for name, part in self.parts.items()
+        )
+        low, high = (" ".join(f"{x:g}" for x in bound[:8]) for bound in (self.actions.low, self.actions.high))
+        return f"{parts} and {self.actions.kind} actions from {low} to {high}"
 
     def to_json(self) -> dict[str, Any]:
         data = asdict(self)

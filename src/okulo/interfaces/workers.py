@@ -11,6 +11,7 @@ class Workers:
     """A team of one. Every worker must make the same calls in the same order."""
 
     rank = 0
+    local_rank = 0  # among the workers on this machine
     size = 1
 
     def sum_(self, tensor: Tensor) -> Tensor:

@@ -17,7 +17,11 @@ class Trunk(nn.Module):
     """Initialised orthogonally, as policy gradients want. The user's encoder keeps its own weights."""
 
     def __init__(
-        self, settings: AgentSettings, preprocess: Preprocess, custom: CustomEncoder | None, lstm_size: int = 0
+        self,
+        settings: AgentSettings,
+        preprocess: Preprocess,
+        custom: CustomEncoder | None,
+        lstm_size: int = 0,
     ) -> None:
         super().__init__()
         self.encoder = make_encoder(settings.encoder, preprocess, custom)

@@ -147,5 +147,9 @@ class SACSettings(ContinuousSettings):
     entropy_coef: Number = setting(1.0, "weight of the entropy bonus; where it starts, if learned", gt=0)
     learn_entropy_coef: bool = setting(True, "adjust that weight to reach --target-entropy")
     target_entropy: Number = setting(
-        -1.0, "entropy to aim for, per action dimension", live=True, needs=("learn_entropy_coef", True), le=0.69
+        -1.0,
+        "entropy to aim for, per action dimension",
+        live=True,
+        needs=("learn_entropy_coef", True),
+        le=0.69,
     )

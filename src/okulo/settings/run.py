@@ -1,11 +1,11 @@
 """Settings that every method has: the run's and the environment's."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from okulo.settings.base import Settings, setting
-from okulo.settings.values import AnyCase, Count, Keywords, Number
+from okulo.settings.values import AnyCase, Count, Keywords, Number, Seeds
 
 
 class RunSettings(Settings):
@@ -23,6 +23,16 @@ class RunSettings(Settings):
     eval_episodes: Count = setting(10, "episodes in each evaluation", ge=1, le=10**6)
     eval_max_steps: Count = setting(30_000, "an evaluated episode is cut after this many steps", ge=1)
     video_every: Count = setting(0, "steps between videos in the run's media/; 0 makes none", ge=0)
+
+
+class EvalSettings(Settings):
+    """Evaluation of a saved run"""
+
+    episodes: Count = setting(20, "episodes for each run and seed", ge=1, le=10**6)
+    seeds: Seeds = setting((0,), "each seed gives its own set of episodes", min_length=1)
+    checkpoint: Annotated[Literal["best", "last"], AnyCase] = setting("best", "best or last")
+    temperature: Number = setting(0.0, "0 takes the best action; 1 samples as in training", ge=0)
+    env_kwargs: Keywords = setting({}, "arguments of the env, over those that the run saved")
 
 
 class EnvSettings(Settings):

@@ -33,7 +33,7 @@ def _not_a_switch(value: Any) -> Any:
     return value
 
 
-def _parse_sizes(value: Any) -> Any:
+def _parse_list(value: Any) -> Any:
     if isinstance(value, str):
         return [] if value.lower() == "none" else re.findall(r"[^\s,\[\]()]+", value)
     return [value] if isinstance(value, numbers.Number) else value
@@ -76,6 +76,7 @@ def _check_nesting(value: Any, room: int) -> None:
 
 Count = Annotated[int, BeforeValidator(parse_count)]
 Number = Annotated[float, BeforeValidator(_not_a_switch)]
-Sizes = Annotated[tuple[Annotated[Count, Field(ge=1, le=16384)], ...], BeforeValidator(_parse_sizes)]
+Sizes = Annotated[tuple[Annotated[Count, Field(ge=1, le=16384)], ...], BeforeValidator(_parse_list)]
+Seeds = Annotated[tuple[Annotated[Count, Field(ge=0)], ...], BeforeValidator(_parse_list)]
 Keywords = Annotated[dict[str, Any], BeforeValidator(_parse_keywords)]
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)

@@ -1,0 +1,39 @@
+"""The `okulo` command. Results go to stdout and everything else to stderr."""
+
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from okulo.cli import commands
+from okulo.cli.arguments import parse
+from okulo.errors import Interrupted, OkuloError, UsageError, show_warnings_plainly
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exits 0 when done, 2 for a request that was refused, 1 for a failure, and 128 + N after signal N."""
+    show_warnings_plainly()
+    try:
+        command, arguments = parse(sys.argv[1:] if argv is None else argv)
+        with contextlib.redirect_stdout(sys.stderr):  # whatever the user's env prints
+            result = commands.COMMANDS[command](**arguments)
+        if result:
+            print(result, flush=True)
+    except OkuloError as error:
+        return _leave(f"Error: {error}", 2 if isinstance(error, UsageError) else 1)
+    except Interrupted as stop:
+        return _leave(str(stop), 128 + stop.signal)
+    except KeyboardInterrupt:
+        return _leave("Stopped.", 128 + signal.SIGINT)
+    except BrokenPipeError:  # as in `okulo list | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        return _leave(f"Error: {error}", 1)
+    return 0
+
+
+def _leave(message: str, status: int) -> int:
+    print(message, file=sys.stderr)
+    return status

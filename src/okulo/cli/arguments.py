@@ -1,0 +1,158 @@
+"""The command line, with a flag for every setting.
+
+Values stay text here. The settings' own types read them, as they read a config file's or Python's.
+"""
+
+import argparse
+import re
+import sys
+import typing
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from okulo.errors import UsageError, suggest
+from okulo.run.config import groups_of
+from okulo.run.methods import METHODS, Method, find_method
+from okulo.settings.base import Settings, flag
+from okulo.settings.run import EnvSettings, EvalSettings, RunSettings
+from okulo.version import __version__
+
+_COMMANDS = {
+    "train": "train an agent; repeating the command resumes it",
+    "resume": "go on with a run, or extend it",
+    "eval": "score runs on fresh episodes, and film them",
+    "list": "show the methods, envs or presets",
+}
+_NUMBER = re.compile(r"-(\.?\d.*|inf|nan)", re.IGNORECASE)
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # A flag that was not given leaves no trace, so that the layers beneath it apply.
+        super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
+    """The command and its arguments."""
+    if not argv or argv[0].startswith("-") or argv[0] == "help":
+        _overview(argv)
+    command, words = argv[0].lower(), _tidy(argv[1:])
+    if command not in _COMMANDS:
+        hint = suggest(command, _COMMANDS, f"Choose from: {', '.join(_COMMANDS)}.")
+        raise UsageError(f"Unknown command {argv[0]!r}. {hint}")
+    parser = _Parser(prog=f"okulo {command}", description=_COMMANDS[command].capitalize() + ".")
+    {"train": _train, "resume": _resume, "eval": _eval, "list": _list}[command](parser, words)
+    namespace, unknown = parser.parse_known_args(words)
+    arguments = {
+        name: " ".join(x) if isinstance(x, list) and name != "run" else x
+        for name, x in vars(namespace).items()
+    }
+    if unknown and not unknown[0].startswith("--"):
+        parser.error(f"unexpected argument {unknown[0]!r}")
+    if unknown:
+        name = unknown[0].partition("=")[0]
+        key = name[2:].replace("-", "_")
+        owners = [method.name for method in METHODS.values() if key in method.settings.model_fields]
+        known = re.findall(r"--[\w-]+", parser.format_help())
+        hint = suggest(name, known, f"See `{parser.prog} --help`.")
+        hint = f"It belongs to {', '.join(owners)}." if owners and command == "train" else hint
+        raise UsageError(f"`{parser.prog}` has no setting {name}. {hint}")
+    return command, arguments
+
+
+def _tidy(words: Sequence[str]) -> list[str]:
+    """Accept `--num_envs` for `--num-envs`, and let a flag take a value such as `-1e-3`."""
+    tidy: list[str] = []
+    for word in words:
+        if word.startswith("--"):
+            name, equals, value = word.partition("=")
+            word = name.replace("_", "-").lower() + equals + value
+        if _NUMBER.fullmatch(word) and tidy and re.fullmatch(r"--[\w-]+", tidy[-1]):
+            word = f"{tidy.pop()}={word}"
+        tidy.append(word)
+    return tidy
+
+
+def _overview(argv: Sequence[str]) -> NoReturn:
+    parser = _Parser(
+        prog="okulo",
+        description="Reinforcement learning from pixels.",
+        epilog="Try: okulo train ppo okulo/Catch-v0 --video catch.mp4",
+    )
+    parser.add_argument("--version", action="version", version=f"okulo {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, about in _COMMANDS.items():
+        commands.add_parser(name, help=about)
+    parser.parse_args([word for word in argv[:1] if word != "help"])
+    parser.print_help()
+    sys.exit(0)
+
+
+def _train(parser: _Parser, words: Sequence[str]) -> None:
+    method: Method | None = next((METHODS[word.lower()] for word in words if word.lower() in METHODS), None)
+    if words and not words[0].startswith("-"):
+        method = find_method(words[0])
+    parser.prog += f" {method.name}" if method else ""
+    parser.usage = f"okulo train {method.name if method else 'METHOD'} ENV [--SETTING VALUE ...]"
+    parser.epilog = (
+        "An env's tuned settings override these defaults; then come --preset, --config and flags. Counts may "
+        "be written 1e6 or 100k, and schedules linear:START:END[:SPAN], exponential:START:RATE:SPAN[:FLOOR] or "
+        "stepped:START:RATE:SPAN[:FLOOR]."
+        + ("" if method else " `okulo train METHOD --help` shows all settings.")
+    )
+    parser.add_argument("method", metavar="METHOD", help=", ".join(METHODS))
+    parser.add_argument("env", metavar="ENV", help="a Gymnasium id, or module:Id for your own")
+    parser.add_argument("--out", metavar="RUN", help="the run's folder (default: runs/METHOD-ENV-sSEED)")
+    parser.add_argument("--preset", metavar="NAME", help="a group of settings from `okulo list presets`")
+    parser.add_argument(
+        "--config", metavar="FILE", help="a TOML file of settings, such as a run's config.toml"
+    )
+    _add_watching(parser, "the trained agent")
+    for group in groups_of(method) if method else (RunSettings, EnvSettings):
+        _add_settings(parser, group)
+
+
+def _resume(parser: _Parser, words: Sequence[str]) -> None:
+    parser.add_argument("run", metavar="RUN", help="the run's folder")
+    parser.add_argument("--steps", metavar="N", help="a new total, to extend the run")
+    parser.add_argument("--device", help="another device than the run's")
+    parser.add_argument("--threads", metavar="N", help="another thread count than the run's")
+    parser.add_argument("--env", help="the run's own module:Id, to allow importing that module")
+
+
+def _eval(parser: _Parser, words: Sequence[str]) -> None:
+    parser.add_argument("run", metavar="RUN", nargs="+", help="runs' folders")
+    parser.add_argument("--env", help="another env with the same observations and actions")
+    parser.add_argument("--device", help="where the policy runs (default: cpu)")
+    parser.add_argument("--json", action="store_true", dest="as_json", help="print one JSON object")
+    _add_watching(parser, "the first run")
+    _add_settings(parser, EvalSettings)
+
+
+def _list(parser: _Parser, words: Sequence[str]) -> None:
+    parser.add_argument(
+        "what", nargs="?", default="all", type=str.lower, choices=["methods", "envs", "presets", "all"]
+    )
+
+
+def _add_watching(parser: _Parser, whom: str) -> None:
+    parser.add_argument("--video", metavar="FILE", help=f"film {whom} into an .mp4 or .gif")
+    parser.add_argument("--render", action="store_true", help=f"show {whom} in a window")
+
+
+def _add_settings(parser: _Parser, settings: type[Settings]) -> None:
+    group = parser.add_argument_group(settings.__doc__)
+    for name, field in settings.model_fields.items():
+        default = ",".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
+        default = ("off", "on")[default] if isinstance(default, bool) else default
+        about = f"{field.description} (default: {'none' if default == {} else default})".replace("%", "%%")
+        if field.annotation is bool:
+            group.add_argument(flag(name), nargs="?", const=True, metavar="on|off", help=about)
+            group.add_argument(flag(f"no_{name}"), dest=name, action="store_false", help=argparse.SUPPRESS)
+        elif typing.get_origin(field.annotation) in (tuple, dict):
+            group.add_argument(flag(name), nargs="+", metavar="X", help=about)
+        else:
+            group.add_argument(flag(name), metavar="N" if field.annotation is int else "X", help=about)

@@ -1,0 +1,116 @@
+"""What each command does. Each returns the text of its result."""
+
+import json
+import statistics
+import textwrap
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import okulo
+from okulo.run import presets
+from okulo.run.methods import METHODS
+
+if TYPE_CHECKING:
+    from okulo import Evaluation, Run
+
+
+def train(**arguments: Any) -> str:
+    return _describe_run(okulo.train(**arguments), arguments.get("video"))
+
+
+def resume(**arguments: Any) -> str:
+    return _describe_run(okulo.resume(**arguments), None)
+
+
+def evaluate(as_json: bool = False, **arguments: Any) -> str:
+    result = okulo.evaluate(**arguments)
+    if as_json:
+        return json.dumps(result.as_dict())
+    lines = [_describe_evaluation(part) for part in result.parts or [result]]
+    lines += [f"All: {_scores(result)}"] if result.parts else []
+    return "\n".join([*lines, *_video_line(arguments.get("video"))])
+
+
+def list_(what: str) -> str:
+    sections = {"methods": _methods, "envs": _envs, "presets": _presets}
+    if what != "all":
+        return sections[what]()
+    return "\n\n".join(
+        f"{name.capitalize()}\n{textwrap.indent(make(), '  ')}" for name, make in sections.items()
+    )
+
+
+COMMANDS: dict[str, Callable[..., str]] = {"train": train, "resume": resume, "eval": evaluate, "list": list_}
+
+
+def _describe_run(run: "Run", video: str | None) -> str:
+    from okulo.run.distributed import is_follower
+
+    if is_follower():
+        return ""
+    lines = [f"Trained {run.method} on {run.env} for {run.steps:,} steps: {run.path}"]
+    if run.score is not None and run.copies:
+        rows = [
+            (str(x.seed), f"{x.score:.4g}", f"{x.best_score:.4g}", f"{x.best_step:,}") for x in run.copies
+        ]
+        spreads = [_spread([getattr(copy, name) for copy in run.copies]) for name in ("score", "best_score")]
+        lines.append(_table([("seed", "last score", "best score", "at step"), *rows, ("mean", *spreads, "")]))
+    elif run.score is not None:
+        lines.append(
+            f"Score {run.score:.4g} at the end; the best was {run.best_score:.4g}, at step {run.best_step:,}."
+        )
+    return "\n".join([*lines, *_video_line(video)])
+
+
+def _spread(values: list[float]) -> str:
+    return f"{statistics.fmean(values):.4g} ± {statistics.stdev(values):.3g}"
+
+
+def _describe_evaluation(result: "Evaluation") -> str:
+    about = result.about or {}
+    protocol = f"; {about['protocol']}" if "protocol" in about else ""
+    return (
+        f"{about['run']}: {_scores(result)}\n"
+        f"  {about['env']}{protocol}; {about['checkpoint']} checkpoint, step {about['step']:,}; seed {about['seed']}"
+    )
+
+
+def _scores(result: "Evaluation") -> str:
+    return f"mean {result.mean:.4g} ± {result.std:.3g}, median {result.median:.4g}, over {result.episodes} episodes"
+
+
+def _video_line(video: str | None) -> list[str]:
+    return [f"Video: {video}"] if video else []
+
+
+def _methods() -> str:
+    return _table([(x.name, x.about, f"{', '.join(x.actions[:3])} actions") for x in METHODS.values()])
+
+
+def _envs() -> str:
+    from okulo.envs.atari import is_atari
+    from okulo.envs.registry import all_envs
+
+    groups: dict[str, list[str]] = {"Built in": [], "Gymnasium (some need its extras)": [], "Atari": []}
+    built_in, others, atari = groups.values()
+    for spec in all_envs().values():
+        if spec.namespace == "okulo":
+            built_in.append(spec.id)
+        elif spec.namespace == "ALE":
+            atari.append(spec.id)
+        elif isinstance(spec.entry_point, str) and not is_atari(spec):  # the rest are retired
+            others.append(spec.id)
+    wrap = textwrap.TextWrapper(100, "  ", "  ", break_on_hyphens=False)
+    listed = [f"{title}:\n{wrap.fill(' '.join(ids))}" for title, ids in groups.items()]
+    return "\n".join(
+        [*listed, "Atari without sticky actions: PongNoFrameskip-v4 and so on.", "Your own: module:Id"]
+    )
+
+
+def _presets() -> str:
+    return _table([(method, *row) for method in METHODS for row in presets.descriptions(method).items()])
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

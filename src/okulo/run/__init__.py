@@ -1,0 +1,1 @@
+"""Runs: from a request to a folder, through the one training loop."""

@@ -1,0 +1,185 @@
+"""Checkpoints: each a folder that appears at once, whole, while the one before it stays.
+
+checkpoints/0007-step-140000/   manifest.json: the checksum of every file that belongs to it
+                                policy.json, last.safetensors, best.safetensors
+                                worker-0.json, worker-0.safetensors, ...
+checkpoints/chunks/             bulk data, shared by the checkpoints that name it
+"""
+
+import json
+import re
+import shutil
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from okulo.errors import UsageError, warn
+from okulo.interfaces.state import Chunk, State
+from okulo.interfaces.workers import Workers
+from okulo.run import serial
+from okulo.run.files import sync_folder, write_durably
+
+Weights = dict[str, Tensor]
+
+_NAME = re.compile(r"(\d+)-step-\d+")
+_FILE = re.compile(r"(chunks/)?\w[\w.-]*")  # a manifest cannot point outside its run
+_POLICY_FILES = ("policy.json", "last.safetensors", "best.safetensors")
+
+
+class _Damaged(ValueError):
+    pass
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    checksums: dict[str, int]
+
+    def about_policy(self) -> dict[str, Any]:
+        return json.loads(self.read("policy.json"))
+
+    def weights(self, which: str) -> Weights:
+        return {name: torch.from_numpy(array) for name, array in self._arrays(f"{which}.safetensors").items()}
+
+    def state(self, rank: int) -> State:
+        packed = json.loads(self.read(f"worker-{rank}.json"))
+        return serial.unpack(packed, self._arrays(f"worker-{rank}.safetensors"), self._arrays)
+
+    def misfit(self, error: Exception) -> UsageError:
+        detail = " ".join(str(error).split())[:200]
+        return UsageError(
+            f"{self.path} does not fit the run's config.toml or encoder. Was either changed? "
+            f"({type(error).__name__}: {detail})"
+        )
+
+    def read(self, name: str) -> bytes:
+        if name not in self.checksums or not _FILE.fullmatch(name):
+            raise _Damaged(f"its manifest lacks {name}")
+        try:
+            data = ((self.path.parent if "/" in name else self.path) / name).read_bytes()
+        except FileNotFoundError:
+            raise _Damaged(f"{name} is missing") from None
+        if zlib.crc32(data) != self.checksums[name]:
+            raise _Damaged(f"{name} is cut short or altered")
+        return data
+
+    def _arrays(self, name: str) -> serial.Arrays:
+        try:
+            return serial.from_bytes(self.read(name))
+        except SafetensorError as error:
+            raise UsageError(f"{self.path / name} is not a safetensors file: {error}.") from None
+
+
+def newest(run: Path, *, policy_only: bool = False) -> Checkpoint | None:
+    """The newest checkpoint that is intact, or None if the run has not written any."""
+    problems = []
+    for path in reversed(_folders(run / "checkpoints").values()):
+        try:
+            checkpoint = _open(path)
+            wanted = [name for name in checkpoint.checksums if name in _POLICY_FILES or not policy_only]
+            for name in {*wanted, *_POLICY_FILES[:2]}:
+                checkpoint.read(name)
+        except _Damaged as damage:
+            problems.append(f"{path} is damaged: {damage}")
+            continue
+        if problems:
+            warn(f"{problems[0]}. Using {path.name}, the one before.")
+        return checkpoint
+    if problems:
+        raise UsageError(
+            f"{problems[0]}, and no earlier checkpoint is intact. Restore it, or start a new run."
+        )
+    return None
+
+
+def _open(path: Path) -> Checkpoint:
+    try:
+        return Checkpoint(path, dict(json.loads((path / "manifest.json").read_bytes())["files"]))
+    except (FileNotFoundError, ValueError, KeyError, TypeError, RecursionError):
+        raise _Damaged("its manifest is missing or unreadable") from None
+
+
+def _folders(root: Path) -> dict[int, Path]:
+    names = (_NAME.fullmatch(path.name) for path in root.glob("*"))
+    return dict(sorted((int(name[1]), root / name[0]) for name in names if name))
+
+
+class CheckpointWriter:
+    """Every worker calls `save` together, and writes its own state."""
+
+    def __init__(self, run: Path, workers: Workers, previous: Checkpoint | None) -> None:
+        self._root, self._workers, self._previous = run / "checkpoints", workers, previous
+
+    def save(
+        self, step: int, state: State, about_policy: dict[str, Any], weights: dict[str, Weights]
+    ) -> None:
+        staging, rank = self._root / "staging", self._workers.rank
+        if rank == 0:
+            shutil.rmtree(staging, ignore_errors=True)
+            staging.mkdir(parents=True)
+            (self._root / "chunks").mkdir(exist_ok=True)
+        self._workers.gather(None)  # wait for the folder
+
+        checksums: dict[str, int] = {}
+
+        def write(name: str, data: bytes) -> None:
+            write_durably((self._root if "/" in name else staging) / name, data)
+            checksums[name] = zlib.crc32(data)
+
+        arrays: serial.Arrays = {}
+        packed = serial.pack(state, arrays, self._chunk_store(write, checksums))
+        write(f"worker-{rank}.json", json.dumps(packed).encode())
+        write(f"worker-{rank}.safetensors", serial.to_bytes(arrays))
+        if rank == 0:
+            write("policy.json", json.dumps(about_policy, indent=1).encode())
+            for which, tensors in weights.items():
+                write(
+                    f"{which}.safetensors", serial.to_bytes({k: x.cpu().numpy() for k, x in tensors.items()})
+                )
+
+        everyones = {name: crc for share in self._workers.gather(checksums) for name, crc in share.items()}
+        path = self._commit(staging, step, everyones) if rank == 0 else staging
+        self._previous = Checkpoint(self._workers.gather(path)[0], everyones)
+
+    def _chunk_store(
+        self, write: Callable[[str, bytes], None], checksums: dict[str, int]
+    ) -> Callable[[str, Chunk], str]:
+        # Only the checkpoint that this state grew from vouches for a chunk. Others on disk may be from a
+        # future that was lost, which is why a file's name ends in its checksum.
+        before = self._previous.checksums if self._previous else {}
+        written = {name.rpartition("-")[0]: name for name in before if "/" in name}
+
+        def store(path: str, chunk: Chunk) -> str:
+            owner = zlib.crc32(re.sub(r"\[\d+\]", "", path).encode())
+            stem = f"chunks/{self._workers.rank}-{owner:08x}-{chunk.key}"
+            if name := written.get(stem):
+                checksums[name] = before[name]
+            else:
+                data = serial.to_bytes(chunk.read())
+                write(name := f"{stem}-{zlib.crc32(data):08x}.safetensors", data)
+            return name
+
+        return store
+
+    def _commit(self, staging: Path, step: int, checksums: dict[str, int]) -> Path:
+        write_durably(staging / "manifest.json", json.dumps({"files": checksums}, indent=1).encode())
+        sync_folder(self._root / "chunks")
+        sync_folder(staging)
+        older = _folders(self._root)
+        path = staging.rename(self._root / f"{max(older, default=0) + 1:04d}-step-{step}")
+        sync_folder(self._root)
+
+        previous = self._previous or Checkpoint(path, {})
+        for folder in older.values():
+            if folder.name != previous.path.name:
+                shutil.rmtree(folder.rename(staging))  # renamed first, so that none is ever seen half gone
+        for chunk in (self._root / "chunks").iterdir():
+            if (name := f"chunks/{chunk.name}") not in checksums and name not in previous.checksums:
+                chunk.unlink()
+        return path

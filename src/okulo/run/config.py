@@ -1,0 +1,123 @@
+"""A run's resolved settings, and `config.toml`, which holds them."""
+
+import json
+import platform
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Self
+
+import tomli_w
+
+from okulo.errors import UsageError, suggest
+from okulo.run.methods import METHODS, Method, find_method
+from okulo.settings.base import Settings, flag
+from okulo.settings.files import read_toml
+from okulo.settings.run import AtariSettings, EnvSettings, RunSettings
+from okulo.version import __version__
+
+FORMAT = 1
+_HEADER = ("format", "method", "env", "from_python", "versions")
+_MAY_DIFFER = ("steps", "device", "threads", "env_processes")
+
+
+@dataclass(frozen=True)
+class Config:
+    method: Method
+    env: str
+    run: RunSettings
+    envs: EnvSettings
+    agent: Settings
+    atari: AtariSettings | None = None
+    from_python: Mapping[str, str] = field(default_factory=dict)
+    """Labels of the env factory, wrappers and encoder. They are shown and compared, never looked up."""
+
+    @classmethod
+    def of(
+        cls, method: Method, env: str, values: Mapping[str, Any], origins: Mapping[str, str], is_atari: bool
+    ) -> Self:
+        run, envs = RunSettings.of(values, origins), EnvSettings.of(values, origins)
+        atari = AtariSettings.of(values, origins) if is_atari else None
+        return cls(method, env, run, envs, method.settings.of(values, origins), atari)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        header, values, origins = read_settings(path)
+        labels = header.get("from_python", {})
+        if not ("format" in header and isinstance(header.get("env"), str) and isinstance(labels, dict)):
+            raise UsageError(f"{path} is not a run's config: it lacks its format or env.")
+        method = find_method(header.get("method", ""))
+        check_names(method, values, origins)
+        config = cls.of(method, header["env"], values, origins, is_atari="sticky_actions" in values)
+        return replace(config, from_python=labels)
+
+    def values(self) -> dict[str, Any]:
+        groups = (self.run, self.envs, self.atari, self.agent)
+        return {name: x for group in groups if group for name, x in group.model_dump(mode="json").items()}
+
+    def with_values(self, **changes: Any) -> Self:
+        changed = self.of(self.method, self.env, self.values() | changes, {}, self.atari is not None)
+        return replace(changed, from_python=self.from_python)
+
+    def as_toml(self) -> str:
+        packages = {name: metadata.version(name) for name in ("torch", "numpy", "gymnasium", "ale-py")}
+        values = self.values()
+        try:
+            tomli_w.dumps(values["env_kwargs"])
+        except TypeError:  # TOML has no None
+            values["env_kwargs"] = json.dumps(values["env_kwargs"])
+        header = {"format": FORMAT, "method": self.method.name, "env": self.env}
+        labels = {"from_python": dict(self.from_python)} if self.from_python else {}
+        versions = {"okulo": __version__, "python": platform.python_version(), **packages}
+        return tomli_w.dumps(header | values | labels | {"versions": versions})
+
+    def differences(self, saved: "Config") -> list[str]:
+        """What would keep this from being a continuation of `saved`."""
+        if (self.method, self.env) != (saved.method, saved.env):
+            return [f"it is {saved.method.name} on {saved.env}, not {self.method.name} on {self.env}"]
+        old, new = saved.values(), self.values()
+        changed = [name for name in new if name not in _MAY_DIFFER and new[name] != old.get(name)]
+        found = [f"{flag(name)} is {old.get(name)}, not {new[name]}" for name in changed]
+        for part in sorted({*self.from_python, *saved.from_python}):
+            before, now = (config.from_python.get(part, "none") for config in (saved, self))
+            if before != now:
+                found.append(f"{part} from Python: {before}, not {now}")
+        if self.run.steps < saved.run.steps:
+            found.append(f"--steps is {saved.run.steps}, and can grow but not shrink to {self.run.steps}")
+        return found
+
+
+def read_settings(path: Path) -> tuple[dict[str, Any], dict[str, Any], dict[str, str]]:
+    """A config file's header, its settings, and where each came from."""
+    values: dict[str, Any] = {}
+    for key, value in read_toml(path).items():
+        name = key.strip().lower().lstrip("-").replace("-", "_")
+        if name in values:
+            raise UsageError(f"{path} sets {name} twice.")
+        values[name] = value
+    header = {name: values.pop(name) for name in _HEADER if name in values}
+    version = header.get("format", FORMAT)
+    if type(version) is not int or version < 1:
+        raise UsageError(f"{path} has no valid format number.")
+    if version > FORMAT:
+        raise UsageError(
+            f"{path} has format {version}, newer than the format {FORMAT} that okulo {__version__} reads. "
+            "Upgrade okulo."
+        )
+    return header, values, {name: f"{name} in {path}" for name in values}
+
+
+def groups_of(method: Method) -> tuple[type[Settings], ...]:
+    return RunSettings, EnvSettings, method.settings, AtariSettings
+
+
+def check_names(method: Method, values: Mapping[str, Any], origins: Mapping[str, str]) -> None:
+    known = [name for group in groups_of(method) for name in group.model_fields]
+    for name in values:
+        if name not in known:
+            owners = [other.name for other in METHODS.values() if name in other.settings.model_fields]
+            spell = str if name in origins else flag
+            hint = suggest(spell(name), map(spell, known), f"`okulo train {method.name} --help` lists them.")
+            hint = f"It belongs to {', '.join(owners)}." if owners else hint
+            raise UsageError(f"{method.name} has no setting {origins.get(name, flag(name))}. {hint}")

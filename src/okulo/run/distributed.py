@@ -1,0 +1,133 @@
+"""Workers that train one agent over torch.distributed, started by okulo or by torchrun."""
+
+import contextlib
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from okulo.children import Channel, Child
+from okulo.errors import OkuloError
+from okulo.interfaces.workers import Workers
+
+T = TypeVar("T")
+_SECONDS_TO_EXIT = 10
+
+
+class WorkerLost(OkuloError):
+    pass
+
+
+class Team(Workers):
+    def __init__(self, local_rank: int) -> None:
+        self.rank, self.size, self.local_rank = dist.get_rank(), dist.get_world_size(), local_rank
+
+    def sum_(self, tensor: Tensor) -> Tensor:
+        _together(dist.all_reduce, tensor)
+        return tensor
+
+    def total(self, count: int) -> int:
+        return int(self.sum_(torch.tensor(int(count))))
+
+    def gather(self, item: T) -> list[T]:
+        items = [item] * self.size
+        _together(dist.all_gather_object, items, item)
+        return items
+
+
+def _together(operation: Callable[..., Any], *arguments: Any) -> None:
+    try:
+        operation(*arguments)
+    except RuntimeError as error:
+        raise WorkerLost("Lost contact with another worker. Repeat the command to go on.") from error
+
+
+def torchrun_size() -> int | None:
+    """The number of workers, if torchrun started this process."""
+    return int(os.environ["WORLD_SIZE"]) if dist.is_available() and dist.is_torchelastic_launched() else None
+
+
+def is_follower() -> bool:
+    """Whether torchrun started this process, and another one speaks for the run."""
+    return torchrun_size() is not None and int(os.environ["RANK"]) > 0
+
+
+@contextlib.contextmanager
+def joined_by_torchrun(device: str) -> Iterator[Workers]:
+    dist.init_process_group(_backend(device))
+    try:
+        yield Team(int(os.environ["LOCAL_RANK"]))
+    finally:
+        dist.destroy_process_group()
+
+
+@contextlib.contextmanager
+def spawned(size: int, device: str, task: Callable[..., Any], *arguments: Any) -> Iterator[Workers]:
+    """Be worker 0, while `size - 1` children on this machine each run `task(workers, *arguments)`."""
+    children: list[Child] = []
+    with tempfile.TemporaryDirectory(prefix="okulo-") as folder, contextlib.ExitStack() as stack:
+        meeting = str(Path(folder, "meeting"))
+        for rank in range(1, size):
+            children.append(Child(f"worker {rank}", _follow, meeting, rank, size, device, task, arguments))
+            stack.callback(children[-1].close)
+        for child in children:
+            child.receive()  # raises if it could not start, where the meeting would only wait
+        with _joined_here(meeting, 0, size, device) as team:
+            try:
+                yield team
+            except WorkerLost:
+                _raise_cause(children)
+                raise
+        for child in children:
+            child.close(_SECONDS_TO_EXIT)
+
+
+def _raise_cause(children: list[Child]) -> None:
+    """Raise the error of the worker that failed first, rather than that of those who lost it."""
+    for child in children:
+        if child.has_message(within=2):
+            with contextlib.suppress(WorkerLost):
+                child.receive()
+
+
+def _follow(
+    channel: Channel,
+    meeting: str,
+    rank: int,
+    size: int,
+    device: str,
+    task: Callable[..., Any],
+    arguments: Any,
+) -> None:
+    channel.send("ready")
+    with _joined_here(meeting, rank, size, device) as team:
+        task(team, *arguments)
+
+
+@contextlib.contextmanager
+def _joined_here(meeting: str, rank: int, size: int, device: str) -> Iterator[Workers]:
+    """Meet through a file and talk over loopback, so that nothing listens to the network."""
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    added = [name for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") if name not in os.environ]
+    os.environ.update(dict.fromkeys(added, loopback))
+    try:
+        dist.init_process_group(
+            _backend(device), store=dist.FileStore(meeting, size), rank=rank, world_size=size
+        )
+        try:
+            yield Team(rank)
+        finally:
+            dist.destroy_process_group()
+    finally:
+        for name in added:
+            del os.environ[name]
+
+
+def _backend(device: str) -> str:
+    return "cpu:gloo,cuda:nccl" if device.startswith("cuda") else "gloo"

@@ -1,0 +1,103 @@
+"""Score a policy on whole episodes."""
+
+import contextlib
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from okulo import seeding
+from okulo.envs.source import EnvSource
+from okulo.interfaces.envs import Envs, Episode
+from okulo.interfaces.policy import Policy
+from okulo.run.signals import Stop
+
+_MOST_ENVS = 10
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Raw scores of whole episodes."""
+
+    scores: tuple[float, ...]
+    lengths: tuple[int, ...]
+    cut: int = 0
+    """How many of the episodes were stopped at `eval_max_steps`."""
+    about: dict[str, Any] | None = None
+    """For one run and seed: `run`, `env`, `checkpoint`, `step`, `seed`, `temperature`, and Atari's `protocol`."""
+    parts: tuple["Evaluation", ...] = ()
+    """For several runs or seeds, whose episodes are pooled here: each on its own."""
+
+    @property
+    def episodes(self) -> int:
+        return len(self.scores)
+
+    @property
+    def mean(self) -> float:
+        return statistics.fmean(self.scores)
+
+    @property
+    def std(self) -> float:
+        return statistics.pstdev(self.scores)
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.scores)
+
+    @property
+    def mean_length(self) -> float:
+        return statistics.fmean(self.lengths)
+
+    def as_dict(self) -> dict[str, Any]:
+        """What `okulo eval --json` prints."""
+        names = ("mean", "std", "median", "episodes", "mean_length", "cut")
+        detail = {"parts": [part.as_dict() for part in self.parts]} if self.parts else self.about or {}
+        return {name: getattr(self, name) for name in names} | {"scores": list(self.scores)} | detail
+
+    def __repr__(self) -> str:
+        return f"Evaluation(mean={self.mean:.6g}, std={self.std:.6g}, episodes={self.episodes})"
+
+
+def pool(parts: list[Evaluation]) -> Evaluation:
+    if len(parts) == 1:
+        return parts[0]
+    scores = tuple(score for part in parts for score in part.scores)
+    lengths = tuple(length for part in parts for length in part.lengths)
+    return Evaluation(scores, lengths, sum(part.cut for part in parts), parts=tuple(parts))
+
+
+def play(policy: Policy, envs: Envs, seed: int, temperature: float) -> Iterator[list[Episode]]:
+    """Step for ever, yielding the episodes that end. Draws on none of training's random streams."""
+    rng, memory = seeding.stream(seed, "actions"), None
+    while True:
+        actions, memory = policy.act_in_batch(envs.observation, envs.first, memory, temperature, rng)
+        yield envs.step(actions).episodes
+
+
+def score(
+    policy: Policy,
+    source: EnvSource,
+    episodes: int,
+    seed: int,
+    temperature: float = 0.0,
+    stop: Stop | None = None,
+) -> Evaluation | None:
+    """Each env plays a fixed share of the episodes: the first N to finish would favour short ones.
+
+    Returns None if `stop` came first.
+    """
+    count = min(episodes, _MOST_ENVS)
+    quotas = [len(share) for share in np.array_split(range(episodes), count)]
+    by_env: list[list[Episode]] = [[] for _ in quotas]
+    with contextlib.closing(source.for_evaluation(count, seed)) as envs:
+        steps = play(policy, envs, seed, temperature)
+        while sum(map(len, by_env)) < episodes:
+            if stop:
+                return None
+            for episode in next(steps):
+                if len(by_env[episode.env]) < quotas[episode.env]:
+                    by_env[episode.env].append(episode)
+    _, scores, lengths = zip(*(episode for share in by_env for episode in share), strict=True)
+    return Evaluation(scores, lengths, lengths.count(source.eval_max_steps))

@@ -1,0 +1,98 @@
+"""A run's folder: who may write to it, and whether a job may continue in it."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+import filelock
+
+from okulo.errors import UsageError
+from okulo.run.config import Config
+from okulo.run.files import PARTIAL, write_durably
+
+PathLike = str | os.PathLike[str]
+
+CONFIG = "config.toml"
+_LOCK = ".lock"
+
+
+def default_path(config: Config) -> Path:
+    """The same for the same command, so that repeating the command finds its run."""
+    env = re.sub(r"[^\w.-]+", "-", config.env.rpartition(":")[2])
+    return Path("runs", f"{config.method.name}-{env}-s{config.run.seed}")
+
+
+def quoted(path: Path) -> str:
+    """`path` as one argument of a command that the user can paste."""
+    return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))
+
+
+def read_config(path: Path) -> Config:
+    if not (path / CONFIG).is_file():
+        problem = f"it has no {CONFIG}" if path.is_dir() else "there is no such folder"
+        raise UsageError(f"{path} is not a run: {problem}.")
+    return Config.read(path / CONFIG)
+
+
+def copy_paths(path: Path, config: Config) -> dict[int, Path]:
+    """The folder of each seed of a run of several copies."""
+    return {
+        seed: path / f"seed-{seed}" for seed in range(config.run.seed, config.run.seed + config.run.copies)
+    }
+
+
+def check(path: Path, config: Config) -> Config | None:
+    """Refuse a folder in which `config` cannot go on. Returns the config that is there, if any."""
+    if (path / CONFIG).is_file():
+        saved = read_config(path)
+        if differences := config.differences(saved):
+            raise UsageError(
+                f"{path} holds a run with other settings: {'; '.join(differences)}.\n"
+                f"Choose another --out, or go on with that run: okulo resume {quoted(path)}"
+            )
+    else:
+        saved = None
+        leftovers = (_LOCK, CONFIG + PARTIAL, ".DS_Store")
+        if path.is_dir() and (others := sorted(x.name for x in path.iterdir() if x.name not in leftovers)):
+            raise UsageError(f"{path} holds other files, such as {others[0]}. Choose a new or empty --out.")
+    nearest = next(folder for folder in (path, *path.absolute().parents) if os.path.lexists(folder))
+    if not nearest.is_dir():
+        raise UsageError(f"{nearest} is a file, so it cannot hold a run. Choose another --out.")
+    if not os.access(nearest, os.W_OK):
+        raise UsageError(f"Cannot write to {nearest}. Choose another --out.")
+    return saved
+
+
+class Claim:
+    """The sole right to write to a run's folder. The system takes it back when the process ends.
+
+    A folder that exists is locked at once, so that a second process is refused before it does any work. A
+    new one is made only by `begin`, once nothing else can be refused.
+    """
+
+    def __init__(self, path: Path, config: Config) -> None:
+        self._path, self._config = path, config
+        self._lock = filelock.FileLock(path / _LOCK, blocking=False)
+        if (path / CONFIG).exists():
+            self._acquire()
+
+    def begin(self) -> None:
+        try:
+            self._path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(f"Cannot make {self._path}: {error.strerror}. Choose another --out.") from None
+        self._acquire()
+        if check(self._path, self._config) != self._config:  # again: another process may have come and gone
+            write_durably(self._path / CONFIG, self._config.as_toml().encode())
+
+    def close(self) -> None:
+        self._lock.release(force=True)
+
+    def _acquire(self) -> None:
+        try:
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise UsageError(
+                f"Another process is training in {self._path}. Wait for it, stop it, or choose another --out."
+            ) from None

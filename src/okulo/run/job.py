@@ -1,0 +1,133 @@
+"""From what the user asked for to a job: settings resolved, and the env known to fit."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gymnasium.envs.registration import EnvSpec
+
+from okulo.envs import registry
+from okulo.envs.atari import is_atari
+from okulo.envs.player import EnvFactory, EnvWrapper
+from okulo.envs.source import EnvSource
+from okulo.errors import UsageError
+from okulo.run import presets
+from okulo.run.config import Config, check_names, read_settings
+from okulo.run.methods import find_method
+from okulo.settings.base import flag
+from okulo.settings.run import AtariSettings
+
+if TYPE_CHECKING:
+    from okulo.interfaces.trainer import CustomEncoder
+
+
+@dataclass(frozen=True)
+class Job:
+    """A config, and the code that goes with it."""
+
+    config: Config
+    game: EnvSpec | EnvFactory
+    wrappers: Sequence[EnvWrapper] = ()
+    encoder: "CustomEncoder | None" = None
+
+    @property
+    def source(self) -> EnvSource:
+        config = self.config
+        return EnvSource(
+            config.env, self.game, config.envs, config.atari, self.wrappers, config.run.eval_max_steps
+        )
+
+    def with_values(self, **changes: Any) -> "Job":
+        return replace(self, config=self.config.with_values(**changes))
+
+
+def plan(
+    method_name: str,
+    env: str | EnvFactory,
+    flags: Mapping[str, Any],
+    *,
+    preset: str | None = None,
+    config_file: Path | None = None,
+    wrappers: Sequence[EnvWrapper] = (),
+    encoder: "CustomEncoder | None" = None,
+) -> Job:
+    """Later layers win: defaults, the env's tuned settings, the preset, the config file, the flags."""
+    method = find_method(method_name)
+    _, from_file, origins = read_settings(config_file) if config_file else ({}, {}, {})
+    origins = {name: origin for name, origin in origins.items() if name not in flags}
+    given = from_file | dict(flags) | ({} if encoder is None else {"encoder": "custom"})
+    check_names(method, given, origins)
+    game, name = find_game(env)
+    wrappers = check_wrappers(wrappers)
+    own = atari_defaults(game)
+    if not own and (strays := [key for key in given if key in AtariSettings.model_fields]):
+        raise UsageError(
+            f"{origins.get(strays[0], flag(strays[0]))} is for Atari only, and {name} is not Atari."
+        )
+
+    # Which tuned settings apply depends on what the env observes, so look at it first.
+    shared = {key: value for key, value in given.items() if key not in method.settings.model_fields}
+    draft = Config.of(method, name, own | shared, origins, bool(own))
+    spaces, identity = Job(draft, game, wrappers).source.probe()
+    name = name if isinstance(env, str) else identity
+    method.check_fits(spaces.actions, name)
+    tags = {"pixels" if spaces.has_images else "vectors", *(["atari"] if own else [])}
+    tags |= {game.id} if isinstance(game, EnvSpec) else set()
+    base = (
+        own | presets.tuned(method.name, tags) | (presets.named(method.name, preset, tags) if preset else {})
+    )
+    config = Config.of(method, name, base | given, origins, bool(own))
+    _check_flags_act(config, flags)
+
+    labels = {
+        "env": "" if isinstance(env, str) else "a factory",
+        "wrappers": ", ".join(map(_label, wrappers)),
+        "encoder": "" if encoder is None else _label(encoder),
+    }
+    config = replace(config, from_python={part: label for part, label in labels.items() if label})
+    return Job(config, game, wrappers, encoder)
+
+
+def find_game(env: str | EnvFactory) -> tuple[EnvSpec | EnvFactory, str]:
+    """The env's spec or factory, and its name in the usual spelling."""
+    if isinstance(env, str):
+        spec = registry.find(env)
+        module = env.strip().rpartition(":")[0]
+        return spec, f"{module}:{spec.id}" if module else spec.id
+    if not callable(env):
+        raise UsageError(
+            f"The env must be an id or a function that makes one, not an instance of {type(env).__name__}: "
+            "training and evaluation each need their own. Pass `lambda: MyEnv()`."
+        )
+    return env, "the env"
+
+
+def check_wrappers(wrappers: Sequence[EnvWrapper]) -> tuple[EnvWrapper, ...]:
+    if not isinstance(wrappers, Sequence) or not all(map(callable, wrappers)):
+        raise UsageError("wrappers must be a list of functions or classes that each take an env.")
+    return tuple(wrappers)
+
+
+def atari_defaults(game: EnvSpec | EnvFactory) -> dict[str, Any]:
+    """An Atari id brings its own protocol; other envs bring nothing."""
+    if isinstance(game, EnvSpec) and is_atari(game):
+        return {"sticky_actions": game.kwargs.get("repeat_action_probability", 0.25)}
+    return {}
+
+
+def _check_flags_act(config: Config, flags: Mapping[str, Any]) -> None:
+    """Refuse a flag that would do nothing. A config file may hold them, as every run's own does."""
+    agent = config.agent
+    for name in flags:
+        needs = agent.traits(name).needs if name in type(agent).model_fields else None
+        if needs and getattr(agent, needs[0]) != needs[1]:
+            switch = flag(needs[0]) if needs[1] is True else f"{flag(needs[0])} {needs[1]}"
+            raise UsageError(f"{flag(name)} has no effect without {switch}.")
+
+
+def _label(thing: object) -> str:
+    while isinstance(thing, functools.partial):
+        thing = thing.func
+    return getattr(thing, "__name__", type(thing).__name__)

@@ -1,0 +1,65 @@
+"""Carry out a job of one seed: in this process, with spawned workers, or as one of torchrun's."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+from okulo import seeding
+from okulo.interfaces.trainer import Context, Trainer
+from okulo.interfaces.workers import Workers
+from okulo.run import checkpoints, distributed, machine
+from okulo.run.folder import Claim
+from okulo.run.job import Job
+from okulo.run.loop import Loop
+from okulo.run.progress import Report
+from okulo.run.signals import Stop
+
+
+def launch(job: Job, path: Path, report: Report, stop: Stop) -> int:
+    """Returns 0 when the run is finished, or the signal that stopped it."""
+    settings = job.config.run
+    with contextlib.ExitStack() as stack:
+        claim = None
+        if not distributed.is_follower():
+            claim = stack.enter_context(contextlib.closing(Claim(path, job.config)))
+        if distributed.torchrun_size():
+            workers = stack.enter_context(distributed.joined_by_torchrun(settings.device))
+        elif settings.workers > 1:
+            workers = stack.enter_context(
+                distributed.spawned(settings.workers, settings.device, _follow, job, path)
+            )
+        else:
+            workers = Workers()
+        return _train(workers, job, path, claim, report, stop)
+
+
+@contextlib.contextmanager
+def built(job: Job, workers: Workers) -> Iterator[Trainer]:
+    """A new trainer, with its envs open and torch set up for it."""
+    config, settings = job.config, job.config.run
+    device = torch.device(machine.device_for(settings.device, workers.local_rank))
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    seed = seeding.derive(settings.seed, "envs", workers.rank)
+    with (
+        machine.torch_for_run(settings.threads),
+        contextlib.closing(job.source.for_training(seed, workers.rank, workers.size)) as envs,
+    ):
+        context = Context(envs, settings.seed, settings.steps, device, workers, job.encoder)
+        yield config.method.trainer(config.agent, context)
+
+
+def _train(workers: Workers, job: Job, path: Path, claim: Claim | None, report: Report, stop: Stop) -> int:
+    with built(job, workers) as trainer:
+        checkpoint = workers.gather(checkpoints.newest(path) if claim else None)[0]
+        loop = Loop(job, trainer, workers, checkpoint)
+        if claim:
+            claim.begin()
+            (path / "media").mkdir(exist_ok=True)
+        return loop.run(path, report, stop)
+
+
+def _follow(workers: Workers, job: Job, path: Path) -> None:
+    _train(workers, job, path, None, lambda status: None, Stop())

@@ -1,0 +1,204 @@
+"""The one training loop. It alone owns progress, logs, evaluation, checkpoints and signals."""
+
+import contextlib
+import math
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+
+from okulo import seeding
+from okulo.errors import OkuloError, UsageError, warn
+from okulo.interfaces.spaces import Spaces
+from okulo.interfaces.trainer import Trainer
+from okulo.interfaces.workers import Workers
+from okulo.run import evaluation, video
+from okulo.run.checkpoints import Checkpoint, CheckpointWriter, Weights
+from okulo.run.job import Job
+from okulo.run.metrics import Means, MetricsLog
+from okulo.run.progress import Report, Status
+from okulo.run.signals import Stop
+
+_SECONDS_BETWEEN_REPORTS = 0.2
+
+
+@dataclass
+class Ledger:
+    """The loop's own state: the step at which it last did each duty, and what it found."""
+
+    logged: int = 0
+    evaluated: int = 0
+    filmed: int = 0
+    episodes: int = 0
+    metrics_size: int = 0
+    train_score: float | None = None
+    eval_score: float | None = None
+    best_score: float | None = None
+    best_step: int | None = None
+
+
+class Loop:
+    """Every worker runs it in step. Worker 0 alone evaluates, films and logs."""
+
+    def __init__(self, job: Job, trainer: Trainer, workers: Workers, checkpoint: Checkpoint | None) -> None:
+        self._trainer, self._workers, self._checkpoint = trainer, workers, checkpoint
+        self._config, self._settings, self._source = job.config, job.config.run, job.source
+        self._ledger, self._means = Ledger(), Means()
+        self._best: Weights | None = None
+        self._work_seconds, self._speed = 0.0, 0.0
+        # The agents have their own streams. This one serves dropout in a user's encoder.
+        torch.default_generator.manual_seed(seeding.derive(self._settings.seed, "torch", workers.rank))
+        if checkpoint:
+            self._restore(checkpoint)
+        self._saved = trainer.steps, asdict(self._ledger)
+
+    def run(self, path: Path, report: Report, stop: Stop) -> int:
+        """Train to the end and return 0, or until a stop is asked for and return its signal."""
+        trainer, settings, workers = self._trainer, self._settings, self._workers
+        writer = CheckpointWriter(path, workers, self._checkpoint)
+        with contextlib.ExitStack() as stack:
+            log = None
+            if workers.rank == 0:
+                log = MetricsLog(path, trainer.steps, self._ledger.metrics_size)
+                stack.callback(log.close)
+            reported = -math.inf
+            while True:
+                self._log(log)
+                if log:
+                    self._evaluate(log, stop)
+                    self._film(path, stop)
+                stopping = workers.total(bool(stop)) > 0
+                leaving = stopping or trainer.steps >= settings.steps
+                if leaving or self._is_due(settings.checkpoint_every, self._saved[0]):
+                    self._save(writer, log)
+                if leaving or time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
+                    report(self._status())
+                    reported = time.monotonic()
+                if leaving:
+                    return max(workers.gather(stop.signal)) if stopping else 0
+                self._work()
+
+    def _is_due(self, every: int, done_at: int) -> bool:
+        """On passing a multiple of `every`, and at the end."""
+        step = self._trainer.steps
+        return (
+            every > 0
+            and step > done_at
+            and (step // every > done_at // every or step >= self._settings.steps)
+        )
+
+    def _work(self) -> None:
+        started = time.perf_counter()
+        metrics, episodes = self._trainer.work()
+        self._work_seconds += time.perf_counter() - started
+        for name, value in metrics.items():
+            if not math.isfinite(value):
+                raise self._diverged(f"{name} is {value}")
+        self._means.add(metrics)
+        for episode in episodes:
+            self._means.add({"score": episode.score, "length": episode.length})
+        self._ledger.episodes += len(episodes)
+
+    def _log(self, log: MetricsLog | None) -> None:
+        ledger, step = self._ledger, self._trainer.steps
+        if not self._is_due(self._settings.log_every, ledger.logged):
+            return
+        means = Means.combine(self._workers.gather(self._means))
+        self._speed = (step - ledger.logged) / self._work_seconds
+        row = {"step": step, "steps_per_second": round(self._speed, 1)}
+        row["train/episodes"] = self._workers.total(ledger.episodes)
+        if log:
+            log.write(row | {f"train/{name}": mean for name, mean in sorted(means.items())})
+        ledger.logged, ledger.train_score = step, means.get("score", ledger.train_score)
+        self._means, self._work_seconds = Means(), 0.0
+
+    def _evaluate(self, log: MetricsLog, stop: Stop) -> None:
+        ledger, settings, policy, step = (
+            self._ledger,
+            self._settings,
+            self._trainer.policy,
+            self._trainer.steps,
+        )
+        if not self._is_due(settings.eval_every, ledger.evaluated):
+            return
+        # The same episodes every time, so that checkpoints are compared fairly. `okulo eval` plays others.
+        seed = seeding.derive(settings.seed, "validation")
+        with torch.random.fork_rng(devices=[]):
+            result = evaluation.score(policy, self._source, settings.eval_episodes, seed, stop=stop)
+        if result is None:
+            return  # it stays due, for the resumed run
+        if result.cut:
+            warn(f"Evaluation cut episodes at {settings.eval_max_steps:,} steps (--eval-max-steps).")
+        scores = {name: getattr(result, name) for name in ("mean", "std", "median", "mean_length")}
+        log.write({"step": step} | {f"eval/{name}": value for name, value in scores.items()})
+        ledger.evaluated, ledger.eval_score = step, result.mean
+        if ledger.best_score is None or result.mean >= ledger.best_score:  # a tie goes to the more trained
+            ledger.best_score, ledger.best_step = result.mean, step
+            self._best = {name: tensor.clone() for name, tensor in policy.state_dict().items()}
+
+    def _film(self, path: Path, stop: Stop) -> None:
+        settings, step = self._settings, self._trainer.steps
+        if self._is_due(settings.video_every, self._ledger.filmed) and not stop:
+            file, seed = path / "media" / f"step-{step}.mp4", seeding.derive(settings.seed, "validation")
+            with torch.random.fork_rng(devices=[]):
+                video.film(self._trainer.policy, self._source, file, settings.eval_episodes, seed)
+            self._ledger.filmed = step
+
+    def _save(self, writer: CheckpointWriter, log: MetricsLog | None) -> None:
+        trainer, ledger = self._trainer, self._ledger
+        if log:
+            ledger.metrics_size = log.sync()
+        now = trainer.steps, asdict(ledger)
+        if not self._workers.total(now != self._saved):
+            return
+        last = trainer.policy.state_dict()
+        if not all(tensor.isfinite().all() for tensor in last.values()):
+            raise self._diverged("a weight is not finite")
+        state = {
+            "trainer": trainer.state(),
+            "ledger": now[1],
+            "means": self._means.state,
+            "work_seconds": self._work_seconds,
+            "torch_rng": torch.get_rng_state(),
+        }
+        about = {
+            "step": trainer.steps,
+            "score": ledger.eval_score if ledger.evaluated == trainer.steps else None,
+            "best_step": ledger.best_step,
+            "best_score": ledger.best_score,
+            "spaces": trainer.policy.spaces.to_json(),
+        }
+        writer.save(
+            trainer.steps, state, about, {"last": last} | ({"best": self._best} if self._best else {})
+        )
+        self._saved = now
+
+    def _restore(self, checkpoint: Checkpoint) -> None:
+        if Spaces.from_json(checkpoint.about_policy()["spaces"]) != self._trainer.policy.spaces:
+            raise UsageError(
+                f"{self._config.env} no longer has the observations and actions that the run had."
+            )
+        try:
+            state = checkpoint.state(self._workers.rank)
+            self._trainer.restore(state["trainer"])
+        except (KeyError, RuntimeError, ValueError, TypeError) as error:
+            raise checkpoint.misfit(error) from error
+        self._ledger, self._means = Ledger(**state["ledger"]), Means(state["means"])
+        self._work_seconds = state["work_seconds"]
+        torch.set_rng_state(state["torch_rng"])
+        if self._ledger.best_step is not None:
+            self._best = checkpoint.weights("best")
+
+    def _status(self) -> Status:
+        scores = {"score": self._ledger.train_score, "eval": self._ledger.eval_score}
+        notes = [f"{name} {score:.4g}" for name, score in scores.items() if score is not None]
+        notes += [f"{self._speed:,.0f} steps/s"] if self._speed else []
+        label = f"{self._config.method.name} {self._config.env}"
+        return Status(label, self._trainer.steps, self._settings.steps, "  ".join(notes))
+
+    def _diverged(self, symptom: str) -> OkuloError:
+        return OkuloError(
+            f"Training diverged at step {self._trainer.steps:,}: {symptom}. The checkpoints are from before. "
+            "Try a lower --lr, --max-grad-norm, or smaller rewards."
+        )

@@ -1,0 +1,71 @@
+"""The table of methods. It names each trainer without importing it, so that help needs no torch."""
+
+import importlib
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from okulo.errors import UsageError, suggest
+from okulo.interfaces.spaces import Actions
+from okulo.settings import agents
+from okulo.settings.base import Settings
+
+if TYPE_CHECKING:
+    from okulo.interfaces.trainer import Trainer
+
+_ANY = ("discrete", "multi-discrete", "continuous", "unbounded continuous")
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    about: str
+    settings: type[Settings]
+    trainer_path: str
+    actions: tuple[str, ...]
+
+    @property
+    def trainer(self) -> type["Trainer"]:
+        module, _, name = self.trainer_path.rpartition(".")
+        return getattr(importlib.import_module(f"okulo.{module}"), name)
+
+    def check_fits(self, actions: Actions, env: str) -> None:
+        kind = actions.kind if actions.bounded else f"unbounded {actions.kind}"
+        if kind not in self.actions:
+            others = ", ".join(method.name for method in METHODS.values() if kind in method.actions)
+            raise UsageError(
+                f"{self.name} needs {' or '.join(self.actions)} actions, but {env} has {kind} ones. "
+                f"Use one of: {others}."
+            )
+
+
+METHODS = {
+    method.name: method
+    for method in (
+        Method("ppo", "proximal policy optimisation", agents.PPOSettings, "agents.ppo.PPO", _ANY),
+        Method("a2c", "advantage actor-critic", agents.A2CSettings, "agents.a2c.A2C", _ANY),
+        Method(
+            "reinforce",
+            "Monte Carlo policy gradient",
+            agents.ReinforceSettings,
+            "agents.reinforce.Reinforce",
+            _ANY,
+        ),
+        Method("dqn", "deep Q-learning", agents.DQNSettings, "agents.dqn.DQN", ("discrete",)),
+        Method(
+            "ddpg",
+            "deep deterministic policy gradient",
+            agents.DDPGSettings,
+            "agents.ddpg.DDPG",
+            ("continuous",),
+        ),
+        Method("td3", "twin delayed DDPG", agents.TD3Settings, "agents.td3.TD3", ("continuous",)),
+        Method("sac", "soft actor-critic", agents.SACSettings, "agents.sac.SAC", ("continuous",)),
+    )
+}
+
+
+def find_method(name: str) -> Method:
+    if method := METHODS.get(str(name).strip().lower()):
+        return method
+    hint = suggest(str(name), METHODS, f"Choose from: {', '.join(METHODS)}.")
+    raise UsageError(f"Unknown method {name!r}. {hint}")

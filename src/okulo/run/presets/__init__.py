@@ -1,0 +1,42 @@
+"""Tuned settings and named presets, read from the TOML files beside this one.
+
+`all.toml` is for every method, and each method has its own file. A table applies if the env fits every name
+on its path: `pixels` or `vectors`, `atari`, or an env's id. Later tables override earlier ones.
+"""
+
+import tomllib
+from collections.abc import Collection
+from importlib import resources
+from typing import Any
+
+from okulo.errors import UsageError, suggest
+
+
+def tuned(method: str, tags: Collection[str]) -> dict[str, Any]:
+    return _applying(_read("all")["tuned"], tags) | _applying(_read(method).get("tuned", {}), tags)
+
+
+def named(method: str, name: str, tags: Collection[str]) -> dict[str, Any]:
+    known = descriptions(method)
+    if (key := str(name).strip().lower()) not in known:
+        hint = suggest(key, known, f"Choose from: {', '.join(known)}.")
+        raise UsageError(f"{method} has no preset {name!r}. {hint}")
+    values = _applying(_read(method)["presets"][key], tags)
+    del values["about"]
+    return values
+
+
+def descriptions(method: str) -> dict[str, str]:
+    return {name: table["about"] for name, table in _read(method).get("presets", {}).items()}
+
+
+def _read(name: str) -> dict[str, Any]:
+    return tomllib.loads(resources.files(__name__).joinpath(f"{name}.toml").read_text("utf-8"))
+
+
+def _applying(table: dict[str, Any], tags: Collection[str]) -> dict[str, Any]:
+    values = {name: value for name, value in table.items() if not isinstance(value, dict)}
+    for tag, inner in table.items():
+        if tag in tags and isinstance(inner, dict):
+            values |= _applying(inner, tags)
+    return values

@@ -1,0 +1,183 @@
+"""`load` and `evaluate`: use a run that is saved, without writing to it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from okulo import seeding
+from okulo.envs import atari
+from okulo.envs.player import EnvFactory, EnvWrapper
+from okulo.errors import UsageError, warn
+from okulo.interfaces.policy import Policy
+from okulo.interfaces.spaces import Spaces
+from okulo.interfaces.trainer import CustomEncoder
+from okulo.run import checkpoints, evaluation, folder, machine, trust
+from okulo.run import video as videos
+from okulo.run.config import Config
+from okulo.run.evaluation import Evaluation
+from okulo.run.folder import PathLike
+from okulo.run.job import Job, atari_defaults, check_wrappers, find_game
+from okulo.settings.run import AtariSettings, EvalSettings
+
+_ATARI_SPACE_KWARGS = ("obs_type", "full_action_space")
+
+
+def load(
+    run: PathLike, checkpoint: str = "best", *, device: str = "cpu", encoder: CustomEncoder | None = None
+) -> Policy:
+    """A run's policy. It needs no env, and runs no code from the folder.
+
+    Args:
+        run: The run's folder.
+        checkpoint: `best` by periodic evaluation, or `last`. Without any evaluation, both are the last.
+        device: Where the policy is to run.
+        encoder: The encoder that the run was given from Python, if any. The weights come from the run.
+    """
+    path = Path(run).expanduser()
+    config = folder.read_config(path)
+    if config.run.copies > 1:
+        first = folder.copy_paths(path, config)[config.run.seed]
+        raise UsageError(f"{path} holds {config.run.copies} copies. Choose one, such as {first}.")
+    return _load(path, config, EvalSettings.of({"checkpoint": checkpoint}).checkpoint, device, encoder)[0]
+
+
+def evaluate(
+    run: PathLike | Sequence[PathLike],
+    episodes: int = 20,
+    *,
+    seeds: Sequence[int] = (0,),
+    checkpoint: str = "best",
+    temperature: float = 0.0,
+    env: str | EnvFactory | None = None,
+    env_kwargs: dict[str, Any] | None = None,
+    wrappers: Sequence[EnvWrapper] = (),
+    encoder: CustomEncoder | None = None,
+    video: PathLike | None = None,
+    render: bool = False,
+    device: str = "cpu",
+) -> Evaluation:
+    """Score a run on fresh episodes: none that it trained on, or chose its best checkpoint by.
+
+    Args:
+        run: A run's folder, or several. A folder of copies stands for all of them.
+        episodes: Episodes for each run and seed.
+        seeds: Each gives its own set of episodes.
+        checkpoint: `best` or `last`.
+        temperature: 0 takes the best action; 1 samples as in training.
+        env: Another env with the same observations and actions, or the factory that the run was given.
+        env_kwargs: Arguments of the env, over those that the run saved.
+        wrappers: The wrappers that the run was given, as far as they change observations or actions.
+        encoder: The encoder that the run was given.
+        video: An .mp4 or .gif file in which to film the first run.
+        render: Show the first run in a window.
+        device: Where the policy is to run.
+    """
+    given = {"episodes": episodes, "seeds": seeds, "checkpoint": checkpoint, "temperature": temperature}
+    settings = EvalSettings.of(given | {"env_kwargs": env_kwargs or {}})
+    subjects = []
+    for path, config in _members(run):
+        policy, about = _load(path, config, settings.checkpoint, device, encoder)
+        job = _job(config, env, settings.env_kwargs, check_wrappers(wrappers))
+        if (found := job.source.spaces()) != policy.spaces:
+            raise UsageError(f"The policy is for {policy.spaces}, but {job.config.env} has {found}.")
+        protocol = {"protocol": atari.protocol(job.config.atari)} if job.config.atari else {}
+        subjects.append((policy, job, {"run": str(path), "env": job.config.env} | about | protocol))
+    videos.check(subjects[0][1].source, None if video is None else Path(video), render)
+
+    parts = []
+    with machine.torch_for_run(threads=1):
+        for policy, job, about in subjects:
+            for seed in settings.seeds:
+                result = evaluation.score(
+                    policy, job.source, settings.episodes, _fresh(seed), settings.temperature
+                )
+                assert result is not None
+                parts.append(
+                    replace(result, about=about | {"seed": seed, "temperature": settings.temperature})
+                )
+    watch(*subjects[0][:2], video, render, settings.episodes, settings.seeds[0], settings.temperature)
+    pooled = evaluation.pool(parts)
+    if pooled.cut:
+        warn(f"{pooled.cut} episodes were cut at the run's --eval-max-steps.")
+    return pooled
+
+
+def watch(
+    policy: Policy,
+    job: Job,
+    video: PathLike | None,
+    render: bool,
+    episodes: int,
+    seed: int = 0,
+    temperature: float = 0.0,
+) -> None:
+    with machine.torch_for_run(threads=1):
+        if video is not None:
+            videos.film(policy, job.source, Path(video), episodes, _fresh(seed), temperature)
+        if render:
+            videos.show(policy, job.source, episodes, _fresh(seed), temperature)
+
+
+def _fresh(seed: int) -> int:
+    return seeding.derive(seed, "test")
+
+
+def _members(runs: PathLike | Sequence[PathLike]) -> list[tuple[Path, Config]]:
+    members = []
+    for run in [runs] if isinstance(runs, str | os.PathLike) else runs:
+        config = folder.read_config(path := Path(run).expanduser())
+        paths = folder.copy_paths(path, config).values() if config.run.copies > 1 else [path]
+        members += [(member, folder.read_config(member)) for member in paths]
+    if not members:
+        raise UsageError("Name at least one run.")
+    return members
+
+
+def _load(
+    path: Path, config: Config, which: str, device: str, encoder: CustomEncoder | None
+) -> tuple[Policy, dict[str, Any]]:
+    device = machine.find_device(device)
+    checkpoint = checkpoints.newest(path, policy_only=True)
+    if checkpoint is None:
+        raise UsageError(f"{path} has no checkpoint yet. To train it: okulo resume {folder.quoted(path)}")
+    try:
+        about = checkpoint.about_policy()
+        which = "last" if about["best_step"] is None else which
+        with torch.random.fork_rng(devices=[]):
+            policy = config.method.trainer.make_policy(
+                config.agent, Spaces.from_json(about["spaces"]), encoder
+            )
+        policy.load_state_dict(checkpoint.weights(which))
+        step = about["step" if which == "last" else "best_step"]
+    except UsageError:
+        raise
+    except (KeyError, RuntimeError, ValueError, TypeError) as error:
+        raise checkpoint.misfit(error) from error
+    return policy.to(device).eval(), {"checkpoint": which, "step": step}
+
+
+def _job(
+    config: Config, env: str | EnvFactory | None, env_kwargs: dict[str, Any], wrappers: Sequence[EnvWrapper]
+) -> Job:
+    """The env to evaluate on. Another env than the run's keeps the preprocessing but not the arguments."""
+    if env is None and "env" in config.from_python:
+        raise UsageError(
+            "This run's env came from a Python factory. Give it, or an env's id, as env (--env)."
+        )
+    if "wrappers" in config.from_python and not wrappers:
+        warn(f"Evaluating without the wrappers that the run trained with ({config.from_python['wrappers']}).")
+    if env is None:
+        trust.check(config.env)
+    game, name = find_game(config.env if env is None else env)
+    name = config.env if callable(env) else name
+    trust.remember(name if isinstance(env, str) else "")
+    if name != config.env or callable(env) != ("env" in config.from_python):
+        own = atari_defaults(game)
+        preprocessing = AtariSettings.of((dict(config.atari) if config.atari else {}) | own) if own else None
+        kept = {key: x for key, x in config.envs.env_kwargs.items() if own and key in _ATARI_SPACE_KWARGS}
+        config = replace(config.with_values(env_kwargs=kept), env=name, atari=preprocessing)
+    return Job(config, game, wrappers).with_values(env_kwargs=config.envs.env_kwargs | env_kwargs)

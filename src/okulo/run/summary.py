@@ -1,0 +1,61 @@
+"""What a run has come to."""
+
+import json
+import statistics
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from okulo.run import checkpoints, folder
+from okulo.run.files import write_durably
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run. It can stand wherever its folder's path can.
+
+    The scores are those of the periodic evaluation, or None if that was off. `best_score` was picked as a
+    maximum, so report what `evaluate` gives on fresh episodes instead.
+    """
+
+    path: Path
+    method: str
+    env: str
+    seed: int
+    steps: int
+    score: float | None
+    best_score: float | None
+    best_step: int | None
+    copies: tuple["Run", ...] = ()
+    """With several copies, each seed's own run. The scores above are then their means."""
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def summarize(path: Path) -> Run:
+    config = folder.read_config(path)
+    identity = (path, config.method.name, config.env, config.run.seed)
+    if config.run.copies > 1:
+        copies = tuple(map(summarize, folder.copy_paths(path, config).values()))
+        score, best = (_across(copies, name)["mean"] for name in ("score", "best_score"))
+        return Run(*identity, min(copy.steps for copy in copies), score, best, None, copies)
+    checkpoint = checkpoints.newest(path, policy_only=True)
+    assert checkpoint is not None
+    about = checkpoint.about_policy()
+    return Run(*identity, about["step"], about["score"], about["best_score"], about["best_step"])
+
+
+def write_summary(path: Path) -> None:
+    copies = summarize(path).copies
+    names = ("seed", "steps", "score", "best_score", "best_step")
+    summary = {name: _across(copies, name) for name in ("score", "best_score")}
+    rows = [{name: getattr(copy, name) for name in names} for copy in copies]
+    write_durably(path / "summary.json", json.dumps(summary | {"copies": rows}, indent=1).encode() + b"\n")
+
+
+def _across(copies: tuple[Run, ...], name: str) -> dict[str, Any]:
+    values = [getattr(copy, name) for copy in copies]
+    if None in values:
+        return {"mean": None, "std": None}
+    return {"mean": statistics.fmean(values), "std": statistics.stdev(values)}

@@ -1,0 +1,157 @@
+"""`train` and `resume`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from okulo.envs.player import EnvFactory, EnvWrapper
+from okulo.errors import Interrupted, UsageError, warn
+from okulo.interfaces.trainer import CustomEncoder
+from okulo.run import copies, distributed, folder, machine, saved, trust
+from okulo.run import video as videos
+from okulo.run.folder import PathLike
+from okulo.run.job import Job, find_game, plan
+from okulo.run.launch import launch
+from okulo.run.progress import display
+from okulo.run.signals import Stop
+from okulo.run.summary import Run, summarize
+
+
+def train(
+    method: str,
+    env: str | EnvFactory,
+    *,
+    out: PathLike | None = None,
+    preset: str | None = None,
+    config: PathLike | None = None,
+    wrappers: Sequence[EnvWrapper] = (),
+    encoder: CustomEncoder | str | None = None,
+    video: PathLike | None = None,
+    render: bool = False,
+    progress: bool = True,
+    **settings: Any,
+) -> Run:
+    """Train an agent, or go on with the run in `out` if it has the same settings.
+
+    Args:
+        method: `ppo`, `a2c`, `reinforce`, `dqn`, `ddpg`, `td3` or `sac`.
+        env: A Gymnasium id, `module:Id`, or a function that makes one env. Its rewards are the score.
+        out: The run's folder. By default `runs/METHOD-ENV-sSEED`.
+        preset: A named group of settings, such as `paper`.
+        config: A TOML file of settings. It overrides the preset.
+        wrappers: Gymnasium wrappers, innermost first. The agent learns from the rewards that they give,
+            and scores stay those of the env beneath them.
+        encoder: A built-in encoder's name; or a torch Module from inputs to [batch, features]; or a
+            function from the input's shape to such a Module.
+        video: An .mp4 or .gif file in which to film the trained agent.
+        render: Show the trained agent in a window.
+        progress: Show progress on stderr.
+        settings: Any flag of `okulo train METHOD`, with underscores: `steps=100_000, lr=1e-3`.
+
+    Raises:
+        UsageError: The request was refused, and nothing was changed.
+        EnvError: The env failed. The checkpoints are from before.
+        Interrupted: Ctrl-C or SIGTERM stopped the run, after a checkpoint.
+    """
+    if isinstance(encoder, str):
+        settings, encoder = settings | {"encoder": encoder}, None
+    config_file = None if config is None else Path(config)
+    job = plan(
+        method, env, settings, preset=preset, config_file=config_file, wrappers=wrappers, encoder=encoder
+    )
+    path = folder.default_path(job.config) if out is None else Path(out).expanduser()
+    videos.check(job.source, None if video is None else Path(video), render)
+    run = _carry_out(job, path, progress)
+    if (video or render) and not distributed.is_follower():
+        shown = run.copies[0] if run.copies else run
+        saved.watch(saved.load(shown, encoder=encoder), job, video, render, job.config.run.eval_episodes)
+    return run
+
+
+def resume(
+    run: PathLike,
+    *,
+    steps: int | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+    env: str | None = None,
+    progress: bool = True,
+) -> Run:
+    """Go on with a run from its last checkpoint, with the settings that it saved.
+
+    Args:
+        run: The run's folder.
+        steps: A new total, to extend the run.
+        device: Another device than the run's.
+        threads: Another thread count. The result may then differ from an unbroken run's by rounding.
+        env: The run's own `module:Id`, to allow importing a module that you have not named before.
+        progress: Show progress on stderr.
+    """
+    path = Path(run).expanduser()
+    config = folder.read_config(path)
+    if config.from_python:
+        raise UsageError(
+            f"{path} was trained with its {' and '.join(config.from_python)} from Python, which a run does "
+            "not store. Repeat the okulo.train call to go on."
+        )
+    if env is None:
+        trust.check(config.env)
+    game, name = find_game(env or config.env)
+    if name != config.env:
+        raise UsageError(f"{path} trains on {config.env}, not {name}.")
+    changes = {"steps": steps, "device": device, "threads": threads}
+    job = Job(config, game).with_values(**{name: x for name, x in changes.items() if x is not None})
+    return _carry_out(job, path, progress)
+
+
+def _carry_out(job: Job, path: Path, progress: bool) -> Run:
+    job = _fit_machine(job, path)
+    if job.config.run.video_every:
+        job.source.for_filming(seed=0).close()
+    trust.remember(job.config.env)
+    stop = Stop()
+    with stop.on_signals(), display(progress and not distributed.is_follower()) as report:
+        signal = (copies.launch_copies if job.config.run.copies > 1 else launch)(job, path, report, stop)
+    if signal:
+        how = (
+            "repeat the okulo.train call" if job.config.from_python else f"okulo resume {folder.quoted(path)}"
+        )
+        raise Interrupted(f"Stopped after a checkpoint. To go on: {how}", signal)
+    return summarize(path)
+
+
+def _fit_machine(job: Job, path: Path) -> Job:
+    """Settle workers, device and threads, and refuse what this machine or that folder cannot take."""
+    settings = job.config.run
+    if size := distributed.torchrun_size():
+        if settings.copies > 1 or settings.workers not in (1, size):
+            raise UsageError(
+                f"torchrun started {size} workers of one agent. Leave out --workers and --copies."
+            )
+        job = job.with_values(workers=size)
+    job = job.with_values(device=machine.find_device(settings.device))
+    config, settings = job.config, job.config.run
+    if settings.device == "mps" and settings.workers > 1:
+        raise UsageError("torch.distributed does not support mps. Use --device cpu, or one worker.")
+    before = folder.check(path, config)
+
+    spaces = job.source.spaces()
+    processes = copies.at_once(config) * int(
+        os.environ.get("LOCAL_WORLD_SIZE", 0) if size else settings.workers
+    )
+    needed, remedy = config.method.trainer.memory_bytes(config.agent, spaces, config.envs.num_envs)
+    if processes * needed > (limit := machine.memory_bytes()):
+        raise UsageError(
+            f"Stored experience would need {processes * needed / 1e9:,.1f} GB of memory, and this machine has "
+            f"{limit / 1e9:,.1f} GB. Lower {remedy}."
+        )
+
+    # Threads help convolutions. Small dense networks only wait for them.
+    shared_out = max(1, machine.cores() // processes) if spaces.has_images else 1
+    threads = settings.threads or (before.run.threads if before else 0) or shared_out
+    if before and threads != before.run.threads:
+        warn(
+            f"The run had --threads {before.run.threads}. With {threads}, it may round differently from here on."
+        )
+    return job.with_values(threads=threads)

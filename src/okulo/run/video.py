@@ -1,0 +1,125 @@
+"""Watch a policy: in a video file, or in a window."""
+
+import contextlib
+import itertools
+import math
+import os
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+
+from okulo.envs.source import EnvSource
+from okulo.errors import UsageError, warn
+from okulo.interfaces.envs import Envs
+from okulo.interfaces.policy import Policy
+from okulo.run.evaluation import play
+from okulo.run.files import PARTIAL
+
+MAX_GIF_FRAMES = 1000  # a GIF is built in memory
+_SHORTEST_FILM_SECONDS = 10
+_SMALLEST_SIDE = 240
+
+# pygame, with which Gymnasium also draws, would greet on stdout and look for a sound card.
+os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+
+
+def check(source: EnvSource, video: Path | None, render: bool) -> None:
+    """Refuse now what would fail only after the work."""
+    if video and video.suffix.lower() not in (".mp4", ".gif"):
+        raise UsageError(f"--video must name an .mp4 or .gif file; got {video}.")
+    if video:
+        nearest = next(folder for folder in video.absolute().parents if folder.exists())
+        if video.is_dir() or not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise UsageError(f"Cannot write the video {video}. Choose another place.")
+    if render:
+        _open_display()
+    if video or render:
+        source.for_filming(seed=0).close()
+
+
+def film(
+    policy: Policy, source: EnvSource, path: Path, episodes: int, seed: int, temperature: float = 0.0
+) -> None:
+    """Film whole episodes until there are ten seconds of them, or `episodes`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(path.name + PARTIAL)
+    try:
+        with contextlib.closing(source.for_filming(seed)) as envs:
+            frames = _frames(policy, envs, episodes, _SHORTEST_FILM_SECONDS * envs.fps, seed, temperature)
+            (_write_gif if path.suffix.lower() == ".gif" else _write_mp4)(partial, frames, envs.fps)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def show(policy: Policy, source: EnvSource, episodes: int, seed: int, temperature: float = 0.0) -> None:
+    """Play at natural speed in a window, until the episodes end or it is closed."""
+    import pygame
+
+    with contextlib.closing(source.for_filming(seed)) as envs:
+        _open_display()
+        pygame.display.set_caption(source.name)
+        clock, window = pygame.time.Clock(), None
+        try:
+            for frame in _frames(policy, envs, episodes, math.inf, seed, temperature):
+                window = window or pygame.display.set_mode(frame.shape[1::-1])
+                window.blit(pygame.surfarray.make_surface(frame.swapaxes(0, 1)), (0, 0))
+                pygame.display.flip()
+                if any(event.type == pygame.QUIT for event in pygame.event.get()):
+                    break
+                clock.tick(envs.fps)
+        finally:
+            pygame.display.quit()
+
+
+def _open_display() -> None:
+    import pygame
+
+    with contextlib.suppress(pygame.error):
+        pygame.display.init()
+    # Without a screen, SDL falls back on a driver that shows nothing.
+    shows = pygame.display.get_init() and pygame.display.get_driver() not in ("offscreen", "dummy")
+    if not shows and not (pygame.display.get_init() and os.environ.get("SDL_VIDEODRIVER")):
+        raise UsageError("--render needs a display, and there is none. Use --video FILE instead.")
+
+
+def _frames(
+    policy: Policy, envs: Envs, episodes: int, enough: float, seed: int, temperature: float
+) -> Iterator[np.ndarray]:
+    count = 0
+    for finished in play(policy, envs, seed, temperature):
+        frames = envs.frames()
+        count, episodes = count + len(frames), episodes - len(finished)
+        is_over = bool(finished) and (episodes == 0 or count >= enough)
+        for frame in frames[:-1] if is_over else frames:  # the last opens an episode that is not played
+            scale = math.ceil(_SMALLEST_SIDE / min(frame.shape[:2]))
+            yield frame.repeat(scale, 0).repeat(scale, 1)
+        if is_over:
+            return
+
+
+def _write_mp4(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
+    import av
+
+    with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
+        stream = container.add_stream("libx264", rate=Fraction(fps).limit_denominator(1000))
+        for index, frame in enumerate(frames):
+            # Players expect 4:2:0 colour, which needs even sides.
+            even = np.pad(frame, [(0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)], mode="edge")
+            if index == 0:
+                stream.height, stream.width, stream.pix_fmt = even.shape[0], even.shape[1], "yuv420p"
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(even, format="rgb24")))
+        container.mux(stream.encode())
+
+
+def _write_gif(path: Path, frames: Iterator[np.ndarray], fps: float) -> None:
+    from PIL import Image
+
+    pictures = (Image.fromarray(frame) for frame in itertools.islice(frames, MAX_GIF_FRAMES))
+    duration = max(20, 10 * round(100 / fps))  # GIF counts in hundredths, and browsers ignore one
+    next(pictures).save(path, format="gif", save_all=True, append_images=pictures, duration=duration, loop=0)
+    if next(frames, None) is not None:
+        warn(f"The GIF ends after {MAX_GIF_FRAMES} frames. An .mp4 holds the whole episode.")

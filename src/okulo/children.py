@@ -1,7 +1,7 @@
 """Child processes for envs, workers and copies.
 
 Unlike multiprocessing's, these take lambdas, need no `__main__` guard in the user's script, and end when
-their parent is killed. Pickle carries messages over the child's own socket pair only; it never reaches a file.
+their parent is killed. Pickle carries messages over the child's own socket only; it never reaches a file.
 """
 
 import contextlib

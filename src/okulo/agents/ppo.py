@@ -37,7 +37,7 @@ class PPO(Agent[PPOSettings]):
         # Read before collecting, so that a schedule which ends at 0 does not waste the last rollout.
         lr, clip_range = self.now(settings.lr), self.now(settings.clip_range)
         rollout = self.collector.collect(settings)
-        length = min(settings.sequence_steps, settings.rollout_steps) if settings.lstm else 1
+        length = settings.sequence_steps if settings.lstm else 1
 
         updates, ratios = [], []
         for _ in range(settings.epochs):

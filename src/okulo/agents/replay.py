@@ -69,10 +69,10 @@ class Replay:
             "action": actions,
             "reward": step.reward,
             "terminated": step.terminated,
-            "is_step": np.True_,
+            "is_step": np.array(True),
         }
         frames = self._frames(step.next_observation, age=0)
-        self._latest = self._append(self._latest, frames | values)  # type: ignore[operator]
+        self._latest = self._append(self._latest, frames | values)
         self._following[sources] = self._latest
         if self.priorities:
             retired = np.arange(max(0, before - self._capacity), max(0, ring.count - self._capacity))

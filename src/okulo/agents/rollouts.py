@@ -43,8 +43,13 @@ class Rollout:
         return self.steps._replace(memory=self.steps.memory[: self.num_envs])
 
     def minibatches(self, size: int, length: int, rng: np.random.Generator) -> Iterator[Batch]:
-        """One pass in random order, in near-equal batches of at most `size` steps, or of one sequence."""
+        """One pass in random order, in near-equal batches of at most `size` steps, or of one sequence.
+
+        Sequences are `length` steps long, or the next length that divides the rollout.
+        """
         inputs, memory, *columns = self.steps
+        total = len(memory) // self.num_envs
+        length = next(n for n in range(min(length, total), total + 1) if total % n == 0)
         rows = np.arange(len(memory)).reshape(-1, length, self.num_envs)
         sequences = rows.transpose(1, 0, 2).reshape(length, -1)  # one in each column
         sequences = sequences[:, rng.permutation(sequences.shape[1])]

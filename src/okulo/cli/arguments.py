@@ -98,9 +98,9 @@ def _train(parser: _Parser, words: Sequence[str]) -> None:
     parser.prog += f" {method.name}" if method else ""
     parser.usage = f"okulo train {method.name if method else 'METHOD'} ENV [--SETTING VALUE ...]"
     parser.epilog = (
-        "An env's tuned settings override these defaults; then come --preset, --config and flags. Counts may "
-        "be written 1e6 or 100k, and schedules linear:START:END[:SPAN], exponential:START:RATE:SPAN[:FLOOR] or "
-        "stepped:START:RATE:SPAN[:FLOOR]."
+        "An env's tuned settings override these defaults; then come --preset, --config and flags. Counts "
+        "may be written 1e6 or 100k, and schedules linear:START:END[:SPAN], "
+        "exponential:START:RATE:SPAN[:FLOOR] or stepped:START:RATE:SPAN[:FLOOR]."
         + ("" if method else " `okulo train METHOD --help` shows all settings.")
     )
     parser.add_argument("method", metavar="METHOD", help=", ".join(METHODS))

@@ -56,9 +56,7 @@ def _describe_run(run: "Run", video: str | None) -> str:
         spreads = [_spread([getattr(copy, name) for copy in run.copies]) for name in ("score", "best_score")]
         lines.append(_table([("seed", "last score", "best score", "at step"), *rows, ("mean", *spreads, "")]))
     elif run.score is not None:
-        lines.append(
-            f"Score {run.score:.4g} at the end; the best was {run.best_score:.4g}, at step {run.best_step:,}."
-        )
+        lines.append(f"Last score {run.score:.4g}; best {run.best_score:.4g}, at step {run.best_step:,}.")
     return "\n".join([*lines, *_video_line(video)])
 
 
@@ -71,12 +69,14 @@ def _describe_evaluation(result: "Evaluation") -> str:
     protocol = f"; {about['protocol']}" if "protocol" in about else ""
     return (
         f"{about['run']}: {_scores(result)}\n"
-        f"  {about['env']}{protocol}; {about['checkpoint']} checkpoint, step {about['step']:,}; seed {about['seed']}"
+        f"  {about['checkpoint']} checkpoint (step {about['step']:,}) on {about['env']}, "
+        f"seed {about['seed']}{protocol}"
     )
 
 
 def _scores(result: "Evaluation") -> str:
-    return f"mean {result.mean:.4g} ± {result.std:.3g}, median {result.median:.4g}, over {result.episodes} episodes"
+    spread = f"mean {result.mean:.4g} ± {result.std:.3g}, median {result.median:.4g}"
+    return f"{spread}, over {result.episodes} episodes"
 
 
 def _video_line(video: str | None) -> list[str]:

@@ -28,6 +28,9 @@ class CatchEnvs(Envs):
     """
 
     fps = FPS
+    _ball: np.ndarray
+    _drift: np.ndarray
+    _paddle: np.ndarray
 
     def __init__(self, num_envs: int, seed: int, filming: bool = False) -> None:
         self.num_envs = num_envs

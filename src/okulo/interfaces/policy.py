@@ -60,7 +60,7 @@ class Policy(nn.Module, ABC):
         temperature: float,
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, Tensor]:
-        """Actions for a batch from `Envs`, and the memory for the next call. Changes nothing in the policy."""
+        """Actions for a batch from `Envs`, and the memory for the next call. The policy is unchanged."""
         device = next(self.parameters()).device
         if memory is None:
             memory = torch.zeros(len(first), self.memory_size, device=device)

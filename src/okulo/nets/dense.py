@@ -18,7 +18,7 @@ def normal(rng: np.random.Generator, shape: Sequence[int], device: torch.device)
 
 
 class Dense(nn.Linear):
-    """A linear layer. Given a `noisy_std`, it has the learned, factorised noise of Fortunato et al. (2018)."""
+    """A linear layer; given a `noisy_std`, with the learned, factorised noise of Fortunato et al. (2018)."""
 
     def __init__(self, inputs: int, outputs: int, noisy_std: float = 0.0) -> None:
         super().__init__(inputs, outputs)

@@ -117,9 +117,8 @@ def _joined_here(meeting: str, rank: int, size: int, device: str) -> Iterator[Wo
     added = [name for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") if name not in os.environ]
     os.environ.update(dict.fromkeys(added, loopback))
     try:
-        dist.init_process_group(
-            _backend(device), store=dist.FileStore(meeting, size), rank=rank, world_size=size
-        )
+        store = dist.FileStore(meeting, size)  # type: ignore[attr-defined]
+        dist.init_process_group(_backend(device), store=store, rank=rank, world_size=size)
         try:
             yield Team(rank)
         finally:

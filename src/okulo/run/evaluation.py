@@ -26,7 +26,7 @@ class Evaluation:
     cut: int = 0
     """How many of the episodes were stopped at `eval_max_steps`."""
     about: dict[str, Any] | None = None
-    """For one run and seed: `run`, `env`, `checkpoint`, `step`, `seed`, `temperature`, and Atari's `protocol`."""
+    """For one run and seed: run, env, checkpoint, step, seed, temperature, and on Atari the protocol."""
     parts: tuple["Evaluation", ...] = ()
     """For several runs or seeds, whose episodes are pooled here: each on its own."""
 

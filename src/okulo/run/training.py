@@ -143,15 +143,13 @@ def _fit_machine(job: Job, path: Path) -> Job:
     needed, remedy = config.method.trainer.memory_bytes(config.agent, spaces, config.envs.num_envs)
     if processes * needed > (limit := machine.memory_bytes()):
         raise UsageError(
-            f"Stored experience would need {processes * needed / 1e9:,.1f} GB of memory, and this machine has "
-            f"{limit / 1e9:,.1f} GB. Lower {remedy}."
+            f"Stored experience would need {processes * needed / 1e9:,.1f} GB of memory, and this "
+            f"machine has {limit / 1e9:,.1f} GB. Lower {remedy}."
         )
 
     # Threads help convolutions. Small dense networks only wait for them.
     shared_out = max(1, machine.cores() // processes) if spaces.has_images else 1
     threads = settings.threads or (before.run.threads if before else 0) or shared_out
     if before and threads != before.run.threads:
-        warn(
-            f"The run had --threads {before.run.threads}. With {threads}, it may round differently from here on."
-        )
+        warn(f"The run had --threads {before.run.threads}. With {threads}, results may differ by rounding.")
     return job.with_values(threads=threads)

@@ -1,8 +1,6 @@
 """Settings of the standard agents."""
 
-from typing import Annotated, Literal, Self
-
-from pydantic import model_validator
+from typing import Annotated, Literal
 
 from okulo.settings.base import Settings, setting
 from okulo.settings.schedule import AnySchedule, PositiveSchedule, ProbabilitySchedule
@@ -66,15 +64,12 @@ class PPOSettings(ActorCriticSettings):
     epochs: Count = setting(10, "passes over each rollout", live=True, ge=1, le=10_000)
     batch_size: Count = setting(64, "most steps in a minibatch", live=True, ge=1)
     clip_range: PositiveSchedule = setting(0.2, "free change of probability ratio, or a schedule", live=True)
-    sequence_steps: Count = setting(16, "steps that gradients go back through the LSTM", needs=_LSTM, ge=1)
-
-    @model_validator(mode="after")
-    def _sequences_fit(self) -> Self:
-        if self.lstm and self.rollout_steps % min(self.sequence_steps, self.rollout_steps):
-            raise ValueError(
-                f"--sequence-steps ({self.sequence_steps}) must divide --rollout-steps ({self.rollout_steps})"
-            )
-        return self
+    sequence_steps: Count = setting(
+        16,
+        "steps that gradients go back through the LSTM; raised until it divides the rollout",
+        needs=_LSTM,
+        ge=1,
+    )
 
 
 class OffPolicySettings(AgentSettings):

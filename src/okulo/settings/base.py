@@ -47,8 +47,6 @@ class Settings(BaseModel):
         except ValidationError as error:
             first = error.errors()[0]
             problem = first["msg"].removeprefix("Value error, ").replace("Input should", "must")
-            if not first["loc"]:
-                raise UsageError(f"{problem}.") from None
             name = str(first["loc"][0])
             where = (origins or {}).get(name, flag(name))
             raise UsageError(f"{where} {problem}; got {reprlib.repr(values[name])}.") from None

@@ -1,0 +1,110 @@
+"""What many tests share."""
+
+import functools
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+import okulo
+from okulo.interfaces.trainer import Context
+from okulo.run.job import plan
+
+ON_POLICY = ["ppo", "a2c", "reinforce"]
+CONTINUOUS = ["ddpg", "td3", "sac"]
+OFF_POLICY = ["dqn", *CONTINUOUS]
+AGENTS = ON_POLICY + OFF_POLICY
+WITH_VALUES = [method for method in AGENTS if method != "reinforce"]
+OKULO = [sys.executable, "-m", "okulo"]
+
+_REPLAY = {"num_envs": 2, "batch_size": 32, "learning_starts": 32, "buffer_size": 2000, "train_every": 2}
+_SMALL = {
+    "ppo": {"num_envs": 4, "rollout_steps": 16, "batch_size": 32, "epochs": 2},
+    "a2c": {"num_envs": 4, "rollout_steps": 8},
+    "reinforce": {"num_envs": 2, "batch_episodes": 8},
+    "dqn": _REPLAY | {"target_every": 20, "epsilon": 0.3},
+    **dict.fromkeys(CONTINUOUS, _REPLAY),
+}
+
+
+def small(method, **settings):
+    """Settings at which a method takes milliseconds."""
+    return {"hidden_sizes": "16"} | _SMALL[method] | settings
+
+
+def toy(env, method, **kwargs):
+    """A factory of a toy env with the actions that `method` needs."""
+    return functools.partial(env, **{"continuous": method in CONTINUOUS} | kwargs)
+
+
+def walk(method):
+    """The arguments that train `method` on the Walk by its id."""
+    return {"env": "toy_envs:Walk-v0", "env_kwargs": f"continuous={method in CONTINUOUS}"}
+
+
+def flags(settings):
+    return [word for name, value in settings.items() for word in (f"--{name.replace('_', '-')}", str(value))]
+
+
+def make_trainer(method, env, wrappers=(), **settings):
+    job = plan(method, env, small(method, **settings), wrappers=wrappers)
+    run = job.config.run
+    context = Context(job.source.for_training(run.seed), run.seed, run.steps)
+    return job.config.method.trainer(job.config.agent, context)
+
+
+def work_until(trainer, steps):
+    while trainer.steps < steps:
+        trainer.work()
+    return trainer
+
+
+def train(method, env, out="run", **settings):
+    defaults = {"steps": 256, "eval_every": 128, "eval_episodes": 2, "log_every": 64, "progress": False}
+    return okulo.train(method, env, out=out, **small(method, **defaults | settings))
+
+
+def flat(module):
+    return torch.cat([tensor.flatten().double() for tensor in module.state_dict().values()])
+
+
+def same_weights(one, other, checkpoint="last", **options):
+    return torch.equal(*(flat(okulo.load(run, checkpoint, **options)) for run in (one, other)))
+
+
+def metrics(run):
+    """A run's rows, without the one column that depends on the clock."""
+    rows = map(json.loads, Path(run, "metrics.jsonl").read_text().splitlines())
+    return [{name: value for name, value in row.items() if name != "steps_per_second"} for row in rows]
+
+
+def assert_same_run(one, other):
+    assert metrics(one) == metrics(other)
+    assert same_weights(one, other, "last")
+    assert same_weights(one, other, "best")
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
+
+
+def start(*words, **options):
+    command = [*OKULO, *map(str, words)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+
+
+def logged_step(run):
+    path = Path(run, "metrics.jsonl")
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return json.loads(lines[-1])["step"] if lines else 0
+
+
+def wait_for_step(process, run, step):
+    deadline = time.monotonic() + 120
+    while logged_step(run) < step:
+        assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.005)

@@ -1,0 +1,243 @@
+"""Mistakes that raise no error and only make an agent worse, each over all the agents that it can befall.
+
+Time limits and bounds are in test_probes, episode ends and priorities in test_replay, and broadcasting and
+the tanh correction in test_losses.
+"""
+
+import itertools
+import json
+import subprocess
+import sys
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+import toy_envs
+from helpers import (
+    AGENTS,
+    OFF_POLICY,
+    ON_POLICY,
+    flat,
+    make_trainer,
+    metrics,
+    same_weights,
+    toy,
+    train,
+    walk,
+    work_until,
+)
+
+import okulo
+from okulo.envs.source import EnvSource
+from okulo.run import evaluation
+from okulo.run.methods import METHODS
+from okulo.settings.run import EnvSettings
+
+
+def stateful(method):
+    """The settings that give a method the most state to lose."""
+    if method in OFF_POLICY:
+        extra = {"dqn": {"noisy": True, "dueling": True}, "ddpg": {"noise": "ou"}}.get(method, {})
+        return {"prioritized": True, "n_step": 3, "buffer_size": 100, "frame_stack": 2} | extra
+    extra = {} if method == "reinforce" else {"normalize_rewards": True, "lstm": True, "lstm_size": 8}
+    return {"normalize_observations": True, "frame_stack": 2} | extra
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+@pytest.mark.parametrize(
+    "settings", [{}, stateful("ppo") | {"sequence_steps": 4}, {"lstm": True, "shared_network": True}]
+)
+def test_ppos_first_ratio_is_one(continuous, settings):
+    trainer = make_trainer("ppo", toy(toy_envs.Walk, "ppo", continuous=continuous), lr=0.01, **settings)
+    loss, ratios = trainer.loss, []
+    trainer.loss = lambda *arguments: (result := loss(*arguments), ratios.append(result[2]))[0]
+    for _ in range(3):
+        ratios.clear()
+        trainer.work()
+        torch.testing.assert_close(ratios[0], torch.ones(32))
+        assert not torch.allclose(ratios[-1], torch.ones(32))
+
+
+@pytest.mark.parametrize("method", OFF_POLICY)
+def test_only_a_sync_changes_a_target(method):
+    trainer = make_trainer(method, toy(toy_envs.Walk, method), lr=0.01)
+    online = {"target": "policy", "target_actor": "policy", "target_critics": "critics"}
+    pairs = [(trainer.saved[name], trainer.saved[online[name]]) for name in online if name in trainer.saved]
+    before, syncs = [flat(target.network) for target, _ in pairs], []
+    assert pairs
+    for target, _ in pairs:
+        target.sync = syncs.append
+    work_until(trainer, 100)
+    assert set(syncs) == {trainer.settings.tau}
+    for (target, network), start in zip(pairs, before, strict=True):
+        assert torch.equal(flat(target.network), start)
+        assert not torch.equal(flat(network), start)
+        assert not any(parameter.requires_grad for parameter in target.network.parameters())
+        type(target).sync(target, 0.25)
+        torch.testing.assert_close(
+            flat(target.network), 0.75 * start + 0.25 * flat(network), rtol=0, atol=1e-6
+        )
+
+
+@pytest.mark.parametrize(("fault", "says"), [("reward", "reward of nan"), ("observation", "NaN or infinity")])
+@pytest.mark.parametrize("method", AGENTS)
+def test_a_nan_is_reported_with_its_env_and_step(method, fault, says):
+    made = itertools.count()
+
+    def make():  # only the second env of the training batch is faulty
+        env = toy(toy_envs.Faulty, method, fault=fault, at=-1)()
+        reset = env.reset
+
+        def arm_on_first_reset(**options):
+            env.reset, env.at = reset, 50 if next(made) == 1 else -1
+            return reset(**options)
+
+        env.reset = arm_on_first_reset
+        return env
+
+    with pytest.raises(okulo.EnvError, match=f"Faulty, env 1, at step 150: .*{says}"):
+        train(method, make, num_envs=3, eval_every=0, checkpoint_every=40)
+    assert flat(okulo.load("run")).isfinite().all()
+
+
+@pytest.mark.parametrize("method", AGENTS)
+def test_a_seed_fixes_everything_and_seeds_share_nothing(method):
+    runs = [
+        train(method, out=name, seed=seed, **walk(method))
+        for name, seed in zip("abc", (0, 0, 1), strict=True)
+    ]
+    assert same_weights(runs[0], runs[1])
+    assert metrics(runs[0]) == metrics(runs[1])
+    assert metrics(runs[0])[0]["train/score"] != metrics(runs[2])[0]["train/score"]
+    one, other = (make_trainer(method, toy(toy_envs.Walk, method), seed=seed, num_envs=3) for seed in (0, 1))
+    assert (
+        len({float(x) for trainer in (one, other) for x in trainer.envs.observation["observation"][:, 0]})
+        == 6
+    )
+    assert not torch.equal(flat(one.policy), flat(other.policy))
+
+
+OTHER_VALUES = {
+    "encoder": "mlp", "hidden_sizes": "16,16", "optimizer_eps": 0.01, "lr": "stepped:0.01:0.5:64",
+    "max_grad_norm": 0.001, "gamma": 0.5, "entropy_coef": 0.3, "batch_episodes": 3, "rollout_steps": 32,
+    "gae_lambda": 0.5, "value_coef": 3, "lstm_size": 8, "epochs": 3, "batch_size": 16, "clip_range": 0.001,
+    "sequence_steps": 4, "buffer_size": 20, "learning_starts": 64, "train_every": 4, "gradient_steps": 2,
+    "tau": 0.5, "n_step": 2, "priority_alpha": 0.2, "priority_beta": 0.1, "target_every": 50, "epsilon": 0.9,
+    "loss": "squared", "noisy_std": 0.1, "actor_lr_scale": 0.1, "noise": "ou", "noise_std": 0.5,
+    "ou_theta": 0.9, "policy_delay": 3, "target_noise": 0.05, "target_noise_clip": 0.05, "target_entropy": 0.69,
+    "num_envs": 3, "frame_stack": 2, "env_kwargs": "pay=1",
+}  # fmt: skip
+SWAPS = {"tanh": "relu", "relu": "tanh", "adam": "rmsprop", "rmsprop": "adam", True: False, False: True}
+SETTINGS = [
+    (method, name)
+    for method in AGENTS
+    for name in [*METHODS[method].settings.model_fields, *EnvSettings.model_fields]
+    if name != "env_processes"  # which must change nothing: see test_envs
+]
+
+
+def other_value(name, trainer):
+    return OTHER_VALUES[name] if name in OTHER_VALUES else SWAPS[getattr(trainer.settings, name, False)]
+
+
+def trainer_for(method, name, **settings):
+    group = METHODS[method].settings
+    needs = group.traits(name).needs if name in group.model_fields else None
+    env = toy(toy_envs.Walk, method)
+    if name == "encoder":
+        env = lambda: toy_envs.AnySpaces(gymnasium.spaces.Box(0, 255, (8, 8), np.uint8), actions)  # noqa: E731
+        actions = toy(toy_envs.Walk, method)().action_space
+    return make_trainer(method, env, **{"lr": 0.01} | dict([needs] if needs else []) | settings)
+
+
+@pytest.mark.parametrize(("method", "name"), SETTINGS)
+def test_every_setting_changes_the_weights(method, name):
+    plain = trainer_for(method, name)
+    changed = trainer_for(method, name, **{name: other_value(name, plain)})
+    assert not torch.equal(*(flat(work_until(trainer, 128).policy) for trainer in (plain, changed)))
+
+
+@pytest.mark.parametrize(
+    ("method", "name"), [pair for pair in SETTINGS if pair[1] not in EnvSettings.model_fields]
+)
+def test_a_setting_changed_during_a_run_acts_or_is_refused(method, name):
+    """Also after a restore, which must bring no old value back."""
+    plain, changed = trainer_for(method, name), trainer_for(method, name)
+    change = {name: other_value(name, plain)}
+    if not plain.settings.traits(name).live:
+        with pytest.raises(okulo.UsageError, match=name):
+            changed.change(**change)
+        return
+    changed.change(**change)
+    changed.restore(work_until(plain, 64).state())
+    assert not torch.equal(*(flat(work_until(trainer, 192).policy) for trainer in (plain, changed)))
+
+
+def test_each_env_plays_a_fixed_quota():
+    """Half of the envs have episodes of 1 step and half of 100. The first 20 to finish would all be short."""
+    lengths = itertools.cycle([1, 100])
+
+    class OfFixedLength(toy_envs.Toy):
+        def __init__(self):
+            super().__init__()
+            self.length = next(lengths)
+
+        def outcome(self, choice):
+            return 1.0, self.time == self.length, False
+
+    policy = make_trainer("ppo", toy_envs.Toy).policy
+    assert evaluation.score(policy, EnvSource("toy", OfFixedLength, EnvSettings()), 20, seed=0).mean == 50.5
+
+
+@pytest.mark.parametrize("method", AGENTS)
+def test_evaluation_leaves_training_alone(method):
+    on, off = (
+        train(method, out=f"every-{n}", eval_every=n, **walk(method), **stateful(method)) for n in (32, 0)
+    )
+    assert same_weights(on, off)
+    assert [row for row in metrics(on) if "eval/mean" not in row] == metrics(off)
+    assert len(metrics(on)) > len(metrics(off))
+
+
+def test_a_loaded_policy_acts_the_same_in_a_new_process(monkeypatch):
+    observations = np.random.default_rng(0).normal(size=(40, 2)).tolist()
+    expected, built = {}, []
+    for method in AGENTS:
+        trainer = METHODS[method].trainer
+        monkeypatch.setattr(trainer, "work", lambda self, work=trainer.work: built.append(self) or work(self))
+        continuous = {"env_kwargs": "continuous=true"} if method in ON_POLICY else {}
+        train(method, out=method, lr=0.01, **walk(method) | continuous, **stateful(method))
+        expected[method] = [np.ravel(built[-1].policy.act(x)).tolist() for x in observations]
+    script = (
+        f"import json, numpy, okulo; policies = {{m: okulo.load(m, 'last') for m in {AGENTS}}};"
+        f"print(json.dumps({{m: [numpy.ravel(p.act(x)).tolist() for x in {observations}] for m, p in policies.items()}}))"
+    )
+    found = json.loads(subprocess.check_output([sys.executable, "-c", script]))
+    for method in AGENTS:
+        np.testing.assert_allclose(found[method], expected[method], atol=1e-6)
+        assert len(np.unique(expected[method])) > 1
+
+
+@pytest.mark.parametrize("method", AGENTS)
+def test_two_halves_equal_the_whole(method):
+    settings = walk(method) | stateful(method) | ({"priority_beta": 0.5} if method in OFF_POLICY else {})
+    whole = train(method, out="whole", steps=512, **settings)
+    train(method, out="halves", steps=256, **settings)
+    halves = okulo.resume("halves", steps=512, progress=False)
+    assert metrics(halves) == metrics(whole)
+    assert same_weights(halves, whole)
+
+
+@pytest.mark.parametrize("method", AGENTS)
+def test_scores_are_raw_whatever_the_agent_learns_from(method):
+    """The game pays 1 five times. The agent learns from -7 clipped to -1."""
+    shape = [lambda env: gymnasium.wrappers.TransformReward(env, lambda reward: -7 * reward)]
+    env = toy(toy_envs.TimeLimited, method)
+    normalize = {"normalize_rewards": True} if method in ("ppo", "a2c") else {}
+    run = train(method, env, wrappers=shape, clip_rewards=True, **normalize)
+    assert {row.get("train/score", row.get("eval/mean")) for row in metrics(run)} == {5}
+    assert okulo.evaluate(run, 3, env=env, wrappers=shape).scores == (5, 5, 5)
+    trainer = make_trainer(method, env, shape, clip_rewards=True)
+    actions = np.zeros((trainer.envs.num_envs, 1), trainer.envs.spaces.actions.standard_dtype)
+    assert set(trainer.play(actions).reward) == {-1}

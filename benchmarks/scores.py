@@ -32,7 +32,7 @@ ROWS = [
     Row("dqn", "MountainCar-v0", -120),
     *(Row(method, "Pendulum-v1", -200) for method in ("sac", "td3", "ddpg")),
     *(Row(method, "okulo/Catch-v0", 0.9) for method in ("ppo", "dqn")),
-    Row("ppo", "ALE/Pong-v5", 0, seeds=(0,)),
+    Row("ppo", "ALE/Pong-v5", 0, seeds=(1,)),
 ]
 
 

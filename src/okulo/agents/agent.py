@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 import torch
@@ -10,13 +10,22 @@ from torch import Tensor, nn
 
 from okulo import seeding
 from okulo.interfaces.envs import Step
+from okulo.interfaces.policy import Policy
+from okulo.interfaces.spaces import Spaces
 from okulo.interfaces.state import State
 from okulo.interfaces.trainer import Context, Trainer
+from okulo.nets.preprocess import Preprocess
 from okulo.settings.agents import AgentSettings
 from okulo.settings.schedule import Schedule
 
 S = TypeVar("S", bound=AgentSettings)
 Metrics = dict[str, Tensor]
+
+
+class AgentPolicy(Policy):
+    def __init__(self, settings: AgentSettings, spaces: Spaces) -> None:
+        super().__init__(spaces)
+        self.preprocess = Preprocess(spaces, settings.normalize_observations)
 
 
 class Agent(Trainer, Generic[S]):
@@ -26,13 +35,16 @@ class Agent(Trainer, Generic[S]):
     every further part that has a state.
     """
 
+    policy: AgentPolicy
+
     def __init__(self, settings: S, context: Context) -> None:
         self.settings, self.context = settings, context
         self.envs, self.device, self.workers = context.envs, context.device, context.workers
         self.rng = seeding.stream(context.seed, "agent", context.workers.rank)
         self.steps = 0
         with self.initialising("policy"):
-            self.policy = self.make_policy(settings, self.envs.spaces, context.encoder).to(self.device)
+            policy = self.make_policy(settings, self.envs.spaces, context.encoder)
+        self.policy = cast(AgentPolicy, policy).to(self.device)
         self.saved: dict[str, Any] = {"envs": self.envs, "policy": self.policy}
 
     @contextlib.contextmanager

@@ -4,25 +4,23 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from okulo.agents.agent import Metrics
+from okulo.agents.agent import AgentPolicy, Metrics
 from okulo.errors import UsageError
-from okulo.interfaces.policy import Inputs, Policy
+from okulo.interfaces.policy import Inputs
 from okulo.interfaces.spaces import Spaces
 from okulo.interfaces.state import State
 from okulo.interfaces.trainer import CustomEncoder
 from okulo.nets.dense import MLP, normal
 from okulo.nets.distributions import squashed_sample
 from okulo.nets.encoders import make_encoder
-from okulo.nets.preprocess import Preprocess
 from okulo.settings.agents import ContinuousSettings, DDPGSettings
 
 
-class _Actor(Policy):
+class _Actor(AgentPolicy):
     outputs_per_action: int
 
     def __init__(self, settings: ContinuousSettings, spaces: Spaces, encoder: CustomEncoder | None) -> None:
-        super().__init__(spaces)
-        self.preprocess = Preprocess(spaces)
+        super().__init__(settings, spaces)
         self.encoder = make_encoder(settings.encoder, self.preprocess, encoder)
         self.dense = MLP(self.encoder.size, settings.hidden_sizes, settings.activation)
         self.head = nn.Linear(self.dense.size, self.outputs_per_action * spaces.actions.size)

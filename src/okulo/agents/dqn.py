@@ -8,26 +8,24 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from okulo.agents.agent import Metrics
+from okulo.agents.agent import AgentPolicy, Metrics
 from okulo.agents.off_policy import Batch, OffPolicyAgent
-from okulo.interfaces.policy import Inputs, Policy, to_inputs
+from okulo.interfaces.policy import Inputs, to_inputs
 from okulo.interfaces.spaces import Spaces
 from okulo.interfaces.trainer import Context, CustomEncoder, Work
 from okulo.nets.dense import MLP, Dense
 from okulo.nets.distributions import gumbel
 from okulo.nets.encoders import make_encoder
 from okulo.nets.optimizer import Optimizer, Target
-from okulo.nets.preprocess import Preprocess
 from okulo.settings.agents import DQNSettings
 
 
-class QPolicy(Policy):
+class QPolicy(AgentPolicy):
     """Takes the action of the highest value. At temperature T it samples softmax(Q / T)."""
 
     def __init__(self, settings: DQNSettings, spaces: Spaces, encoder: CustomEncoder | None) -> None:
-        super().__init__(spaces)
+        super().__init__(settings, spaces)
         noisy_std = settings.noisy_std if settings.noisy else 0.0
-        self.preprocess = Preprocess(spaces)
         self.encoder = make_encoder(settings.encoder, self.preprocess, encoder)
         self.dense = MLP(self.encoder.size, settings.hidden_sizes, settings.activation, noisy_std)
         self.actions = Dense(self.dense.size, spaces.actions.counts[0], noisy_std)

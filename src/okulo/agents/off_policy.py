@@ -65,6 +65,8 @@ class OffPolicyAgent(Agent[S]):
             step = self.play(actions)
             self.replay.add(observation, first, actions, step)
             episodes += step.episodes
+            if settings.normalize_observations:  # the memory keeps raw ones, so old steps stay usable
+                self.policy.preprocess.update(to_inputs(observation, self.device), self.workers)
         if self.steps < settings.learning_starts:
             return Work({}, episodes)
         updates = [self._replay_once() for _ in range(rounds * settings.gradient_steps)]

@@ -4,17 +4,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from okulo.interfaces.policy import Inputs, Policy
+from okulo.agents.agent import AgentPolicy
+from okulo.interfaces.policy import Inputs
 from okulo.interfaces.spaces import Spaces
 from okulo.interfaces.trainer import CustomEncoder
 from okulo.nets.dense import orthogonal_
 from okulo.nets.distributions import head_for
-from okulo.nets.preprocess import Preprocess
 from okulo.nets.trunk import Trunk
 from okulo.settings.agents import ActorCriticSettings, PolicyGradientSettings
 
 
-class StochasticPolicy(Policy):
+class StochasticPolicy(AgentPolicy):
     """A distribution over actions."""
 
     def __init__(
@@ -24,8 +24,7 @@ class StochasticPolicy(Policy):
         encoder: CustomEncoder | None,
         lstm_size: int = 0,
     ) -> None:
-        super().__init__(spaces)
-        self.preprocess = Preprocess(spaces, settings.normalize_observations)
+        super().__init__(settings, spaces)
         self.actor = Trunk(settings, self.preprocess, encoder, lstm_size)
         self.head = head_for(spaces.actions, self.actor.size)
         orthogonal_(self.head, 0.01)  # close to uniform at first

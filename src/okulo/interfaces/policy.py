@@ -82,6 +82,10 @@ class Policy(nn.Module, ABC):
             array = part.pick(observation)
         except (KeyError, IndexError, TypeError):
             raise UsageError(f"The observation has no part {name!r}.") from None
+        except ValueError:
+            raise UsageError(
+                f"The {name} is not an array. Did you pass reset's info along with it?"
+            ) from None
         if array.shape != part.stacked_shape:
             if part.from_screen and array.shape != part.shape and array.shape[2:] == (3,):
                 array = images.to_grey(array) if len(part.shape) == 2 else array

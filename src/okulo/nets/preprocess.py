@@ -13,21 +13,26 @@ from okulo.interfaces.workers import Workers
 from okulo.nets.moments import RunningMoments
 
 NORMALIZED_BOUND = 10.0
+_LEAST_IMAGE_DEVIATION = 0.02
+_IMAGES_PER_UPDATE = 64  # successive frames are nearly alike, so a sample of a batch says as much
 
 
 class Preprocess(nn.Module):
-    """Images become [N, C, H, W] in 0..1, categories one-hot, and vectors floats, standardised if asked."""
+    """Images become [N, C, H, W] in 0..1, categories one-hot, and vectors floats.
+
+    With `normalize`, images and vectors are then standardised by running statistics.
+    """
 
     def __init__(self, spaces: Spaces, normalize: bool = False) -> None:
         super().__init__()
-        if normalize and all(part.kind != "vector" for part in spaces.parts.values()):
-            raise UsageError("--normalize-observations acts on vectors, and this env observes none.")
+        if normalize and all(part.kind == "categories" for part in spaces.parts.values()):
+            raise UsageError("--normalize-observations has no effect: this env observes only categories.")
         self._steps: dict[str, _Image | _Categories | _Vector] = {}
         for name, part in spaces.parts.items():
-            if part.kind == "vector":
-                self._steps[name] = _Vector(part, normalize)
+            if part.kind == "categories":
+                self._steps[name] = _Categories(part)
             else:
-                self._steps[name] = _Image(part) if part.kind == "image" else _Categories(part)
+                self._steps[name] = (_Image if part.kind == "image" else _Vector)(part, normalize)
         self.parts = nn.ModuleList(self._steps.values())  # by position: a user's keys may hold dots
         self.shapes = {name: step.shape for name, step in self._steps.items()}
         self.images = [name for name, part in spaces.parts.items() if part.kind == "image"]
@@ -38,22 +43,44 @@ class Preprocess(nn.Module):
     def update(self, inputs: Inputs, workers: Workers) -> None:
         """Add a batch to the running statistics, if there are any."""
         for name, step in self._steps.items():
-            if isinstance(step, _Vector) and step.moments is not None:
-                step.moments.update(step.as_float(inputs[name]), workers)
+            if not isinstance(step, _Categories) and step.moments is not None:
+                step.moments.update(step.observed(inputs[name]), workers)
 
 
 class _Image(nn.Module):
-    def __init__(self, part: Part) -> None:
+    """Normalising takes each pixel's mean away, and divides by one deviation for the whole image.
+
+    A bright, fixed background otherwise drives whole channels of the first convolution below zero for good,
+    and drowns small objects. A deviation for each pixel would blow up those that rarely change.
+    """
+
+    def __init__(self, part: Part, normalize: bool) -> None:
         super().__init__()
-        self._scale = 1 / part.scale
+        self._scale = part.scale
         height, width = part.shape[-3:-1] if part.channels_last else part.shape[-2:]
-        self._frame = (height, width, part.shape[-1] if part.channels_last else 1)
-        self.shape: tuple[int, ...] = (math.prod(part.stacked_shape) // (height * width), height, width)
+        channels = math.prod(part.stacked_shape) // (height * width)
+        depth = part.shape[-1] if part.channels_last else 1
+        self._frames = (channels // depth, height, width, depth)
+        self.shape: tuple[int, ...] = (channels, height, width)
+        self.moments = RunningMoments((height, width, channels)) if normalize else None
+
+    def observed(self, images: Tensor) -> Tensor:
+        stride = len(images) // _IMAGES_PER_UPDATE | 1  # odd, so that it does not fall on one env
+        return self._as_float(images[::stride]).div_(self._scale)
 
     def forward(self, images: Tensor) -> Tensor:
+        pixels = self._as_float(images)
+        if (moments := self.moments) is None:
+            pixels.mul_(1 / self._scale)
+        else:
+            deviation = moments.variance.mean().sqrt().clamp(min=_LEAST_IMAGE_DEVIATION)
+            pixels.sub_(moments.mean, alpha=self._scale).mul_(1 / (self._scale * deviation))
+        return pixels.permute(0, 3, 1, 2)
+
+    def _as_float(self, images: Tensor) -> Tensor:
         # Channels stay last in memory, where CPU convolutions are about half as fast again.
-        planes = images.reshape(len(images), -1, *self._frame).unbind(1)
-        return torch.cat(planes, dim=-1).float().mul_(self._scale).permute(0, 3, 1, 2)
+        planes = images.reshape(len(images), *self._frames).unbind(1)
+        return torch.cat(planes, dim=-1).float()
 
 
 class _Categories(nn.Module):
@@ -78,14 +105,14 @@ class _Vector(nn.Module):
         self._scale = part.scale
         self.moments = RunningMoments(self.shape) if normalize else None
 
-    def as_float(self, values: Tensor) -> Tensor:
+    def observed(self, values: Tensor) -> Tensor:
         # Always a copy: BLAS may round differently by alignment, which for NumPy's memory varies by run.
         values = values.to(torch.float32, copy=True)
         values = values if values.ndim > 1 else values[:, None]
         return values if self._scale == 1 else values.div_(self._scale)
 
     def forward(self, values: Tensor) -> Tensor:
-        values = self.as_float(values)
+        values = self.observed(values)
         if (moments := self.moments) is not None:
             values.sub_(moments.mean).div_(moments.deviation).clamp_(-NORMALIZED_BOUND, NORMALIZED_BOUND)
         return values

@@ -21,6 +21,13 @@ def cores() -> int:
     return max(1, min([count, *quotas]))
 
 
+def threads_for_each(processes: int) -> int:
+    """An equal share of the cores, and no more than OMP_NUM_THREADS allows."""
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    share = cores() // processes
+    return max(1, min(share, int(limit)) if limit.isdecimal() else share)
+
+
 def memory_bytes() -> int:
     return min([psutil.virtual_memory().total, *(int(limit) for (limit,) in _cgroup_limits("memory.max"))])
 

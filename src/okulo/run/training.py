@@ -1,5 +1,6 @@
 """`train` and `resume`."""
 
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,8 @@ from okulo.run.launch import launch
 from okulo.run.progress import display
 from okulo.run.signals import Stop
 from okulo.run.summary import Run, summarize
+
+_THREADS_FROM = 64 * 64  # values in a frame
 
 
 def train(
@@ -147,8 +150,11 @@ def _fit_machine(job: Job, path: Path) -> Job:
             f"machine has {limit / 1e9:,.1f} GB. Lower {remedy}."
         )
 
-    # Threads help convolutions. Small dense networks only wait for them.
-    shared_out = max(1, machine.cores() // processes) if spaces.has_images else 1
+    # Threads help large convolutions. Small networks gain little, and stall when a core is taken.
+    is_large = any(
+        part.kind == "image" and math.prod(part.shape) >= _THREADS_FROM for part in spaces.parts.values()
+    )
+    shared_out = machine.threads_for_each(processes) if is_large else 1
     threads = settings.threads or (before.run.threads if before else 0) or shared_out
     if before and threads != before.run.threads:
         warn(f"The run had --threads {before.run.threads}. With {threads}, results may differ by rounding.")

@@ -18,6 +18,7 @@ class AgentSettings(Settings):
     )
     hidden_sizes: Sizes = setting((64, 64), "widths of the dense layers after the encoder", max_length=16)
     activation: Activation = setting("tanh", "activation of the dense layers: relu or tanh")
+    normalize_observations: bool = setting(False, "standardise vectors and images by running statistics")
     optimizer: OptimizerName = setting("adam", "adam or rmsprop")
     optimizer_eps: Number = setting(1e-5, "added to the optimiser's denominator", live=True, gt=0, le=1)
     lr: PositiveSchedule = setting(3e-4, "learning rate, or a schedule", live=True)
@@ -27,7 +28,6 @@ class AgentSettings(Settings):
 
 class PolicyGradientSettings(AgentSettings):
     entropy_coef: Number = setting(0.0, "weight of the entropy bonus", live=True, ge=0)
-    normalize_observations: bool = setting(False, "standardise vector observations by running statistics")
 
 
 class ReinforceSettings(PolicyGradientSettings):

@@ -1,8 +1,11 @@
 """Types of setting that read values as people write them, whether from a flag, a file or Python."""
 
+import ast
+import contextlib
 import json
 import numbers
 import re
+import warnings
 from decimal import Decimal
 from typing import Annotated, Any
 
@@ -12,13 +15,15 @@ MAX_COUNT = 10**15
 MAX_NESTING = 8
 
 _COUNT = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,3})?)\s*([km]?)")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
 _MULTIPLE = {"": 1, "k": 10**3, "m": 10**6}
 _CONSTANTS = {"true": True, "false": False, "none": None}
 
 
 def parse_count(value: Any) -> int:
-    """A whole number, also from `1e6`, `100k`, `2.5M` or `100_000`."""
-    match = _COUNT.fullmatch(str(value).strip().lower().replace("_", "")[:100])
+    """A whole number, also from `1e6`, `100k`, `2.5M`, `100_000` or `100,000`."""
+    text = str(value).strip().lower().replace("_", "")[:100]
+    match = _COUNT.fullmatch(text.replace(",", "") if _THOUSANDS.fullmatch(text) else text)
     number = Decimal(match[1]) * _MULTIPLE[match[2]] if match else None
     if number is None or number != number.to_integral_value():
         raise ValueError("must be a whole number, such as 5000, 5e3 or 5k")
@@ -43,15 +48,13 @@ def _parse_keywords(value: Any) -> Any:
     """Plain data, from a dict, a JSON object, or words such as `size=8 slippery=false`."""
     try:
         if isinstance(value, str) and value.lstrip().startswith("{"):
-            value = json.loads(value)
+            value = _parse_literal(value.strip())
         elif isinstance(value, str):
             value = dict(map(_parse_pair, filter(None, re.split(r"[\s,]+(?=\w+=)", value.strip()))))
         _check_nesting(value, MAX_NESTING)
         return json.loads(json.dumps(value, allow_nan=False))
     except RecursionError:
         raise ValueError(f"may nest at most {MAX_NESTING} deep") from None
-    except json.JSONDecodeError as error:
-        raise ValueError(f"is not valid JSON ({error}); `name=value` pairs work too") from None
     except TypeError as error:
         raise ValueError(f"must be plain data ({error}); give other objects to an env factory") from None
 
@@ -60,10 +63,18 @@ def _parse_pair(pair: str) -> tuple[str, Any]:
     name, equals, text = pair.partition("=")
     if not equals or not name.isidentifier():
         raise ValueError("must be `name=value` pairs or a JSON object")
-    try:
-        return name, json.loads(text)
-    except json.JSONDecodeError:
-        return name, _CONSTANTS.get(text.lower(), text)
+    return name, _parse_literal(text)
+
+
+def _parse_literal(text: str) -> Any:
+    """A value in JSON's or Python's spelling. Any other word is text."""
+    with contextlib.suppress(ValueError):
+        return json.loads(text)
+    with contextlib.suppress(ValueError, SyntaxError, MemoryError), warnings.catch_warnings(action="ignore"):
+        return ast.literal_eval(text)
+    if text.startswith(("{", "[", "(")):
+        raise ValueError("has brackets that hold neither JSON nor Python literals; put text in quotes")
+    return _CONSTANTS.get(text.lower(), text)
 
 
 def _check_nesting(value: Any, room: int) -> None:

@@ -14,7 +14,11 @@ def trained(method, env, longer=1, **settings):
     steps = longer * STEPS[method]
     settings = {"steps": steps, "lr": "linear:0.02:0", "gamma": 0.9} | settings
     if method in CONTINUOUS:
-        settings = {"tau": 0.2, "actor_lr_scale": 0.2, "learning_starts": 100} | settings
+        settings = {
+            "tau": 0.2,
+            "actor_lr_scale": 0.4 if method == "td3" else 0.2,
+            "learning_starts": 100,
+        } | settings
     if method == "sac":  # so that values hold no entropy bonus
         settings = {"entropy_coef": 1e-4, "learn_entropy_coef": False} | settings
     return work_until(make_trainer(method, env, **settings), steps)
@@ -89,7 +93,8 @@ def test_reaches_an_optimum_inside_asymmetric_bounds(method):
 @pytest.mark.parametrize("shared_network", [False, True])
 @pytest.mark.parametrize("method", ["ppo", "a2c"])
 def test_an_lstm_recalls_a_cue(method, shared_network):
-    trainer = trained(method, toy_envs.Recall, lstm=True, lstm_size=16, shared_network=shared_network)
+    settings = {"lstm": True, "lstm_size": 16, "shared_network": shared_network, "entropy_coef": 0.02}
+    trainer = trained(method, toy_envs.Recall, lr=0.005, **settings)
     for cue in (-1.0, 1.0, -1.0):
         trainer.policy.reset()
         assert [choice(trainer, seen) for seen in (cue, 0.0, 0.0, 0.0)][-1] == cue

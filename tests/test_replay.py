@@ -177,4 +177,4 @@ def test_agents_replay_what_surprises_them(method):
         torch.cat([getattr(batch, name) for batch in batches[20:]]) for name in ("rewards", "weights")
     )
     assert rewards.mean() > 0.95
-    assert float(weights[rewards == 1].median()) < 0.1 < float(weights.max())
+    assert float(weights[rewards == 1].min()) == pytest.approx(0.01**0.4, rel=0.02)  # beside a rare 0

@@ -37,11 +37,12 @@ from okulo.settings.run import EnvSettings
 
 def stateful(method):
     """The settings that give a method the most state to lose."""
+    shared = {"normalize_observations": True, "frame_stack": 2}
     if method in OFF_POLICY:
         extra = {"dqn": {"noisy": True, "dueling": True}, "ddpg": {"noise": "ou"}}.get(method, {})
-        return {"prioritized": True, "n_step": 3, "buffer_size": 100, "frame_stack": 2} | extra
+        return {"prioritized": True, "n_step": 3, "buffer_size": 100} | extra | shared
     extra = {} if method == "reinforce" else {"normalize_rewards": True, "lstm": True, "lstm_size": 8}
-    return {"normalize_observations": True, "frame_stack": 2} | extra
+    return shared | extra
 
 
 @pytest.mark.parametrize("continuous", [False, True])

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import math
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from pathlib import Path
@@ -21,9 +22,11 @@ MAX_GIF_FRAMES = 1000  # a GIF is built in memory
 _SHORTEST_FILM_SECONDS = 10
 _SMALLEST_SIDE = 240
 
-# pygame, with which Gymnasium also draws, would greet on stdout and look for a sound card.
+# pygame, with which Gymnasium also draws, would greet on stdout and complain of missing sound and screens.
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
+    os.environ.setdefault("SDL_VIDEODRIVER", "offscreen")
 
 
 def check(source: EnvSource, video: Path | None, render: bool) -> None:
@@ -80,9 +83,7 @@ def _open_display() -> None:
 
     with contextlib.suppress(pygame.error):
         pygame.display.init()
-    # Without a screen, SDL falls back on a driver that shows nothing.
-    shows = pygame.display.get_init() and pygame.display.get_driver() not in ("offscreen", "dummy")
-    if not shows and not (pygame.display.get_init() and os.environ.get("SDL_VIDEODRIVER")):
+    if not pygame.display.get_init() or pygame.display.get_driver() == "offscreen":
         raise UsageError("--render needs a display, and there is none. Use --video FILE instead.")
 
 

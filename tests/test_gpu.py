@@ -1,0 +1,25 @@
+"""Every agent on CUDA."""
+
+import pytest
+import torch
+from helpers import AGENTS, CONTINUOUS, flat, train
+
+import okulo
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.mark.parametrize("method", AGENTS)
+def test_a_run_moves_between_gpu_and_cpu(method):
+    env = "Pendulum-v1" if method in CONTINUOUS else "okulo/Catch-v0"
+    settings = {"lstm": True} if method == "ppo" else {}
+    early = flat(okulo.load(train(method, env, device="cuda", steps=128, **settings), "last"))
+    for steps, device in [(256, "cpu"), (384, "cuda")]:
+        run = okulo.resume("run", steps=steps, device=device, progress=False)
+    assert not torch.equal(flat(okulo.load(run, "last")), early)
+    assert okulo.evaluate(run, 2, device="cuda").episodes == 2
+
+
+def test_ppo_learns_on_a_gpu():
+    run = okulo.train("ppo", "CartPole-v1", device="cuda", progress=False)
+    assert okulo.evaluate(run).mean > 400

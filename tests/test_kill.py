@@ -1,0 +1,115 @@
+"""Real runs of the command, stopped by real signals."""
+
+import os
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+from helpers import AGENTS, OKULO, assert_same_run, flags, logged_step, small, start, wait_for_step
+
+CADENCE = {"log_every": 100, "eval_every": 700, "eval_episodes": 2, "checkpoint_every": 300}
+ALL_OF_DQN = {"dueling": True, "n_step": 3, "prioritized": True, "noisy": True, "buffer_size": 500}
+NORMALIZED = {"normalize_observations": True, "normalize_rewards": True}
+ATARI = {"num_envs": 2, "steps": 1500, "eval_max_steps": 50, "threads": 1}
+CASES = {
+    "ppo": ("ppo", "Pendulum-v1", {"steps": 4000, "lstm": True, "lr": "linear:1e-3:0"} | NORMALIZED),
+    "a2c": ("a2c", "Acrobot-v1", {"steps": 6000} | NORMALIZED),
+    "reinforce": ("reinforce", "CartPole-v1", {"steps": 8000}),
+    "dqn": ("dqn", "okulo/Catch-v0", {"steps": 1500, "threads": 1} | ALL_OF_DQN),
+    "ddpg": ("ddpg", "Pendulum-v1", {"steps": 2000, "noise": "ou"}),
+    "td3": ("td3", "toy_envs:Walk-v0", {"steps": 2000, "env_kwargs": "continuous=true", "env_processes": 2}),
+    "sac": ("sac", "Pendulum-v1", {"steps": 1500, "buffer_size": 400}),
+    "ppo on Atari": ("ppo", "ALE/Pong-v5", ATARI),
+    "dqn on Atari": ("dqn", "ALE/Breakout-v5", ATARI | {"buffer_size": 400, "train_every": 16}),
+    "two workers": ("ppo", "CartPole-v1", {"steps": 6000, "workers": 2} | NORMALIZED),
+}
+
+
+def command(case, out, **more):
+    method, env, settings = CASES[case]
+    return ["train", method, env, "--out", out, *flags(small(method, **CADENCE | settings | more))]
+
+
+def family(process):
+    return psutil.Process(process.pid).children(recursive=True)
+
+
+def assert_all_end(processes):
+    def is_alive(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    deadline = time.monotonic() + 30
+    while any(map(is_alive, processes)):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_every_agent_is_a_case():
+    assert {method for method, _, _ in CASES.values()} == set(AGENTS)
+
+
+@pytest.mark.filterwarnings("ignore:Evaluation cut")
+@pytest.mark.parametrize("case", CASES)
+def test_a_killed_run_ends_as_an_unbroken_one(cli, case):
+    steps = CASES[case][2]["steps"]
+    for words, share in [(command(case, "killed"), 0.3), (["resume", "killed"], 0.6)]:
+        process = start(*words)
+        wait_for_step(process, "killed", share * steps)
+        children = family(process)
+        process.kill()
+        process.communicate()
+        assert_all_end(children)
+        assert logged_step("killed") < steps
+    assert cli(*command(case, "killed"))[0] == 0
+    assert cli(*command(case, "unbroken"))[0] == 0
+    assert_same_run("killed", "unbroken")
+
+
+@pytest.mark.parametrize(("case", "number"), [("td3", signal.SIGINT), ("two workers", signal.SIGTERM)])
+def test_a_signal_checkpoints_and_says_how_to_go_on(cli, case, number):
+    """The signal goes to the whole process group, as from a terminal or a cluster's scheduler."""
+    process = start(*command(case, "a run", checkpoint_every=0), start_new_session=True)
+    wait_for_step(process, "a run", 500)
+    children = family(process)
+    os.killpg(process.pid, number)
+    _, errors = process.communicate()
+    assert process.returncode == 128 + number
+    assert errors.endswith("To go on: okulo resume 'a run'\n")
+    assert "Traceback" not in errors
+    assert_all_end(children)
+    assert cli("eval", "a run", "--episodes", 1)[0] == 0
+    assert cli("resume", "a run")[0] == cli(*command(case, "unbroken"))[0] == 0
+    assert_same_run("a run", "unbroken")
+
+
+def test_a_signal_stops_copies_and_they_go_on(cli):
+    process = start(*command("reinforce", "copies", copies=3), start_new_session=True)
+    wait_for_step(process, "copies/seed-0", 500)
+    children = family(process)
+    process.terminate()
+    assert "okulo resume copies" in process.communicate()[1]
+    assert logged_step("copies/seed-0") < 8000
+    assert_all_end(children)
+    assert cli("resume", "copies")[0] == cli(*command("reinforce", "alone"))[0] == 0
+    assert_same_run("copies/seed-0", "alone")
+    assert logged_step("copies/seed-2") == 8000
+
+
+def test_a_second_process_on_the_same_run_is_refused():
+    words = command("reinforce", "run", steps="1e9")
+    process = start(*words)
+    try:
+        wait_for_step(process, "run", 100)
+        for second in (words, ["resume", "run"]):
+            refused = subprocess.run([*OKULO, *second], capture_output=True, text=True, timeout=100)
+            assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
+            assert "Another process is training in run" in refused.stderr
+        wait_for_step(process, "run", logged_step("run") + 100)
+    finally:
+        process.kill()
+        process.communicate()

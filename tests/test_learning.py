@@ -1,0 +1,70 @@
+"""Real envs are learned, at default settings but shorter, and the docs' examples run."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import okulo
+from okulo.cli.arguments import parse
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    ("method", "env", "steps", "bar"),
+    [
+        ("ppo", "okulo/Catch-v0", 40_000, 0.5),
+        ("dqn", "okulo/Catch-v0", 20_000, 0.1),
+        ("ppo", "CartPole-v1", 25_000, 200),
+        ("a2c", "CartPole-v1", 60_000, 150),
+        ("reinforce", "CartPole-v1", 30_000, 150),
+        ("sac", "Pendulum-v1", 7000, -400),
+    ],
+)
+def test_learns_a_real_env(method, env, steps, bar):
+    """Random play scores -0.5 on Catch, 22 on CartPole and -1200 on Pendulum."""
+    run = okulo.train(method, env, steps=steps, progress=False)
+    assert okulo.evaluate(run, 200 if "Catch" in env else 10).mean > bar
+
+
+def test_the_example_env_is_solved(cli):
+    example = Path(shutil.copy(ROOT / "examples" / "corridor.py", "."))
+    command = re.search(r"^okulo (.*)$", example.read_text(), re.MULTILINE)[1]
+    assert cli(*command.split())[0] == 0
+    assert set(okulo.evaluate("runs/ppo-Corridor-v0-s0").scores) == {-10, -11}
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+)
+def test_the_python_in_the_docs_runs(page):
+    """With every training cut short."""
+    shorten = (
+        "import okulo; train = okulo.train; okulo.train = lambda *a, **k: train(*a, **k | {'steps': 256})\n"
+    )
+    script = shorten + "\n".join(blocks(page, "python"))
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_commands_in_the_docs_are_accepted():
+    lines = [line for page in PAGES for block in blocks(page, "sh") for line in block.splitlines()]
+    commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("okulo ")]
+    assert len(commands) > 10
+    for words in commands:
+        if "--help" not in words:
+            assert parse(words)[0] == words[0]
+
+
+def test_the_public_names_exist():
+    assert all(getattr(okulo, name) for name in okulo.__all__)

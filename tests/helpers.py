@@ -50,9 +50,10 @@ def flags(settings):
 
 
 def make_trainer(method, env, wrappers=(), **settings):
-    job = plan(method, env, small(method, **settings), wrappers=wrappers)
+    encoder = settings.pop("encoder") if callable(settings.get("encoder")) else None
+    job = plan(method, env, small(method, **settings), wrappers=wrappers, encoder=encoder)
     run = job.config.run
-    context = Context(job.source.for_training(run.seed), run.seed, run.steps)
+    context = Context(job.source.for_training(run.seed), run.seed, run.steps, encoder=encoder)
     return job.config.method.trainer(job.config.agent, context)
 
 

@@ -134,6 +134,12 @@ def test_an_exception_names_the_env_and_the_step(processes, fault, says):
         train("ppo", "toy_envs:Faulty-v0", env_kwargs={"fault": fault}, env_processes=processes, eval_every=0)
 
 
+def test_a_nan_reward_is_found_beneath_a_wrapper_that_hides_it():
+    hide = [lambda env: gymnasium.wrappers.TransformReward(env, lambda reward: 0.0)]
+    with pytest.raises(okulo.EnvError, match=r"at step 120: .*reward of nan"):
+        train("ppo", toy_envs.Faulty, wrappers=hide, eval_every=0)
+
+
 def test_an_env_process_that_dies_is_reported():
     with pytest.raises(okulo.OkuloError, match="Env process 0 was killed by SIGKILL"):
         train("ppo", "toy_envs:Faulty-v0", env_kwargs="fault=die", env_processes=1, eval_every=0)
@@ -144,3 +150,5 @@ def test_an_episode_that_never_ends_is_cut_in_evaluation():
         run = train("dqn", "CliffWalking-v1", eval_max_steps=7)
     with pytest.warns(okulo.OkuloWarning, match="3 episodes were cut"):
         assert okulo.evaluate(run, 3).lengths == (7, 7, 7)
+    with pytest.warns(okulo.OkuloWarning, match="cut"):
+        assert okulo.evaluate(run, 1, eval_max_steps=9).lengths == (9,)

@@ -1,9 +1,11 @@
 """Real runs of the command, stopped by real signals."""
 
 import os
+import re
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -57,6 +59,7 @@ def test_every_agent_is_a_case():
 @pytest.mark.parametrize("case", CASES)
 def test_a_killed_run_ends_as_an_unbroken_one(cli, case):
     steps = CASES[case][2]["steps"]
+    opening_rows = set()
     for words, share in [(command(case, "killed"), 0.3), (["resume", "killed"], 0.6)]:
         process = start(*words)
         wait_for_step(process, "killed", share * steps)
@@ -65,7 +68,12 @@ def test_a_killed_run_ends_as_an_unbroken_one(cli, case):
         process.communicate()
         assert_all_end(children)
         assert logged_step("killed") < steps
-    assert cli(*command(case, "killed"))[0] == 0
+        opening_rows.add(Path("killed/metrics.jsonl").read_text().partition("\n")[0])
+    status, _, progress = cli(*command(case, "killed"))
+    # A run that began again would end the same too. This one goes on, and keeps its first row's timing.
+    resumed_at = int(re.search(r": ([\d,]+) of", progress)[1].replace(",", ""))
+    assert (status, len(opening_rows)) == (0, 1)
+    assert resumed_at >= 0.6 * steps - CADENCE["checkpoint_every"]
     assert cli(*command(case, "unbroken"))[0] == 0
     assert_same_run("killed", "unbroken")
 
@@ -83,7 +91,9 @@ def test_a_signal_checkpoints_and_says_how_to_go_on(cli, case, number):
     assert "Traceback" not in errors
     assert_all_end(children)
     assert cli("eval", "a run", "--episodes", 1)[0] == 0
+    rows = Path("a run/metrics.jsonl").read_text()
     assert cli("resume", "a run")[0] == cli(*command(case, "unbroken"))[0] == 0
+    assert Path("a run/metrics.jsonl").read_text().startswith(rows)
     assert_same_run("a run", "unbroken")
 
 

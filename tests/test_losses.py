@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from okulo.agents import off_policy, rollouts
-from okulo.agents.continuous import ActionNoise
+from okulo.agents.exploration import ActionNoise, RandomActions
 from okulo.agents.ppo import clipped_surrogate
 from okulo.agents.returns import discounted_sums, generalized_advantages
 from okulo.interfaces.workers import Workers
@@ -256,6 +256,16 @@ def test_action_noise_has_its_deviation_and_forgets_between_episodes(kind, corre
     ]
     assert np.std(draws, axis=1) == pytest.approx(0.1, rel=0.03)
     assert np.corrcoef(draws)[1, [0, 2]] == pytest.approx([correlation, 0], abs=0.03)
+
+
+@pytest.mark.parametrize(("longest", "opens", "share"), [(1, False, 0.2), (7, False, 0.5), (7, True, 0.2)])
+def test_epsilon_is_the_chance_of_starting_a_random_action(longest, opens, share):
+    """Held for 4 steps on average, random actions fill 0.2 x 4 of every 0.2 x 4 + 0.8 steps."""
+    random, rng = RandomActions(20_000, 3), np.random.default_rng(0)
+    for _ in range(40):
+        actions, taken = random.draw(0.2, longest, np.full(20_000, opens), rng)
+    assert taken.mean() == pytest.approx(share, abs=0.01)
+    assert np.bincount(actions[taken]) / taken.sum() == pytest.approx(1 / 3, abs=0.02)
 
 
 @pytest.mark.parametrize("kind", ["adam", "rmsprop"])

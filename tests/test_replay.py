@@ -98,7 +98,7 @@ def test_a_restored_memory_goes_on_identically(num_envs, stack, steps, alpha):
 
 @pytest.mark.parametrize("method", OFF_POLICY)
 def test_agents_store_no_step_across_an_end(method):
-    trainer = make_trainer(method, toy(Counter, method), frame_stack=3, buffer_size=50, learning_starts=10**6)
+    trainer = make_trainer(method, toy(Counter, method), frame_stack=3, buffer_size=50, learning_starts=10**4)
     work_until(trainer, 300)
     check(trainer.replay.sample(500, 3, 0.5, trainer.rng), 3, 3, 0.5, now(trainer.envs))
 
@@ -146,7 +146,7 @@ def test_an_episode_may_open_with_a_stack_of_different_frames():
 
 
 def test_each_atari_frame_is_stored_once():
-    trainer = make_trainer("dqn", "ALE/Pong-v5", buffer_size=100_000, num_envs=1, learning_starts=10**6)
+    trainer = make_trainer("dqn", "ALE/Pong-v5", buffer_size=100_000, num_envs=1, learning_starts=10**4)
     ring = work_until(trainer, 50).replay._ring
     assert ring.count == 50 + 1
     assert ring.columns["frame/observation"].shape[1:] == (84, 84)
@@ -166,7 +166,7 @@ def test_sample_counts_follow_the_priorities(size):
 
 @pytest.mark.parametrize("method", OFF_POLICY)
 def test_agents_replay_what_surprises_them(method):
-    """Every step pays 0 or 1 by its observation. Told that only the 1s surprise, an agent draws only those."""
+    """Steps pay 0 or 1. Told that only the 1s surprise, an agent draws only those."""
     trainer = make_trainer(
         method, toy(toy_envs.PaysLater, method), prioritized=True, priority_alpha=1, batch_size=64
     )

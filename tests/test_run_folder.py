@@ -19,7 +19,7 @@ from helpers import assert_same_run, contents, flat, metrics, train, walk
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import okulo
-from okulo.run import checkpoints, evaluation
+from okulo.run import checkpoints, evaluation, folder
 
 DQN = walk("dqn") | {"checkpoint_every": 64, "buffer_size": 100}
 
@@ -216,6 +216,19 @@ def test_repeating_a_finished_run_changes_nothing():
     assert train("dqn", **DQN).steps == 256
     okulo.evaluate("run", 2)
     assert contents("run") == before
+
+
+def test_a_run_that_appears_while_another_starts_is_not_overwritten():
+    config = folder.read_config(train("dqn", out="other", **DQN).path)
+    with contextlib.closing(folder.Claim(Path("run"), config)) as claim:
+        Path("other").rename("run")
+        with pytest.raises(okulo.UsageError, match="just trained"):
+            claim.begin()
+
+
+def test_a_run_that_ends_before_learning_starts_says_so():
+    with pytest.warns(okulo.OkuloWarning, match="learn nothing"):
+        train("dqn", learning_starts=1000, **DQN)
 
 
 def test_a_moved_run_goes_on():

@@ -89,7 +89,7 @@ def test_a_schedule_is_refused_or_survives_saving(parts, step):
     "text",
     [
         "size=8 slippery=False name=8x8 goal=[1, 2] wind=null",
-        "size=8, slippery=false, name='8x8', goal=(1, 2), wind=None",
+        "size=8, slippery=false, name='8x8', goal=(1, 2), wind=None,",
         '{"size": 8, "slippery": false, "name": "8x8", "goal": [1, 2], "wind": null}',
         "{'size': 8, 'slippery': False, 'name': '8x8', 'goal': (1, 2), 'wind': None}",
     ],
@@ -100,7 +100,17 @@ def test_env_kwargs_in_each_spelling(text):
 
 
 @pytest.mark.parametrize(
-    "value", ["size", "{size: 8}", "a=" + "[" * 9 + "]" * 9, "a=" + "[" * 10**4, {"f": print}, "x=NaN"]
+    "value",
+    [
+        "size",
+        "{size: 8}",
+        "a=" + "[" * 9 + "]" * 9,
+        "a=" + "[" * 10**4,
+        {"f": print},
+        "x=NaN",
+        "a=1 b",
+        {"pay": {1: 5}},
+    ],
 )
 def test_env_kwargs_that_are_not_plain_data(value):
     with pytest.raises(UsageError, match="--env-kwargs"):
@@ -218,6 +228,7 @@ def test_every_setting_is_a_flag_with_help_and_default(cli, method):
 def test_flags_in_each_spelling():
     words = "train PPO cartpole-v1 --num_envs=3 --lstm --no-normalize-advantages --clip-rewards false"
     _, given = parse([*words.split(), "--hidden-sizes", "8", "4", "--entropy-coef", "1e-2", "--Steps", "5k"])
+    assert parse(["eval", "a", "--env-kwargs", "x=1", "--env-kwargs", "y=2"])[1]["env_kwargs"] == "x=1 y=2"
     config = plan(given.pop("method"), given.pop("env"), given).config
     expected = {"num_envs": 3, "lstm": True, "normalize_advantages": False, "clip_rewards": False}
     expected |= {"hidden_sizes": [8, 4], "entropy_coef": 0.01, "steps": 5000}

@@ -8,6 +8,7 @@ import itertools
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -39,7 +40,9 @@ def stateful(method):
     """The settings that give a method the most state to lose."""
     shared = {"normalize_observations": True, "frame_stack": 2}
     if method in OFF_POLICY:
-        extra = {"dqn": {"noisy": True, "dueling": True}, "ddpg": {"noise": "ou"}}.get(method, {})
+        extra = {"dqn": {"noisy": True, "dueling": True, "epsilon_hold": 5}, "ddpg": {"noise": "ou"}}.get(
+            method, {}
+        )
         return {"prioritized": True, "n_step": 3, "buffer_size": 100} | extra | shared
     extra = {} if method == "reinforce" else {"normalize_rewards": True, "lstm": True, "lstm_size": 8}
     return shared | extra
@@ -58,6 +61,14 @@ def test_ppos_first_ratio_is_one(continuous, settings):
         trainer.work()
         torch.testing.assert_close(ratios[0], torch.ones(32))
         assert not torch.allclose(ratios[-1], torch.ones(32))
+
+
+def test_ppos_first_ratio_is_one_under_dropout_and_batch_norm():
+    encoder = torch.nn.Sequential(torch.nn.Linear(2, 8), torch.nn.BatchNorm1d(8), torch.nn.Dropout(0.3))
+    with pytest.warns(okulo.OkuloWarning, match="stay in evaluation mode"):
+        trainer = make_trainer("ppo", toy_envs.Walk, encoder=encoder, lr=0.01)
+    batch = work_until(trainer, 128).collector.collect(trainer.settings).whole()
+    torch.testing.assert_close(trainer.loss(batch, 0.2)[2], torch.ones(64))
 
 
 @pytest.mark.parametrize("method", OFF_POLICY)
@@ -126,8 +137,8 @@ OTHER_VALUES = {
     "sequence_steps": 4, "buffer_size": 20, "learning_starts": 64, "train_every": 4, "gradient_steps": 2,
     "tau": 0.5, "n_step": 2, "priority_alpha": 0.2, "priority_beta": 0.1, "target_every": 50, "epsilon": 0.9,
     "loss": "squared", "noisy_std": 0.1, "actor_lr_scale": 0.1, "noise": "ou", "noise_std": 0.5,
-    "ou_theta": 0.9, "policy_delay": 3, "target_noise": 0.05, "target_noise_clip": 0.05, "target_entropy": 0.69,
-    "num_envs": 3, "frame_stack": 2, "env_kwargs": "pay=1",
+    "ou_theta": 0.9, "policy_delay": 3, "target_noise": 0.05, "target_noise_clip": 0.05,
+    "target_entropy": 0.69, "epsilon_hold": 4, "num_envs": 3, "frame_stack": 2, "env_kwargs": "pay=1",
 }  # fmt: skip
 SWAPS = {"tanh": "relu", "relu": "tanh", "adam": "rmsprop", "rmsprop": "adam", True: False, False: True}
 SETTINGS = [
@@ -175,6 +186,40 @@ def test_a_setting_changed_during_a_run_acts_or_is_refused(method, name):
     assert not torch.equal(*(flat(work_until(trainer, 192).policy) for trainer in (plain, changed)))
 
 
+@pytest.mark.parametrize("method", AGENTS)
+def test_every_tensor_that_a_switch_adds_is_trained(method):
+    trainer = make_trainer(method, toy(toy_envs.Walk, method), **stateful(method))
+    before = {name: tensor.clone() for name, tensor in trainer.policy.state_dict().items()}
+    after = work_until(trainer, 256).policy.state_dict()
+    assert [name for name, tensor in before.items() if torch.equal(tensor, after[name])] == []
+
+
+@pytest.mark.parametrize(("noisy", "actions"), [(False, 1), (True, 2)])
+def test_noisy_layers_explore_without_epsilon_and_are_silent_in_evaluation(noisy, actions):
+    trainer = make_trainer("dqn", toy_envs.Bandit, epsilon=0, noisy=noisy, num_envs=200)
+    with torch.no_grad():
+        assert len(np.unique(trainer.explore())) == actions
+    assert len({trainer.policy.act([1.0]) for _ in range(50)}) == 1
+
+
+def test_a_wrapper_that_ends_episodes_early_does_not_split_the_score():
+    class PerLife(gymnasium.Wrapper):
+        """Ends an episode at the game's second step, and lets the game go on."""
+
+        is_over = True
+
+        def step(self, action):
+            observation, reward, _, self.is_over, info = self.env.step(action)
+            return observation, reward, self.unwrapped.time == 2, self.is_over, info
+
+        def reset(self, **options):
+            return self.env.reset(**options) if self.is_over else (self.unwrapped.observe(), {})
+
+    for steps in (64, 256):  # stopping in the second life
+        run = train("ppo", toy_envs.TimeLimited, wrappers=[PerLife], steps=steps, num_envs=2, rollout_steps=4)
+    assert {row.get("train/score", row.get("eval/mean")) for row in metrics(run)} == {5}
+
+
 def test_each_env_plays_a_fixed_quota():
     """Half of the envs have episodes of 1 step and half of 100. The first 20 to finish would all be short."""
     lengths = itertools.cycle([1, 100])
@@ -212,7 +257,8 @@ def test_a_loaded_policy_acts_the_same_in_a_new_process(monkeypatch):
         expected[method] = [np.ravel(built[-1].policy.act(x)).tolist() for x in observations]
     script = (
         f"import json, numpy, okulo; policies = {{m: okulo.load(m, 'last') for m in {AGENTS}}};"
-        f"print(json.dumps({{m: [numpy.ravel(p.act(x)).tolist() for x in {observations}] for m, p in policies.items()}}))"
+        f"acts = lambda policy: [numpy.ravel(policy.act(x)).tolist() for x in {observations}];"
+        "print(json.dumps({m: acts(policy) for m, policy in policies.items()}))"
     )
     found = json.loads(subprocess.check_output([sys.executable, "-c", script]))
     for method in AGENTS:
@@ -225,7 +271,9 @@ def test_two_halves_equal_the_whole(method):
     settings = walk(method) | stateful(method) | ({"priority_beta": 0.5} if method in OFF_POLICY else {})
     whole = train(method, out="whole", steps=512, **settings)
     train(method, out="halves", steps=256, **settings)
+    first_half = Path("halves/metrics.jsonl").read_text()
     halves = okulo.resume("halves", steps=512, progress=False)
+    assert Path("halves/metrics.jsonl").read_text().startswith(first_half)  # timings too: nothing was redone
     assert metrics(halves) == metrics(whole)
     assert same_weights(halves, whole)
 

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import AGENTS, CONTINUOUS, ON_POLICY, flat, make_trainer, same_weights, train
+from helpers import AGENTS, CONTINUOUS, ON_POLICY, flat, make_trainer, same_weights, train, work_until
 from torch import nn
 from toy_envs import AnySpaces
 
 import okulo
 from okulo.envs.spaces import describe
+from okulo.interfaces.workers import Workers
 from okulo.nets.preprocess import Preprocess
 
 
@@ -105,6 +106,35 @@ def test_an_image_reaches_the_network_the_same_in_any_layout():
     )
 
 
+def test_normalizing_standardizes_vectors_and_takes_the_background_from_images():
+    preprocess = Preprocess(
+        describe(spaces.Tuple([spaces.Box(0, 99, (2,)), image(5, 5)]), BOUNDED), normalize=True
+    )
+    frames = torch.full((2, 5, 5), 100, dtype=torch.uint8)
+    frames[0, 0, 0] = 200  # one pixel of 25 varies by 50, so the image's deviation is 10
+    inputs = {"0": torch.tensor([[1.0, 10.0], [3.0, 50.0]]), "1": frames}
+    preprocess.update(inputs, Workers())
+    vectors, pixels = preprocess(inputs).values()
+    torch.testing.assert_close(vectors, torch.tensor([[-1.0, -1.0], [1.0, 1.0]]))
+    torch.testing.assert_close(pixels.flatten(1), torch.tensor([[5.0] + [0] * 24, [-5.0] + [0] * 24]))
+
+
+def test_a_function_that_returns_one_module_still_gives_each_network_its_own():
+    module = nn.Linear(3, 4)
+    before = flat(module)
+    trainer = make_trainer("sac", functools.partial(AnySpaces, VECTOR, BOUNDED), encoder=lambda shape: module)
+    work_until(trainer, 64)
+    assert torch.equal(flat(module), before)
+    assert len({float(flat(x).sum()) for x in (module, trainer.policy.encoder, trainer.critics.encoder)}) == 3
+
+
+def test_a_frame_scaled_by_the_caller_is_refused_rather_than_read_as_black():
+    policy = make_trainer("ppo", "okulo/Catch-v0").policy
+    assert policy.act(np.full((24, 24, 3), 200.0)) in range(3)
+    with pytest.raises(okulo.UsageError, match="do not fit its uint8 space"):
+        policy.act(np.full((24, 24, 3), 200 / 255))
+
+
 def test_categories_become_one_hot():
     space = spaces.MultiDiscrete([2, 3], start=[5, -1])
     assert preprocessed(space, [[6, -1], [5, 1]], stack=2).tolist() == [0, 1, 1, 0, 0, 1, 0, 0, 0, 1]
@@ -137,6 +167,7 @@ def noisy_encoder(shape):
     return nn.Sequential(*layers)
 
 
+@pytest.mark.filterwarnings("ignore:The encoder's dropout")
 @pytest.mark.parametrize("method", AGENTS)
 def test_a_custom_encoder_trains_and_resumes_exactly(method):
     """Batch norm has buffers, and dropout draws on torch's global stream."""
@@ -157,7 +188,8 @@ def test_a_custom_module_gets_a_dict_and_keeps_frozen_weights():
     class Encoder(nn.Module):
         def __init__(self):
             super().__init__()
-            self.frozen = nn.Linear(3 * 9 * 14, 4).requires_grad_(False)
+            self.frozen = nn.Sequential(nn.Linear(3 * 9 * 14, 4), nn.BatchNorm1d(4))
+            self.frozen.requires_grad_(False).eval()
 
         def forward(self, parts):
             camera = parts["camera.front"]

@@ -1,4 +1,4 @@
-"""Actors, critics and exploration noise for continuous actions in -1..1."""
+"""Actors and critics for continuous actions in -1..1."""
 
 import numpy as np
 import torch
@@ -8,12 +8,11 @@ from okulo.agents.agent import AgentPolicy, Metrics
 from okulo.errors import UsageError
 from okulo.interfaces.policy import Inputs
 from okulo.interfaces.spaces import Spaces
-from okulo.interfaces.state import State
 from okulo.interfaces.trainer import CustomEncoder
 from okulo.nets.dense import MLP, normal
 from okulo.nets.distributions import squashed_sample
 from okulo.nets.encoders import make_encoder
-from okulo.settings.agents import ContinuousSettings, DDPGSettings
+from okulo.settings.agents import ContinuousSettings
 
 
 class _Actor(AgentPolicy):
@@ -89,28 +88,3 @@ def critic_loss(q: Tensor, targets: Tensor, weights: Tensor) -> tuple[Metrics, T
     errors = q - targets
     loss = (weights * errors.square()).sum() / len(targets)
     return {"value_loss": loss, "q": q.detach().mean()}, errors.detach().abs().mean(0)
-
-
-class ActionNoise:
-    """Gaussian noise, or Ornstein-Uhlenbeck noise, which keeps its direction for about 1 / theta steps.
-
-    Either has the deviation `std` at every step. The usual OU process starts at 0 and ends up with a
-    deviation that depends on theta.
-    """
-
-    def __init__(self, num_envs: int, size: int) -> None:
-        self._noise = np.zeros((num_envs, size), np.float32)
-
-    def add(
-        self, actions: Tensor, std: float, first: np.ndarray, settings: DDPGSettings, rng: np.random.Generator
-    ) -> np.ndarray:
-        kept = np.float32(1 - settings.ou_theta if settings.noise == "ou" else 0) * ~first[:, None]
-        fresh = rng.standard_normal(self._noise.shape, np.float32)
-        self._noise = kept * self._noise + np.sqrt(1 - kept**2) * fresh
-        return np.clip(actions.cpu().numpy() + std * self._noise, -1, 1)
-
-    def state(self) -> State:
-        return {"noise": self._noise}
-
-    def restore(self, state: State) -> None:
-        self._noise = state["noise"].copy()

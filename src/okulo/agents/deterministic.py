@@ -4,7 +4,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from okulo.agents.continuous import ActionNoise, Critics, DeterministicPolicy
+from okulo.agents.continuous import Critics, DeterministicPolicy
+from okulo.agents.exploration import ActionNoise
 from okulo.agents.off_policy import OffPolicyAgent
 from okulo.interfaces.policy import to_inputs
 from okulo.interfaces.trainer import Context

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from okulo.agents.agent import AgentPolicy, Metrics
+from okulo.agents.exploration import RandomActions
 from okulo.agents.off_policy import Batch, OffPolicyAgent
 from okulo.interfaces.policy import Inputs, to_inputs
 from okulo.interfaces.spaces import Spaces
@@ -53,7 +54,8 @@ class DQN(OffPolicyAgent[DQNSettings]):
         super().__init__(settings, context)
         self.optimizer = Optimizer(self.policy, self.workers)
         self.target = Target(self.policy, self.optimizer)
-        self.saved |= {"optimizer": self.optimizer, "target": self.target}
+        self.random = RandomActions(self.envs.num_envs, self.envs.spaces.actions.counts[0])
+        self.saved |= {"optimizer": self.optimizer, "target": self.target, "random": self.random}
 
     def work(self) -> Work:
         before, work = self.steps, super().work()
@@ -62,13 +64,13 @@ class DQN(OffPolicyAgent[DQNSettings]):
         return work
 
     def explore(self) -> np.ndarray:
-        actions = self.random_actions()
-        greedy = self.rng.random(len(actions)) >= self.now(self.settings.epsilon)
-        if greedy.any():
+        epsilon = self.now(self.settings.epsilon)
+        actions, is_random = self.random.draw(epsilon, self.settings.epsilon_hold, self.envs.first, self.rng)
+        if not is_random.all():
             inputs = self.policy.preprocess.forward(to_inputs(self.envs.observation, self.device))
             best = self.policy.forward(inputs, self.rng).cpu().numpy().argmax(1)
-            actions[greedy, 0] = best[greedy]
-        return actions
+            actions = np.where(is_random, actions, best)
+        return actions[:, None]
 
     def update(self, batch: Batch) -> tuple[Metrics, Tensor]:
         settings, online, rng = self.settings, self.policy, self.rng

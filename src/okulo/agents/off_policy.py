@@ -9,6 +9,7 @@ from torch import Tensor
 
 from okulo.agents.agent import Agent, Metrics, average
 from okulo.agents.replay import Replay, replay_bytes
+from okulo.errors import warn
 from okulo.interfaces.policy import Inputs, to_inputs
 from okulo.interfaces.state import State
 from okulo.interfaces.trainer import Context, Work
@@ -43,6 +44,8 @@ class OffPolicyAgent(Agent[S]):
         self.replay = Replay(self.envs.spaces, self.envs.num_envs, settings.buffer_size, alpha)
         self.saved["replay"] = self.replay
         self.updates = 0
+        if settings.learning_starts > context.total_steps:
+            warn(f"--steps is below --learning-starts ({settings.learning_starts:,}): it will learn nothing.")
 
     @abstractmethod
     def explore(self) -> np.ndarray:

@@ -153,6 +153,7 @@ def _add_settings(parser: _Parser, settings: type[Settings]) -> None:
             group.add_argument(flag(name), nargs="?", const=True, metavar="on|off", help=about)
             group.add_argument(flag(f"no_{name}"), dest=name, action="store_false", help=argparse.SUPPRESS)
         elif typing.get_origin(field.annotation) in (tuple, dict):
-            group.add_argument(flag(name), nargs="+", metavar="X", help=about)
+            action = "store" if isinstance(field.default, tuple) else "extend"  # pairs add up
+            group.add_argument(flag(name), nargs="+", action=action, metavar="X", help=about)
         else:
             group.add_argument(flag(name), metavar="N" if field.annotation is int else "X", help=about)

@@ -11,7 +11,11 @@ from okulo.errors import UsageError
 from okulo.interfaces.state import State
 from okulo.settings.run import AtariSettings
 
-_SET_ELSEWHERE = {"frameskip": "--frame-skip", "repeat_action_probability": "--sticky-actions"}
+_SET_ELSEWHERE = {
+    "frameskip": "--frame-skip",
+    "repeat_action_probability": "--sticky-actions",
+    "max_episode_steps": "--env-kwargs max_num_frames_per_episode=N",
+}
 _NOOP, _FIRE = 0, 1  # positions in a game's list of actions
 
 
@@ -36,9 +40,9 @@ class AtariGame(gymnasium.Env[np.ndarray, int]):
     def __init__(self, spec: EnvSpec, kwargs: dict[str, Any], settings: AtariSettings) -> None:
         import ale_py
 
-        for name, flag in _SET_ELSEWHERE.items():
+        for name, instead in _SET_ELSEWHERE.items():
             if name in kwargs:
-                raise UsageError(f"On Atari, set {name} with {flag} rather than in --env-kwargs.")
+                raise UsageError(f"On Atari, use {instead} instead of the argument {name}.")
         if kwargs.get("continuous") or kwargs.get("sound_obs"):
             raise UsageError("Atari with continuous actions or sound needs an env factory, from Python.")
         if kwargs.get("obs_type", "ram") != "ram":

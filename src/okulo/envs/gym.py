@@ -89,8 +89,7 @@ class GymEnvs(Envs):
             )
 
     def frames(self) -> list[np.ndarray]:
-        frames, self._leader.frames = self._leader.frames, []
-        return frames
+        return self._leader.camera.take() if self._leader.camera else []
 
     def close(self) -> None:
         for player in self._players.values():

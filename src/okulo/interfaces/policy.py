@@ -88,6 +88,7 @@ class Policy(nn.Module, ABC):
             ) from None
         if array.shape != part.stacked_shape:
             if part.from_screen and array.shape != part.shape and array.shape[2:] == (3,):
+                array = part.cast(array, f"The {name}")
                 array = images.to_grey(array) if len(part.shape) == 2 else array
                 array = images.resize(array, *part.shape[:2])
             if array.shape != part.shape:
@@ -97,7 +98,7 @@ class Policy(nn.Module, ABC):
                 array = np.stack([*older, array])
         if problem := part.problem_with(array[None]):
             raise UsageError(f"Cannot act on {problem[1]} in {name}.")
-        return array.astype(part.dtype, order="C")
+        return part.cast(array, f"The {name}")
 
 
 def to_inputs(observations: Observations, device: torch.device) -> Inputs:

@@ -7,6 +7,8 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from okulo.errors import UsageError
+
 Observations = dict[str, np.ndarray]
 """A batch of observations: one array [N, ...] for each part."""
 
@@ -39,6 +41,18 @@ class Part:
         for key in self.path:
             observation = observation[key]
         return np.asarray(observation)
+
+    def cast(self, array: np.ndarray, name: str) -> np.ndarray:
+        """A copy of `array` in this part's dtype; envs reuse their arrays."""
+        if array.dtype == self.dtype or self.dtype == "float32":
+            return array.astype(self.dtype, order="C")
+        with np.errstate(invalid="ignore"):
+            whole = array.astype(self.dtype, order="C")
+        if not np.array_equal(whole, array):
+            raise UsageError(
+                f"{name} holds NaN, fractions or other values that do not fit its {self.dtype} space"
+            )
+        return whole
 
     def problem_with(self, batch: np.ndarray) -> tuple[int, str] | None:
         """The first row of `batch` that a network cannot take, and why."""

@@ -6,7 +6,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from okulo.errors import UsageError
+from okulo.errors import UsageError, warn
 from okulo.interfaces.policy import Inputs
 from okulo.interfaces.trainer import CustomEncoder
 from okulo.nets.preprocess import Preprocess
@@ -27,10 +27,13 @@ class Encoder(nn.Module):
     """Length of the features."""
 
 
-def make_encoder(kind: str, preprocess: Preprocess, custom: CustomEncoder | None) -> Encoder:
+def make_encoder(
+    kind: str, preprocess: Preprocess, custom: CustomEncoder | None, steady: bool = False
+) -> Encoder:
+    """A `steady` encoder computes the same in learning as in acting."""
     if (kind == "custom") != (custom is not None):
         raise UsageError("A custom encoder comes from Python: pass encoder=<your module> to each call.")
-    return _BuiltIn(kind, preprocess) if custom is None else _Custom(custom, preprocess.shapes)
+    return _BuiltIn(kind, preprocess) if custom is None else _Custom(custom, preprocess.shapes, steady)
 
 
 class _BuiltIn(Encoder):
@@ -83,15 +86,27 @@ def _fitted_layers(side: int) -> list[Layer]:
 
 
 class _Custom(Encoder):
-    """The user's module. It gets a tensor, or a dict of them if the observation has several parts."""
+    """The user's module. It gets a tensor, or a dict of them if the observation has several parts.
 
-    def __init__(self, custom: CustomEncoder, shapes: dict[str, tuple[int, ...]]) -> None:
+    Its layers are in training mode only while a gradient is recorded, and only if they were handed over so.
+    """
+
+    def __init__(self, custom: CustomEncoder, shapes: dict[str, tuple[int, ...]], steady: bool) -> None:
         super().__init__()
         shape = shapes if len(shapes) > 1 else next(iter(shapes.values()))
-        # A copy, because actor, critic and target each need their own weights.
-        self.module = copy.deepcopy(custom).cpu() if isinstance(custom, nn.Module) else custom(shape)
-        if not isinstance(self.module, nn.Module):
-            raise UsageError(f"The encoder must be a torch Module; got {type(self.module).__name__}.")
+        module = custom if isinstance(custom, nn.Module) or not callable(custom) else custom(shape)
+        if not isinstance(module, nn.Module):
+            raise UsageError(f"The encoder must be a torch Module; got {type(module).__name__}.")
+        self.module = copy.deepcopy(module).cpu()  # actor, critic and target each need their own weights
+        self._training = [layer for layer in self.module.modules() if layer.training]
+        if steady:
+            if any(word in type(x).__name__ for x in self._training for word in ("Dropout", "BatchNorm")):
+                warn(
+                    "The encoder's dropout and batch norm stay in evaluation mode, because a policy "
+                    "gradient must learn from the same policy that acted."
+                )
+            self._training = []
+        self.module.eval()
         try:
             with torch.no_grad():
                 features = self({name: torch.zeros(2, *size) for name, size in shapes.items()})
@@ -103,8 +118,8 @@ class _Custom(Encoder):
         self.size = features.shape[1]
 
     def forward(self, inputs: Inputs) -> Tensor:
-        # Dropout and batch norm train with the gradient and rest while acting.
-        self.module.train(torch.is_grad_enabled())
+        for layer in self._training:
+            layer.training = torch.is_grad_enabled()
         # Plain layout, so that the module may call `view`.
         plain = {name: part.contiguous() for name, part in inputs.items()}
         return self.module(plain if len(plain) > 1 else next(iter(plain.values())))

@@ -45,7 +45,7 @@ def _together(operation: Callable[..., Any], *arguments: Any) -> None:
     try:
         operation(*arguments)
     except RuntimeError as error:
-        raise WorkerLost("Lost contact with another worker. Repeat the command to go on.") from error
+        raise WorkerLost(f"Lost contact with another worker: {str(error).splitlines()[0]}") from error
 
 
 def torchrun_size() -> int | None:
@@ -60,7 +60,7 @@ def is_follower() -> bool:
 
 @contextlib.contextmanager
 def joined_by_torchrun(device: str) -> Iterator[Workers]:
-    dist.init_process_group(_backend(device))
+    dist.init_process_group(_backend(device, int(os.environ["LOCAL_WORLD_SIZE"])))
     try:
         yield Team(int(os.environ["LOCAL_RANK"]))
     finally:
@@ -118,7 +118,7 @@ def _joined_here(meeting: str, rank: int, size: int, device: str) -> Iterator[Wo
     os.environ.update(dict.fromkeys(added, loopback))
     try:
         store = dist.FileStore(meeting, size)  # type: ignore[attr-defined]
-        dist.init_process_group(_backend(device), store=store, rank=rank, world_size=size)
+        dist.init_process_group(_backend(device, size), store=store, rank=rank, world_size=size)
         try:
             yield Team(rank)
         finally:
@@ -128,5 +128,6 @@ def _joined_here(meeting: str, rank: int, size: int, device: str) -> Iterator[Wo
             del os.environ[name]
 
 
-def _backend(device: str) -> str:
-    return "cpu:gloo,cuda:nccl" if device.startswith("cuda") else "gloo"
+def _backend(device: str, local_size: int) -> str:
+    """NCCL needs a GPU for each worker. Gloo is slower, and lets them share."""
+    return "cpu:gloo,cuda:nccl" if device == "cuda" and local_size <= torch.cuda.device_count() else "gloo"

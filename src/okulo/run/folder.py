@@ -74,7 +74,8 @@ class Claim:
     def __init__(self, path: Path, config: Config) -> None:
         self._path, self._config = path, config
         self._lock = filelock.FileLock(path / _LOCK, blocking=False)
-        if (path / CONFIG).exists():
+        self._is_new = not (path / CONFIG).exists()
+        if not self._is_new:
             self._acquire()
 
     def begin(self) -> None:
@@ -83,7 +84,12 @@ class Claim:
         except OSError as error:
             raise UsageError(f"Cannot make {self._path}: {error.strerror}. Choose another --out.") from None
         self._acquire()
-        if check(self._path, self._config) != self._config:  # again: another process may have come and gone
+        saved = check(self._path, self._config)  # again, now that nobody else can change it
+        if saved and self._is_new:
+            raise UsageError(
+                f"Another process has just trained in {self._path}. Repeat the command to go on."
+            )
+        if saved != self._config:
             write_durably(self._path / CONFIG, self._config.as_toml().encode())
 
     def close(self) -> None:

@@ -119,7 +119,11 @@ def atari_defaults(game: EnvSpec | EnvFactory) -> dict[str, Any]:
 
 def _check_flags_act(config: Config, flags: Mapping[str, Any]) -> None:
     """Refuse a flag that would do nothing. A config file may hold them, as every run's own does."""
-    agent = config.agent
+    agent, envs = config.agent, config.envs
+    if envs.env_processes > envs.num_envs:
+        raise UsageError(
+            f"--env-processes {envs.env_processes} needs as many envs; --num-envs is {envs.num_envs}."
+        )
     for name in flags:
         needs = agent.traits(name).needs if name in type(agent).model_fields else None
         if needs and getattr(agent, needs[0]) != needs[1]:

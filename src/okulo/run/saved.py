@@ -52,6 +52,7 @@ def evaluate(
     seeds: Sequence[int] = (0,),
     checkpoint: str = "best",
     temperature: float = 0.0,
+    eval_max_steps: int = 0,
     env: str | EnvFactory | None = None,
     env_kwargs: dict[str, Any] | None = None,
     wrappers: Sequence[EnvWrapper] = (),
@@ -68,6 +69,7 @@ def evaluate(
         seeds: Each gives its own set of episodes.
         checkpoint: `best` or `last`.
         temperature: 0 takes the best action; 1 samples as in training.
+        eval_max_steps: Cut an episode after this many steps. 0 keeps the run's own limit.
         env: Another env with the same observations and actions, or the factory that the run was given.
         env_kwargs: Arguments of the env, over those that the run saved.
         wrappers: The wrappers that the run was given, as far as they change observations or actions.
@@ -77,11 +79,12 @@ def evaluate(
         device: Where the policy is to run.
     """
     given = {"episodes": episodes, "seeds": seeds, "checkpoint": checkpoint, "temperature": temperature}
-    settings = EvalSettings.of(given | {"env_kwargs": env_kwargs or {}})
+    settings = EvalSettings.of(given | {"env_kwargs": env_kwargs or {}, "eval_max_steps": eval_max_steps})
     subjects = []
     for path, config in _members(run):
         policy, about = _load(path, config, settings.checkpoint, device, encoder)
         job = _job(config, env, settings.env_kwargs, check_wrappers(wrappers))
+        job = job.with_values(eval_max_steps=settings.eval_max_steps or config.run.eval_max_steps)
         if (found := job.source.spaces()) != policy.spaces:
             raise UsageError(f"The policy is for {policy.spaces}, but {job.config.env} has {found}.")
         protocol = {"protocol": atari.protocol(job.config.atari)} if job.config.atari else {}
@@ -102,7 +105,7 @@ def evaluate(
     watch(*subjects[0][:2], video, render, settings.episodes, settings.seeds[0], settings.temperature)
     pooled = evaluation.pool(parts)
     if pooled.cut:
-        warn(f"{pooled.cut} episodes were cut at the run's --eval-max-steps.")
+        warn(f"{pooled.cut} episodes were cut short. --eval-max-steps lifts the limit.")
     return pooled
 
 

@@ -104,6 +104,7 @@ class DQNSettings(OffPolicySettings):
     epsilon: ProbabilitySchedule = setting(
         "linear:1:0.05:10k", "chance of a random action, or a schedule", live=True
     )
+    epsilon_hold: Count = setting(1, "a random action is held for 1 to this many steps", live=True, ge=1)
     loss: Annotated[Literal["huber", "squared"], AnyCase] = setting("huber", "huber or squared", live=True)
     double: bool = setting(True, "the online network picks the action that the target values", live=True)
     dueling: bool = setting(False, "estimate the state's value and the actions' advantages apart")

@@ -32,6 +32,7 @@ class EvalSettings(Settings):
     seeds: Seeds = setting((0,), "each seed gives its own set of episodes", min_length=1)
     checkpoint: Annotated[Literal["best", "last"], AnyCase] = setting("best", "best or last")
     temperature: Number = setting(0.0, "0 takes the best action; 1 samples as in training", ge=0)
+    eval_max_steps: Count = setting(0, "cut an episode after this many steps; 0: as in the run", ge=0)
     env_kwargs: Keywords = setting({}, "arguments of the env, over those that the run saved")
 
 

@@ -1,12 +1,11 @@
 """A value that changes with the number of environment steps taken."""
 
-import math
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator
 
-from okulo.settings.values import parse_count
+from okulo.settings.values import MAX_MAGNITUDE, parse_count
 
 _FORMS = (
     "a number, linear:START:END[:SPAN], exponential:START:RATE:SPAN[:FLOOR] or "
@@ -67,8 +66,8 @@ def _level(text: str) -> float:
         number = float(text)
     except ValueError:
         raise ValueError(f"must be {_FORMS}") from None
-    if not math.isfinite(number) or number < 0:
-        raise ValueError("must be finite and not negative")
+    if not 0 <= number <= MAX_MAGNITUDE:
+        raise ValueError(f"must be finite, not negative, and at most {MAX_MAGNITUDE:.0e}")
     return number
 
 

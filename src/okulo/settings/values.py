@@ -3,15 +3,16 @@
 import ast
 import contextlib
 import json
+import math
 import numbers
 import re
 import warnings
 from decimal import Decimal
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
-MAX_COUNT = 10**15
+MAX_MAGNITUDE = 10**15  # far inside what 32-bit floats and 64-bit counters hold
 MAX_NESTING = 8
 
 _COUNT = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,3})?)\s*([km]?)")
@@ -27,14 +28,20 @@ def parse_count(value: Any) -> int:
     number = Decimal(match[1]) * _MULTIPLE[match[2]] if match else None
     if number is None or number != number.to_integral_value():
         raise ValueError("must be a whole number, such as 5000, 5e3 or 5k")
-    if abs(number) > MAX_COUNT:
-        raise ValueError(f"must be at most {MAX_COUNT:.0e}")
+    if abs(number) > MAX_MAGNITUDE:
+        raise ValueError(f"must be at most {MAX_MAGNITUDE:.0e}")
     return int(number)
 
 
 def _not_a_switch(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("must be a number")
+    return value
+
+
+def _not_huge(value: float) -> float:
+    if MAX_MAGNITUDE < abs(value) < math.inf:
+        raise ValueError(f"must be at most {MAX_MAGNITUDE:.0e}")
     return value
 
 
@@ -50,8 +57,8 @@ def _parse_keywords(value: Any) -> Any:
         if isinstance(value, str) and value.lstrip().startswith("{"):
             value = _parse_literal(value.strip())
         elif isinstance(value, str):
-            value = dict(map(_parse_pair, filter(None, re.split(r"[\s,]+(?=\w+=)", value.strip()))))
-        _check_nesting(value, MAX_NESTING)
+            value = dict(map(_parse_pair, filter(None, re.split(r"[\s,]+(?=\w+=)", value.strip(", \t\n")))))
+        _check_plain(value, MAX_NESTING)
         return json.loads(json.dumps(value, allow_nan=False))
     except RecursionError:
         raise ValueError(f"may nest at most {MAX_NESTING} deep") from None
@@ -72,21 +79,25 @@ def _parse_literal(text: str) -> Any:
         return json.loads(text)
     with contextlib.suppress(ValueError, SyntaxError, MemoryError), warnings.catch_warnings(action="ignore"):
         return ast.literal_eval(text)
-    if text.startswith(("{", "[", "(")):
-        raise ValueError("has brackets that hold neither JSON nor Python literals; put text in quotes")
+    if re.search(r"^[{\[(]|\s", text):
+        raise ValueError(
+            "must be `name=value` pairs or a JSON object; put text with spaces or brackets in quotes"
+        )
     return _CONSTANTS.get(text.lower(), text)
 
 
-def _check_nesting(value: Any, room: int) -> None:
+def _check_plain(value: Any, room: int) -> None:
     if isinstance(value, dict | list | tuple):
         if room == 0:
             raise RecursionError
+        if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
+            raise TypeError("keys must be text")
         for item in value.values() if isinstance(value, dict) else value:
-            _check_nesting(item, room - 1)
+            _check_plain(item, room - 1)
 
 
 Count = Annotated[int, BeforeValidator(parse_count)]
-Number = Annotated[float, BeforeValidator(_not_a_switch)]
+Number = Annotated[float, BeforeValidator(_not_a_switch), AfterValidator(_not_huge)]
 Sizes = Annotated[tuple[Annotated[Count, Field(ge=1, le=16384)], ...], BeforeValidator(_parse_list)]
 Seeds = Annotated[tuple[Annotated[Count, Field(ge=0)], ...], BeforeValidator(_parse_list)]
 Keywords = Annotated[dict[str, Any], BeforeValidator(_parse_keywords)]

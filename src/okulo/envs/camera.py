@@ -1,0 +1,41 @@
+"""Pictures of a Gymnasium env, for videos."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from okulo.errors import UsageError
+from okulo.interfaces.spaces import Spaces
+
+
+class Camera:
+    """Films what the env renders or, if it cannot render, the first image that it observes."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], spaces: Spaces) -> None:
+        self._env, self._parts = env, list(spaces.parts.values())
+        self._renders = "rgb_array" in env.metadata.get("render_modes", ())
+        self._frames: list[np.ndarray] = []
+        if self._renders:
+            env.unwrapped.render_mode = "rgb_array"  # a factory takes no such argument
+        elif not spaces.has_images:
+            raise UsageError("This env cannot be filmed: it has no rgb_array render mode and no images.")
+
+    def shoot(self, observation: list[np.ndarray]) -> None:
+        self._frames.append(
+            np.array(self._env.render(), np.uint8) if self._renders else self._rgb(observation)
+        )
+
+    def take(self) -> list[np.ndarray]:
+        frames, self._frames = self._frames, []
+        return frames
+
+    def _rgb(self, observation: list[np.ndarray]) -> np.ndarray:
+        part, image = next(
+            pair for pair in zip(self._parts, observation, strict=True) if pair[0].kind == "image"
+        )
+        image = image[-1] if image.ndim == 4 else np.atleast_3d(image)
+        if len(part.shape) > 2 and not part.channels_last:
+            image = np.moveaxis(image, 0, -1)
+        image = image if image.shape[-1] == 3 else image[..., [-1] * 3]
+        return (image * (255 / part.scale)).clip(0, 255).astype(np.uint8)

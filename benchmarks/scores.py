@@ -22,9 +22,10 @@ class Row(NamedTuple):
     env: str
     bar: float
     seeds: tuple[int, ...] = (0, 1, 2)  # settings are tuned on seeds from 100 up
-    episodes: int = 50
+    steps: int | None = None  # the default, unless given
 
 
+EPISODES = 50
 ROWS = [
     *(Row(method, "CartPole-v1", 475) for method in ("ppo", "dqn", "a2c")),
     Row("reinforce", "CartPole-v1", 400),
@@ -32,7 +33,8 @@ ROWS = [
     Row("dqn", "MountainCar-v0", -120),
     *(Row(method, "Pendulum-v1", -200) for method in ("sac", "td3", "ddpg")),
     *(Row(method, "okulo/Catch-v0", 0.9) for method in ("ppo", "dqn")),
-    Row("ppo", "ALE/Pong-v5", 0, seeds=(1,)),
+    Row("ppo", "ALE/Pong-v5", 0, seeds=(2,)),
+    Row("ppo", "ALE/Pong-v5", 0, seeds=(1,), steps=1_000_000),
 ]
 
 
@@ -48,16 +50,18 @@ def training_seconds(run: okulo.Run) -> float:
 
 def measure(row: Row, out: Path) -> str:
     folder = out / f"{row.method}-{row.env.rpartition('/')[2]}"
+    settings = {"threads": 1} | ({"steps": row.steps} if row.steps else {})
     runs = [
-        okulo.train(row.method, row.env, seed=seed, threads=1, out=folder / str(seed)) for seed in row.seeds
+        okulo.train(row.method, row.env, seed=seed, **settings, out=folder / str(seed)) for seed in row.seeds
     ]
     best, last = (
-        [okulo.evaluate(run, row.episodes, checkpoint=checkpoint).mean for run in runs]
+        [okulo.evaluate(run, EPISODES, checkpoint=checkpoint).mean for run in runs]
         for checkpoint in ("best", "last")
     )
     cells = [
         row.env,
         row.method,
+        ", ".join(map(str, row.seeds)),
         f"{runs[0].steps:,}",
         f"{row.bar:g}",
         *(", ".join(f"{score:.4g}" for score in scores) for scores in (best, last)),
@@ -72,8 +76,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/scores"))
     arguments = parser.parse_args()
     print(machine.describe("ale-py"))
-    print("| Env | Method | Steps | Bar | Best checkpoint | Last checkpoint | Seconds |")
-    print("|---|---|---|---|---|---|---|")
+    print("| Env | Method | Seeds | Steps | Bar | Best checkpoint | Last checkpoint | Seconds |")
+    print("|---|---|---|---|---|---|---|---|")
     for row in ROWS:
         named = any(word.lower() in f"{row.method} {row.env}".lower() for word in arguments.words)
         if named or not (arguments.words or "Pong" in row.env):

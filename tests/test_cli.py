@@ -21,7 +21,9 @@ from okulo.envs.catch import BALL_COLOUR
 TINY = flags(small("ppo", steps=128, eval_episodes=2))
 
 
-@pytest.mark.parametrize("words", ["--help", "train --help", "train ppo --help", "eval --help", "list"])
+@pytest.mark.parametrize(
+    "words", ["--help", "train --help", "train ppo ALE/Pong-v5 --help", "eval --help", "list"]
+)
 def test_help_needs_no_torch(words):
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "okulo", *words.split()], capture_output=True, text=True

@@ -225,6 +225,11 @@ def test_every_setting_is_a_flag_with_help_and_default(cli, method):
             assert "".join(field.description.split()) + "(default:" in text
 
 
+def test_help_shows_the_defaults_of_the_env_that_is_named(cli):
+    texts = [" ".join(cli("train", "ppo", *env, "--help")[1].split()) for env in ([], ["ALE/Pong-v5"])]
+    assert ["sees at once (default: 4)" in text for text in texts] == [False, True]
+
+
 def test_flags_in_each_spelling():
     words = "train PPO cartpole-v1 --num_envs=3 --lstm --no-normalize-advantages --clip-rewards false"
     _, given = parse([*words.split(), "--hidden-sizes", "8", "4", "--entropy-coef", "1e-2", "--Steps", "5k"])

@@ -4,6 +4,7 @@ Values stay text here. The settings' own types read them, as they read a config 
 """
 
 import argparse
+import contextlib
 import re
 import sys
 import typing
@@ -11,7 +12,9 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from okulo.errors import UsageError, suggest
+from okulo.run import presets
 from okulo.run.config import groups_of
+from okulo.run.job import plan
 from okulo.run.methods import METHODS, Method, find_method
 from okulo.settings.base import Settings, flag
 from okulo.settings.run import EnvSettings, EvalSettings, RunSettings
@@ -98,10 +101,9 @@ def _train(parser: _Parser, words: Sequence[str]) -> None:
     parser.prog += f" {method.name}" if method else ""
     parser.usage = f"okulo train {method.name if method else 'METHOD'} ENV [--SETTING VALUE ...]"
     parser.epilog = (
-        "An env's tuned settings override these defaults; then come --preset, --config and flags. Counts "
-        "may be written 1e6 or 100k, and schedules linear:START:END[:SPAN], "
+        "`okulo train METHOD ENV --help` shows every setting with the default that is tuned for that env. "
+        "Counts may be written 1e6 or 100k, and schedules linear:START:END[:SPAN], "
         "exponential:START:RATE:SPAN[:FLOOR] or stepped:START:RATE:SPAN[:FLOOR]."
-        + ("" if method else " `okulo train METHOD --help` shows all settings.")
     )
     parser.add_argument("method", metavar="METHOD", help=", ".join(METHODS))
     parser.add_argument("env", metavar="ENV", help="a Gymnasium id, or module:Id for your own")
@@ -111,8 +113,16 @@ def _train(parser: _Parser, words: Sequence[str]) -> None:
         "--config", metavar="FILE", help="a TOML file of settings, such as a run's config.toml"
     )
     _add_watching(parser, "the trained agent")
+    defaults = _tuned_defaults(method, words) if method and {"-h", "--help"} & {*words} else {}
     for group in groups_of(method) if method else (RunSettings, EnvSettings):
-        _add_settings(parser, group)
+        _add_settings(parser, group, defaults)
+
+
+def _tuned_defaults(method: Method, words: Sequence[str]) -> dict[str, Any]:
+    if words[0].lower() == method.name and not words[1].startswith("-"):
+        with contextlib.suppress(UsageError):  # help is for those whose command is not right yet
+            return plan(method.name, words[1], {}).config.values()
+    return presets.tuned(method.name, ())
 
 
 def _resume(parser: _Parser, words: Sequence[str]) -> None:
@@ -129,7 +139,7 @@ def _eval(parser: _Parser, words: Sequence[str]) -> None:
     parser.add_argument("--device", help="where the policy runs (default: cpu)")
     parser.add_argument("--json", action="store_true", dest="as_json", help="print one JSON object")
     _add_watching(parser, "the first run")
-    _add_settings(parser, EvalSettings)
+    _add_settings(parser, EvalSettings, {})
 
 
 def _list(parser: _Parser, words: Sequence[str]) -> None:
@@ -143,10 +153,11 @@ def _add_watching(parser: _Parser, whom: str) -> None:
     parser.add_argument("--render", action="store_true", help=f"show {whom} in a window")
 
 
-def _add_settings(parser: _Parser, settings: type[Settings]) -> None:
+def _add_settings(parser: _Parser, settings: type[Settings], defaults: dict[str, Any]) -> None:
     group = parser.add_argument_group(settings.__doc__)
     for name, field in settings.model_fields.items():
-        default = ",".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
+        default = defaults.get(name, field.default)
+        default = ",".join(map(str, default)) if isinstance(default, tuple | list) else default
         default = ("off", "on")[default] if isinstance(default, bool) else default
         about = f"{field.description} (default: {'none' if default == {} else default})".replace("%", "%%")
         if field.annotation is bool:

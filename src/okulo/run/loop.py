@@ -195,7 +195,8 @@ class Loop:
         notes = [f"{name} {score:.4g}" for name, score in scores.items() if score is not None]
         notes += [f"{self._speed:,.0f} steps/s"] if self._speed else []
         label = f"{self._config.method.name} {self._config.env}"
-        return Status(label, self._trainer.steps, self._settings.steps, "  ".join(notes))
+        step = self._trainer.steps
+        return Status(label, step, max(step, self._settings.steps), "  ".join(notes))
 
     def _diverged(self, symptom: str) -> OkuloError:
         return OkuloError(

@@ -87,6 +87,7 @@ def test_a_time_limit_is_not_terminal(method, settings):
 def test_reaches_an_optimum_inside_asymmetric_bounds(method):
     extra = {"noise_std": 0.3} if method in ("ddpg", "td3") else {}
     extra = {"entropy_coef": 0.05} if method == "sac" else extra
+    extra |= {"activation": "tanh"}  # a small ReLU critic peaks only where it has a kink
     assert choice(trained(method, toy_envs.Target, longer=2, **extra), 1.0) == pytest.approx(4.25, abs=0.2)
 
 

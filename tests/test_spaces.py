@@ -14,6 +14,7 @@ import okulo
 from okulo.envs.spaces import describe
 from okulo.interfaces.workers import Workers
 from okulo.nets.preprocess import Preprocess
+from okulo.run.job import plan
 
 
 def image(*shape):
@@ -158,7 +159,8 @@ def test_the_encoder_follows_the_observations(space, encoder, kernels):
 
 
 def test_the_paper_preset_has_the_atari_cnn():
-    policy = make_trainer("dqn", "ALE/Pong-v5", encoder="atari", hidden_sizes=512).policy
+    job = plan("dqn", "ALE/Pong-v5", {}, preset="paper")
+    policy = job.config.method.trainer.make_policy(job.config.agent, job.source.spaces(), None)
     assert sum(parameter.numel() for parameter in policy.parameters()) == 1_687_206
 
 

@@ -88,6 +88,8 @@ class Collector:
         self._memory = torch.zeros(self._envs.num_envs, policy.training_memory_size, device=self._device)
         self._running_returns = np.zeros(self._envs.num_envs, np.float32)
         self._return_moments = RunningMoments(())
+        # A small critic of its own is cheaper in one batch after the rollout than at every step.
+        self._values_can_wait = not (policy.critic is None or policy.memory_size or policy.spaces.has_images)
 
     @torch.no_grad()
     def collect(self, settings: ActorCriticSettings) -> Rollout:
@@ -97,47 +99,41 @@ class Collector:
             name: np.empty((*shape, *part.stacked_shape), part.dtype)
             for name, part in envs.spaces.parts.items()
         }
-        rewards, cut_values = np.empty(shape, np.float32), np.zeros(shape, np.float32)
+        rewards, next_values = np.empty(shape, np.float32), np.zeros(shape, np.float32)
         first, terminated, truncated = (np.empty(shape, bool) for _ in range(3))
-        decisions, episodes = [], []
+        decisions, values_so_far, episodes = [], [], []
 
         for time, noise in enumerate(head.noise(self._rng, *shape)):
             for name, array in envs.observation.items():
                 observations[name][time] = array
             first[time] = envs.first
-            memory = self._memory
+            inputs, memory = to_inputs(envs.observation, self._device), self._memory
             if policy.memory_size:
                 memory = memory * torch.as_tensor(~envs.first, device=self._device)[:, None]
-            parameters, value, self._memory = policy.forward(
-                to_inputs(envs.observation, self._device), memory
-            )
+            if self._values_can_wait:
+                parameters, _ = policy.distribution(inputs, memory)
+            else:
+                parameters, value, self._memory = policy.forward(inputs, memory)
+                values_so_far.append(value)
             action = head.sample(parameters, noise)
-            decisions.append((memory, parameters, value, action))
+            decisions.append((memory, parameters, action))
             step = self._play(action.cpu().numpy())
             rewards[time], terminated[time], truncated[time] = step.reward, step.terminated, step.truncated
             episodes += step.episodes
-            if time == shape[0] - 1 or step.truncated.any():
-                cut_values[time] = self._value(step.next_observation)
+            if time == shape[0] - 1 or step.truncated.any():  # the next step will not see where this led
+                next_values[time] = self._value(step.next_observation)
 
-        memory, parameters, value, action = map(torch.cat, zip(*decisions, strict=True))
+        inputs = {name: self._flat(array) for name, array in observations.items()}
+        memory, parameters, action = map(torch.cat, zip(*decisions, strict=True))
+        value = policy.forward(inputs, memory)[1] if self._values_can_wait else torch.cat(values_so_far)
         values = value.view(shape).cpu().numpy()
-        next_values = cut_values
-        next_values[:-1] = np.where(truncated[:-1], cut_values[:-1], values[1:])
+        np.copyto(next_values[:-1], values[1:], where=~truncated[:-1])
         if settings.normalize_rewards:
             rewards = self._scale(rewards, first, settings.gamma)
-        advantages = generalized_advantages(
-            rewards,
-            values,
-            next_values,
-            terminated,
-            truncated,
-            gamma=settings.gamma,
-            gae_lambda=settings.gae_lambda,
-        )
-        inputs = {name: self._flat(array) for name, array in observations.items()}
-        log_probs = head.log_prob(parameters, action)
-        advantage, returns = self._flat(advantages), self._flat(advantages + values)
-        batch = Batch(inputs, memory, self._flat(first), action, log_probs, advantage, returns)
+        discounts = {"gamma": settings.gamma, "gae_lambda": settings.gae_lambda}
+        advantages = generalized_advantages(rewards, values, next_values, terminated, truncated, **discounts)
+        targets = self._flat(advantages), self._flat(advantages + values)
+        batch = Batch(inputs, memory, self._flat(first), action, head.log_prob(parameters, action), *targets)
         return Rollout(batch, envs.num_envs, episodes)
 
     def state(self) -> State:

@@ -116,6 +116,7 @@ MISTAKES = {
     "train dqn CartPole-v1 --buffer-size 2 --copies 2": "--buffer-size must be at least",
     "train dqn ALE/Pong-v5 --buffer-size 1e9": "GB of memory, and this machine has",
     "train ppo ALE/Pong-v5 --rollout-steps 1e6 --num-envs 1000": "Lower --rollout-steps",
+    "train dqn ALE/Pong-v5 --batch-size 1e6 --frame-stack 64": "Lower --batch-size",
     "train ppo CartPole-v1 --device cuda:99": "There is no device cuda:99",
     "train ppo CartPole-v1 --device tpu": "auto, cpu, cuda",
     "train ppo CartPole-v1 --video clip.avi": ".mp4 or .gif",

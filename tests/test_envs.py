@@ -140,6 +140,14 @@ def test_a_nan_reward_is_found_beneath_a_wrapper_that_hides_it():
         train("ppo", toy_envs.Faulty, wrappers=hide, eval_every=0)
 
 
+def test_evaluation_uses_the_wrappers_of_training_or_says_that_it_does_not():
+    mirror = [lambda env: gymnasium.wrappers.TransformObservation(env, np.negative, env.observation_space)]
+    run = train("ppo", "toy_envs:Walk-v0", wrappers=mirror)
+    with pytest.warns(okulo.OkuloWarning, match="without the wrappers"):
+        bare = okulo.evaluate(run.path).scores
+    assert okulo.evaluate(run).scores == okulo.evaluate(run.path, wrappers=mirror).scores != bare
+
+
 def test_an_env_process_that_dies_is_reported():
     with pytest.raises(okulo.OkuloError, match="Env process 0 was killed by SIGKILL"):
         train("ppo", "toy_envs:Faulty-v0", env_kwargs="fault=die", env_processes=1, eval_every=0)

@@ -17,7 +17,7 @@ NORMALIZED = {"normalize_observations": True, "normalize_rewards": True}
 ATARI = {"num_envs": 2, "steps": 1500, "eval_max_steps": 50, "threads": 1}
 CASES = {
     "ppo": ("ppo", "Pendulum-v1", {"steps": 4000, "lstm": True, "lr": "linear:1e-3:0"} | NORMALIZED),
-    "a2c": ("a2c", "Acrobot-v1", {"steps": 6000} | NORMALIZED),
+    "a2c": ("a2c", "Acrobot-v1", {"steps": 8000} | NORMALIZED),
     "reinforce": ("reinforce", "CartPole-v1", {"steps": 8000}),
     "dqn": ("dqn", "okulo/Catch-v0", {"steps": 1500, "threads": 1} | ALL_OF_DQN),
     "ddpg": ("ddpg", "Pendulum-v1", {"steps": 2000, "noise": "ou"}),
@@ -60,7 +60,7 @@ def test_every_agent_is_a_case():
 def test_a_killed_run_ends_as_an_unbroken_one(cli, case):
     steps = CASES[case][2]["steps"]
     opening_rows = set()
-    for words, share in [(command(case, "killed"), 0.3), (["resume", "killed"], 0.6)]:
+    for words, share in [(command(case, "killed"), 0.25), (["resume", "killed"], 0.5)]:
         process = start(*words)
         wait_for_step(process, "killed", share * steps)
         children = family(process)
@@ -73,7 +73,7 @@ def test_a_killed_run_ends_as_an_unbroken_one(cli, case):
     # A run that began again would end the same too. This one goes on, and keeps its first row's timing.
     resumed_at = int(re.search(r": ([\d,]+) of", progress)[1].replace(",", ""))
     assert (status, len(opening_rows)) == (0, 1)
-    assert resumed_at >= 0.6 * steps - CADENCE["checkpoint_every"]
+    assert resumed_at >= 0.5 * steps - CADENCE["checkpoint_every"]
     assert cli(*command(case, "unbroken"))[0] == 0
     assert_same_run("killed", "unbroken")
 

@@ -85,10 +85,11 @@ def test_a_time_limit_is_not_terminal(method, settings):
 
 @pytest.mark.parametrize("method", ON_POLICY + CONTINUOUS)
 def test_reaches_an_optimum_inside_asymmetric_bounds(method):
-    extra = {"noise_std": 0.3} if method in ("ddpg", "td3") else {}
-    extra = {"entropy_coef": 0.05} if method == "sac" else extra
-    extra |= {"activation": "tanh"}  # a small ReLU critic peaks only where it has a kink
-    assert choice(trained(method, toy_envs.Target, longer=2, **extra), 1.0) == pytest.approx(4.25, abs=0.2)
+    settings = {"lr": "linear:0.005:0"}  # faster, an actor overshoots into the bound and stays there
+    if method in CONTINUOUS:
+        settings |= {"hidden_sizes": "32,32", "learning_starts": 300, "gradient_steps": 2}
+        settings |= {"entropy_coef": 0.05} if method == "sac" else {"noise_std": 0.3, "actor_lr_scale": 0.1}
+    assert choice(trained(method, toy_envs.Target, longer=2, **settings), 1.0) == pytest.approx(4.25, abs=0.2)
 
 
 @pytest.mark.parametrize("shared_network", [False, True])

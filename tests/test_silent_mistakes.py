@@ -286,7 +286,8 @@ def test_scores_are_raw_whatever_the_agent_learns_from(method):
     normalize = {"normalize_rewards": True} if method in ("ppo", "a2c") else {}
     run = train(method, env, wrappers=shape, clip_rewards=True, **normalize)
     assert {row.get("train/score", row.get("eval/mean")) for row in metrics(run)} == {5}
-    assert okulo.evaluate(run, 3, env=env, wrappers=shape).scores == (5, 5, 5)
+    assert okulo.evaluate(run.path, 3, env=env, wrappers=shape).scores == (5, 5, 5)
+    assert okulo.evaluate(run, 3).scores == (5, 5, 5)
     trainer = make_trainer(method, env, shape, clip_rewards=True)
     actions = np.zeros((trainer.envs.num_envs, 1), trainer.envs.spaces.actions.standard_dtype)
     assert set(trainer.play(actions).reward) == {-1}

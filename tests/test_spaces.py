@@ -57,7 +57,7 @@ def trains_and_acts(method, observations, actions, **settings):
     """The env refuses any action outside its space."""
     env = functools.partial(AnySpaces, observations, actions)
     run = train(method, env, steps=64, **settings)
-    policy = okulo.load(run, encoder=settings.get("encoder"))
+    policy = okulo.load(run)
     for temperature in (0, 0 if method in ("ddpg", "td3") else 3):
         assert policy.act(observations.sample(), temperature) in actions
     return run
@@ -183,7 +183,7 @@ def test_a_custom_encoder_trains_and_resumes_exactly(method):
     convolutions = [next(x for x in policy.modules() if isinstance(x, nn.Conv2d)) for policy in (early, late)]
     assert not torch.equal(*map(flat, convolutions))
     with pytest.raises(okulo.UsageError, match="pass encoder="):
-        okulo.load(whole)
+        okulo.load(whole.path)
 
 
 def test_a_custom_module_gets_a_dict_and_keeps_frozen_weights():

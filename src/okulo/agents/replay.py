@@ -1,5 +1,6 @@
 """Replay memory that stores each frame once."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +29,10 @@ class Transitions(NamedTuple):
 
 def replay_bytes(settings: OffPolicySettings, spaces: Spaces, num_envs: int) -> tuple[int, str]:
     row = sum(part.frame_bytes for part in spaces.parts.values()) + 8 * spaces.actions.size + 32
-    return settings.buffer_size * row, "--buffer-size"
+    # A batch holds two stacks for each transition, once as stored and once as floats.
+    transition = sum(2 * x.stack * (x.frame_bytes + 4 * math.prod(x.shape)) for x in spaces.parts.values())
+    memory, batch = settings.buffer_size * row, settings.batch_size * transition
+    return memory + batch, "--buffer-size" if memory > batch else "--batch-size"
 
 
 class Replay:

@@ -21,6 +21,7 @@ from okulo.run.config import Config
 from okulo.run.evaluation import Evaluation
 from okulo.run.folder import PathLike
 from okulo.run.job import Job, atari_defaults, check_wrappers, find_game
+from okulo.run.summary import job_of
 from okulo.settings.run import AtariSettings, EvalSettings
 
 _ATARI_SPACE_KWARGS = ("obs_type", "full_action_space")
@@ -42,7 +43,8 @@ def load(
     if config.run.copies > 1:
         first = folder.copy_paths(path, config)[config.run.seed]
         raise UsageError(f"{path} holds {config.run.copies} copies. Choose one, such as {first}.")
-    return _load(path, config, EvalSettings.of({"checkpoint": checkpoint}).checkpoint, device, encoder)[0]
+    which = EvalSettings.of({"checkpoint": checkpoint}).checkpoint
+    return _load(path, config, which, device, _encoder(encoder, job_of(run)))[0]
 
 
 def evaluate(
@@ -81,9 +83,11 @@ def evaluate(
     given = {"episodes": episodes, "seeds": seeds, "checkpoint": checkpoint, "temperature": temperature}
     settings = EvalSettings.of(given | {"env_kwargs": env_kwargs or {}, "eval_max_steps": eval_max_steps})
     subjects = []
-    for path, config in _members(run):
-        policy, about = _load(path, config, settings.checkpoint, device, encoder)
-        job = _job(config, env, settings.env_kwargs, check_wrappers(wrappers))
+    for path, config, known in _members(run):
+        policy, about = _load(path, config, settings.checkpoint, device, _encoder(encoder, known))
+        game = known.game if known and env is None and callable(known.game) else env
+        around = known.wrappers if known and not wrappers else check_wrappers(wrappers)
+        job = _job(config, game, settings.env_kwargs, around)
         job = job.with_values(eval_max_steps=settings.eval_max_steps or config.run.eval_max_steps)
         if (found := job.source.spaces()) != policy.spaces:
             raise UsageError(f"The policy is for {policy.spaces}, but {job.config.env} has {found}.")
@@ -125,16 +129,20 @@ def watch(
             videos.show(policy, job.source, episodes, _fresh(seed), temperature)
 
 
+def _encoder(given: CustomEncoder | None, known: Job | None) -> CustomEncoder | None:
+    return known.encoder if known and given is None else given
+
+
 def _fresh(seed: int) -> int:
     return seeding.derive(seed, "test")
 
 
-def _members(runs: PathLike | Sequence[PathLike]) -> list[tuple[Path, Config]]:
+def _members(runs: PathLike | Sequence[PathLike]) -> list[tuple[Path, Config, Job | None]]:
     members = []
     for run in [runs] if isinstance(runs, str | os.PathLike) else runs:
         config = folder.read_config(path := Path(run).expanduser())
         paths = folder.copy_paths(path, config).values() if config.run.copies > 1 else [path]
-        members += [(member, folder.read_config(member)) for member in paths]
+        members += [(member, folder.read_config(member), job_of(run)) for member in paths]
     if not members:
         raise UsageError("Name at least one run.")
     return members

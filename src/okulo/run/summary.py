@@ -2,17 +2,19 @@
 
 import json
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from okulo.run import checkpoints, folder
 from okulo.run.files import write_durably
+from okulo.run.job import Job
 
 
 @dataclass(frozen=True)
 class Run:
-    """A finished run. It can stand wherever its folder's path can.
+    """A finished run. It can stand wherever its folder's path can, and unlike the path it remembers the
+    env factory, wrappers and encoder that it was trained with.
 
     The scores are those of the periodic evaluation, or None if that was off. `best_score` was picked as a
     maximum, so report what `evaluate` gives on fresh episodes instead.
@@ -29,21 +31,27 @@ class Run:
     copies: tuple["Run", ...] = ()
     """With several copies, each seed's own run. The scores above are then their means."""
 
+    _job: Job | None = field(default=None, repr=False, compare=False)
+
     def __fspath__(self) -> str:
         return str(self.path)
 
 
-def summarize(path: Path) -> Run:
+def summarize(path: Path, job: Job | None = None) -> Run:
     config = folder.read_config(path)
     identity = (path, config.method.name, config.env, config.run.seed)
     if config.run.copies > 1:
-        copies = tuple(map(summarize, folder.copy_paths(path, config).values()))
+        copies = tuple(summarize(copy, job) for copy in folder.copy_paths(path, config).values())
         score, best = (_across(copies, name)["mean"] for name in ("score", "best_score"))
-        return Run(*identity, min(copy.steps for copy in copies), score, best, None, copies)
+        return Run(*identity, min(copy.steps for copy in copies), score, best, None, copies, job)
     checkpoint = checkpoints.newest(path, policy_only=True)
     assert checkpoint is not None
     about = checkpoint.about_policy()
-    return Run(*identity, about["step"], about["score"], about["best_score"], about["best_step"])
+    return Run(*identity, about["step"], about["score"], about["best_score"], about["best_step"], (), job)
+
+
+def job_of(run: object) -> Job | None:
+    return run._job if isinstance(run, Run) else None
 
 
 def write_summary(path: Path) -> None:

@@ -68,7 +68,7 @@ def train(
     run = _carry_out(job, path, progress)
     if (video or render) and not distributed.is_follower():
         shown = run.copies[0] if run.copies else run
-        saved.watch(saved.load(shown, encoder=encoder), job, video, render, job.config.run.eval_episodes)
+        saved.watch(saved.load(shown), job, video, render, job.config.run.eval_episodes)
     return run
 
 
@@ -117,11 +117,10 @@ def _carry_out(job: Job, path: Path, progress: bool) -> Run:
     with stop.on_signals(), display(progress and not distributed.is_follower()) as report:
         signal = (copies.launch_copies if job.config.run.copies > 1 else launch)(job, path, report, stop)
     if signal:
-        how = (
-            "repeat the okulo.train call" if job.config.from_python else f"okulo resume {folder.quoted(path)}"
-        )
+        command = f"okulo resume {folder.quoted(path)}"
+        how = "repeat the okulo.train call" if job.config.from_python else command
         raise Interrupted(f"Stopped after a checkpoint. To go on: {how}", signal)
-    return summarize(path)
+    return summarize(path, job if job.config.from_python else None)
 
 
 def _fit_machine(job: Job, path: Path) -> Job:
@@ -140,9 +139,8 @@ def _fit_machine(job: Job, path: Path) -> Job:
     before = folder.check(path, config)
 
     spaces = job.source.spaces()
-    processes = copies.at_once(config) * int(
-        os.environ.get("LOCAL_WORLD_SIZE", 0) if size else settings.workers
-    )
+    local_workers = int(os.environ["LOCAL_WORLD_SIZE"]) if size else settings.workers
+    processes = copies.at_once(config) * local_workers
     needed, remedy = config.method.trainer.memory_bytes(config.agent, spaces, config.envs.num_envs)
     if processes * needed > (limit := machine.memory_bytes()):
         raise UsageError(

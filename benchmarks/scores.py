@@ -21,7 +21,7 @@ class Row(NamedTuple):
     method: str
     env: str
     bar: float
-    seeds: tuple[int, ...] = (0, 1, 2)  # settings are tuned on seeds from 100 up
+    seeds: tuple[int, ...] = (0, 1, 2)  # never those that its settings were chosen on
     steps: int | None = None  # the default, unless given
 
 
@@ -31,7 +31,7 @@ ROWS = [
     Row("reinforce", "CartPole-v1", 400),
     *(Row(method, "Acrobot-v1", -100) for method in ("ppo", "dqn")),
     Row("dqn", "MountainCar-v0", -120),
-    *(Row(method, "Pendulum-v1", -200) for method in ("sac", "td3", "ddpg")),
+    *(Row(method, "Pendulum-v1", -200, seeds=(3, 4, 5)) for method in ("sac", "td3", "ddpg")),
     *(Row(method, "okulo/Catch-v0", 0.9) for method in ("ppo", "dqn")),
     Row("ppo", "ALE/Pong-v5", 0, seeds=(2,)),
     Row("ppo", "ALE/Pong-v5", 0, seeds=(1,), steps=1_000_000),

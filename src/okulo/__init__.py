@@ -11,12 +11,12 @@ is imported only when it is first needed.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-import gymnasium
-
+from okulo.envs import builtin as _builtin
 from okulo.errors import EnvError, Interrupted, OkuloError, OkuloWarning, UsageError
 from okulo.version import __version__
 
 if TYPE_CHECKING:
+    from okulo import ltl
     from okulo.interfaces.policy import Policy
     from okulo.run.evaluation import Evaluation
     from okulo.run.saved import evaluate, load
@@ -35,6 +35,7 @@ __all__ = [
     "__version__",
     "evaluate",
     "load",
+    "ltl",
     "resume",
     "train",
 ]
@@ -49,11 +50,13 @@ _HOMES = {
     "train": "okulo.run.training",
 }
 
-gymnasium.register("okulo/Catch-v0", "okulo.envs.catch:CatchEnv", reward_threshold=0.9)
+_builtin.register()
 
 if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
 
     def __getattr__(name: str) -> Any:
+        if name == "ltl":
+            return importlib.import_module("okulo.ltl")
         if name not in _HOMES:
             raise AttributeError(f"module 'okulo' has no attribute {name!r}")
         return getattr(importlib.import_module(_HOMES[name]), name)

@@ -5,20 +5,20 @@ from torch.nn import functional as F
 
 from okulo.agents.agent import Agent, Metrics, average
 from okulo.agents.rollouts import Batch, Collector, rollout_bytes, standardize
-from okulo.agents.stochastic import ActorCritic
+from okulo.agents.stochastic import ActorCritic, ValuingPolicy
 from okulo.interfaces.trainer import Context, Work
 from okulo.nets.optimizer import Optimizer
-from okulo.settings.agents import A2CSettings
+from okulo.settings.agents import ActorCriticSettings
 
 
-class A2C(Agent[A2CSettings]):
+class A2C(Agent[ActorCriticSettings]):
     """A unit of work is one rollout and one gradient step on all of it."""
 
-    policy: ActorCritic
+    policy: ValuingPolicy
     make_policy = staticmethod(ActorCritic)
     memory_bytes = staticmethod(rollout_bytes)
 
-    def __init__(self, settings: A2CSettings, context: Context) -> None:
+    def __init__(self, settings: ActorCriticSettings, context: Context) -> None:
         super().__init__(settings, context)
         self.collector = Collector(self.policy, context, self.play, self.rng)
         self.optimizer = Optimizer(self.policy, self.workers)
@@ -30,7 +30,7 @@ class A2C(Agent[A2CSettings]):
         loss, metrics = self.loss(rollout.whole())
         metrics["gradient_norm"] = self.optimizer.step(loss, lr, self.settings)
         self.policy.preprocess.update(rollout.steps.inputs, self.workers)
-        diagnostics = {"explained_variance": rollout.explained_variance(), "lr": lr}
+        diagnostics = rollout.about_values() | {"lr": lr}
         return Work(average([metrics]) | diagnostics, rollout.episodes)
 
     def loss(self, batch: Batch) -> tuple[Tensor, Metrics]:

@@ -22,6 +22,14 @@ S = TypeVar("S", bound=AgentSettings)
 Metrics = dict[str, Tensor]
 
 
+@contextlib.contextmanager
+def initialising(seed: int, network: str) -> Iterator[None]:
+    """Draw a network's first weights from the run's seed."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seeding.derive(seed, "weights", network))
+        yield
+
+
 class AgentPolicy(Policy):
     def __init__(self, settings: AgentSettings, spaces: Spaces) -> None:
         super().__init__(spaces)
@@ -43,16 +51,12 @@ class Agent(Trainer, Generic[S]):
         self.rng = seeding.stream(context.seed, "agent", context.workers.rank)
         self.steps = 0
         with self.initialising("policy"):
-            policy = self.make_policy(settings, self.envs.spaces, context.encoder)
+            policy = context.policy or self.make_policy(settings, self.envs.spaces, context.encoder)
         self.policy = cast(AgentPolicy, policy).to(self.device)
         self.saved: dict[str, Any] = {"envs": self.envs, "policy": self.policy}
 
-    @contextlib.contextmanager
-    def initialising(self, network: str) -> Iterator[None]:
-        """Draw a network's first weights from the run's seed."""
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seeding.derive(self.context.seed, "weights", network))
-            yield
+    def initialising(self, network: str) -> contextlib.AbstractContextManager[None]:
+        return initialising(self.context.seed, network)
 
     def now(self, schedule: Schedule) -> float:
         return schedule(self.steps, self.context.total_steps)

@@ -6,10 +6,10 @@ from torch.nn import functional as F
 
 from okulo.agents.agent import Agent, Metrics, average
 from okulo.agents.rollouts import Batch, Collector, rollout_bytes, standardize
-from okulo.agents.stochastic import ActorCritic
+from okulo.agents.stochastic import ActorCritic, ValuingPolicy
 from okulo.interfaces.trainer import Context, Work
 from okulo.nets.optimizer import Optimizer
-from okulo.settings.agents import PPOSettings
+from okulo.settings.agents import ProximalSettings
 
 
 def clipped_surrogate(ratios: Tensor, advantages: Tensor, clip_range: float) -> Tensor:
@@ -19,14 +19,20 @@ def clipped_surrogate(ratios: Tensor, advantages: Tensor, clip_range: float) -> 
     return -torch.minimum(ratios * advantages, clipped * advantages).mean()
 
 
-class PPO(Agent[PPOSettings]):
+def clipped_value_error(values: Tensor, before: Tensor, returns: Tensor, clip: float) -> Tensor:
+    """mean(max((V - R)^2, (V' - R)^2)), where V' is V kept within `clip` of its value in the rollout."""
+    held = before + (values - before).clamp(-clip, clip)
+    return torch.maximum((values - returns).square(), (held - returns).square()).mean()
+
+
+class PPO(Agent[ProximalSettings]):
     """A unit of work is one rollout and `epochs` passes over it."""
 
-    policy: ActorCritic
+    policy: ValuingPolicy
     make_policy = staticmethod(ActorCritic)
     memory_bytes = staticmethod(rollout_bytes)
 
-    def __init__(self, settings: PPOSettings, context: Context) -> None:
+    def __init__(self, settings: ProximalSettings, context: Context) -> None:
         super().__init__(settings, context)
         self.collector = Collector(self.policy, context, self.play, self.rng)
         self.optimizer = Optimizer(self.policy, self.workers)
@@ -52,7 +58,7 @@ class PPO(Agent[PPOSettings]):
         diagnostics = {
             "approx_kl": float((ratio - 1 - ratio.clamp(min=1e-30).log()).mean()),
             "clip_fraction": float(((ratio - 1).abs() > clip_range).float().mean()),
-            "explained_variance": rollout.explained_variance(),
+            **rollout.about_values(),
         }
         return Work(average(updates) | diagnostics | {"lr": lr, "clip_range": clip_range}, rollout.episodes)
 
@@ -64,7 +70,11 @@ class PPO(Agent[PPOSettings]):
         advantages = standardize(batch.advantages) if settings.normalize_advantages else batch.advantages
 
         policy_loss = clipped_surrogate(ratios, advantages, clip_range)
-        value_loss = F.mse_loss(values, batch.returns)
+        if settings.value_clip:
+            before = batch.returns - batch.advantages
+            value_loss = clipped_value_error(values, before, batch.returns, settings.value_clip)
+        else:
+            value_loss = F.mse_loss(values, batch.returns)
         entropy = head.entropy(parameters if settings.entropy_coef else parameters.detach())
         loss = policy_loss.add(value_loss, alpha=settings.value_coef).sub(
             entropy, alpha=settings.entropy_coef

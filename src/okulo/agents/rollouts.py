@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from okulo.agents.returns import generalized_advantages
-from okulo.agents.stochastic import ActorCritic
+from okulo.agents.stochastic import ValuingPolicy
 from okulo.interfaces.envs import Episode, Step
 from okulo.interfaces.policy import Inputs, to_inputs
 from okulo.interfaces.spaces import Observations, Spaces
@@ -62,10 +62,12 @@ class Rollout:
                 *(column.index_select(0, index) for column in columns),
             )
 
-    def explained_variance(self) -> float:
-        """1 if the values predict the returns, 0 if they do no better than a constant."""
-        variance = float(self.steps.returns.var(correction=0))
-        return 1 - float(self.steps.advantages.var(correction=0)) / variance if variance else 0.0
+    def about_values(self) -> dict[str, float]:
+        """Their mean, and the variance that they explain: 1 if all, 0 if no more than a constant does."""
+        returns, advantages = self.steps.returns, self.steps.advantages
+        variance = float(returns.var(correction=0))
+        explained = 1 - float(advantages.var(correction=0)) / variance if variance else 0.0
+        return {"value": float((returns - advantages).mean()), "explained_variance": explained}
 
 
 def rollout_bytes(settings: ActorCriticSettings, spaces: Spaces, num_envs: int) -> tuple[int, str]:
@@ -78,7 +80,7 @@ class Collector:
 
     def __init__(
         self,
-        policy: ActorCritic,
+        policy: ValuingPolicy,
         context: Context,
         play: Callable[[np.ndarray], Step],
         rng: np.random.Generator,
@@ -88,8 +90,6 @@ class Collector:
         self._memory = torch.zeros(self._envs.num_envs, policy.training_memory_size, device=self._device)
         self._running_returns = np.zeros(self._envs.num_envs, np.float32)
         self._return_moments = RunningMoments(())
-        # A small critic of its own is cheaper in one batch after the rollout than at every step.
-        self._values_can_wait = not (policy.critic is None or policy.memory_size or policy.spaces.has_images)
 
     @torch.no_grad()
     def collect(self, settings: ActorCriticSettings) -> Rollout:
@@ -110,7 +110,7 @@ class Collector:
             inputs, memory = to_inputs(envs.observation, self._device), self._memory
             if policy.memory_size:
                 memory = memory * torch.as_tensor(~envs.first, device=self._device)[:, None]
-            if self._values_can_wait:
+            if policy.values_can_wait:
                 parameters, _ = policy.distribution(inputs, memory)
             else:
                 parameters, value, self._memory = policy.forward(inputs, memory)
@@ -125,7 +125,7 @@ class Collector:
 
         inputs = {name: self._flat(array) for name, array in observations.items()}
         memory, parameters, action = map(torch.cat, zip(*decisions, strict=True))
-        value = policy.forward(inputs, memory)[1] if self._values_can_wait else torch.cat(values_so_far)
+        value = policy.forward(inputs, memory)[1] if policy.values_can_wait else torch.cat(values_so_far)
         values = value.view(shape).cpu().numpy()
         np.copyto(next_values[:-1], values[1:], where=~truncated[:-1])
         if settings.normalize_rewards:

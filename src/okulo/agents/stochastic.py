@@ -1,5 +1,7 @@
 """The policies of the policy-gradient agents."""
 
+from abc import abstractmethod
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -9,13 +11,44 @@ from okulo.interfaces.policy import Inputs
 from okulo.interfaces.spaces import Spaces
 from okulo.interfaces.trainer import CustomEncoder
 from okulo.nets.dense import orthogonal_
-from okulo.nets.distributions import head_for
+from okulo.nets.distributions import Head, head_for
 from okulo.nets.trunk import Trunk
-from okulo.settings.agents import ActorCriticSettings, PolicyGradientSettings
+from okulo.settings.agents import PolicyGradientSettings, TrunksSettings
 
 
-class StochasticPolicy(AgentPolicy):
+class SamplingPolicy(AgentPolicy):
     """A distribution over actions."""
+
+    head: Head
+
+    @abstractmethod
+    def distribution(self, inputs: Inputs, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """The head's parameters and the next memory, for one step."""
+
+    def decide(
+        self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
+    ) -> tuple[Tensor, Tensor]:
+        parameters, memory = self.distribution(inputs, memory)
+        return self.head.sample(parameters, temperature * self.head.noise(rng, len(memory))), memory
+
+
+class ValuingPolicy(SamplingPolicy):
+    """A distribution over actions, and the state's value: what PPO and A2C train."""
+
+    training_memory_size: int
+    """Acting needs the actor's memory alone; learning needs the critic's beside it."""
+    values_can_wait = False
+    """Whether values are cheaper in one batch after a rollout than at every step of it."""
+
+    @abstractmethod
+    def forward(
+        self, inputs: Inputs, memory: Tensor, first: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The head's parameters, values [T * N] and the last memory. The arguments are `LSTM.unroll`'s."""
+
+
+class StochasticPolicy(SamplingPolicy):
+    """A head on a trunk."""
 
     def __init__(
         self,
@@ -31,21 +64,14 @@ class StochasticPolicy(AgentPolicy):
         self.memory_size = self.actor.memory_size
 
     def distribution(self, inputs: Inputs, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """The head's parameters and the next memory, for one step."""
         features, memory = self.actor.forward(self.preprocess.forward(inputs), memory)
         return self.head.forward(features), memory
 
-    def decide(
-        self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
-    ) -> tuple[Tensor, Tensor]:
-        parameters, memory = self.distribution(inputs, memory)
-        return self.head.sample(parameters, temperature * self.head.noise(rng, len(memory))), memory
 
+class ActorCritic(StochasticPolicy, ValuingPolicy):
+    """The value has a trunk of its own, or shares the actor's."""
 
-class ActorCritic(StochasticPolicy):
-    """A distribution over actions, and the state's value."""
-
-    def __init__(self, settings: ActorCriticSettings, spaces: Spaces, encoder: CustomEncoder | None) -> None:
+    def __init__(self, settings: TrunksSettings, spaces: Spaces, encoder: CustomEncoder | None) -> None:
         lstm_size = settings.lstm_size if settings.lstm else 0
         super().__init__(settings, spaces, encoder, lstm_size)
         self.critic = (
@@ -53,13 +79,12 @@ class ActorCritic(StochasticPolicy):
         )
         self.value = nn.Linear(self.actor.size, 1)
         orthogonal_(self.value, 1.0)
-        # Acting needs the actor's memory alone; learning needs the critic's beside it.
         self.training_memory_size = self.memory_size * (1 if self.critic is None else 2)
+        self.values_can_wait = not (self.critic is None or self.memory_size or spaces.has_images)
 
     def forward(
         self, inputs: Inputs, memory: Tensor, first: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The head's parameters, values [T * N] and the last memory. The arguments are `Trunk`'s."""
         inputs = self.preprocess.forward(inputs)
         if self.critic is None:
             features, memory = self.actor.forward(inputs, memory, first)

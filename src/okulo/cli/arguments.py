@@ -24,6 +24,7 @@ _COMMANDS = {
     "train": "train an agent; repeating the command resumes it",
     "resume": "go on with a run, or extend it",
     "eval": "score runs on fresh episodes, and film them",
+    "ltl": "show a formula's automaton, and follow it along a trace",
     "list": "show the methods, envs or presets",
 }
 _NUMBER = re.compile(r"-(\.?\d.*|inf|nan)", re.IGNORECASE)
@@ -47,12 +48,9 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
         hint = suggest(command, _COMMANDS, f"Choose from: {', '.join(_COMMANDS)}.")
         raise UsageError(f"Unknown command {argv[0]!r}. {hint}")
     parser = _Parser(prog=f"okulo {command}", description=_COMMANDS[command].capitalize() + ".")
-    {"train": _train, "resume": _resume, "eval": _eval, "list": _list}[command](parser, words)
+    {"train": _train, "resume": _resume, "eval": _eval, "ltl": _ltl, "list": _list}[command](parser, words)
     namespace, unknown = parser.parse_known_args(words)
-    arguments = {
-        name: " ".join(x) if isinstance(x, list) and name != "run" else x
-        for name, x in vars(namespace).items()
-    }
+    arguments = {name: _joined(name, value) for name, value in vars(namespace).items()}
     if unknown and not unknown[0].startswith("--"):
         parser.error(f"unexpected argument {unknown[0]!r}")
     if unknown:
@@ -64,6 +62,13 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
         hint = f"It belongs to {', '.join(owners)}." if owners and command == "train" else hint
         raise UsageError(f"`{parser.prog}` has no setting {name}. {hint}")
     return command, arguments
+
+
+def _joined(name: str, value: Any) -> Any:
+    """A setting's several words as the one text that its type reads."""
+    if not isinstance(value, list) or name == "run":
+        return value
+    return (" " if name in ("env_kwargs", "formula") else ",").join(value)
 
 
 def _tidy(words: Sequence[str]) -> list[str]:
@@ -142,6 +147,12 @@ def _eval(parser: _Parser, words: Sequence[str]) -> None:
     _add_settings(parser, EvalSettings, {})
 
 
+def _ltl(parser: _Parser, words: Sequence[str]) -> None:
+    parser.add_argument("formula", metavar="FORMULA", nargs="+", help='such as "F(gem & F door)"')
+    parser.add_argument("--trace", nargs="+", metavar="a,_,b", help="each step's proposition, or _ for none")
+    parser.add_argument("--json", action="store_true", dest="as_json", help="print one JSON object")
+
+
 def _list(parser: _Parser, words: Sequence[str]) -> None:
     parser.add_argument(
         "what", nargs="?", default="all", type=str.lower, choices=["methods", "envs", "presets", "all"]
@@ -159,9 +170,12 @@ def _add_settings(parser: _Parser, settings: type[Settings], defaults: dict[str,
         default = defaults.get(name, field.default)
         default = ",".join(map(str, default)) if isinstance(default, tuple | list) else default
         default = ("off", "on")[default] if isinstance(default, bool) else default
-        about = f"{field.description} (default: {'none' if default == {} else default})".replace("%", "%%")
+        about = f"{field.description} (default: {'none' if default in ({}, '') else default})".replace("%", "%%")
         if field.annotation is bool:
             group.add_argument(flag(name), nargs="?", const=True, metavar="on|off", help=about)
+            group.add_argument(flag(f"no_{name}"), dest=name, action="store_false", help=argparse.SUPPRESS)
+        elif set(typing.get_args(field.annotation)) == {"auto", "on", "off"}:
+            group.add_argument(flag(name), nargs="?", const="on", metavar="auto|on|off", help=about)
             group.add_argument(flag(f"no_{name}"), dest=name, action="store_false", help=argparse.SUPPRESS)
         elif typing.get_origin(field.annotation) in (tuple, dict):
             action = "store" if isinstance(field.default, tuple) else "extend"  # pairs add up

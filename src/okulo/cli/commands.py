@@ -1,5 +1,6 @@
 """What each command does. Each returns the text of its result."""
 
+import dataclasses
 import json
 import statistics
 import textwrap
@@ -31,6 +32,23 @@ def evaluate(as_json: bool = False, **arguments: Any) -> str:
     return "\n".join([*lines, *_video_line(arguments.get("video"))])
 
 
+def ltl(formula: str, trace: str = "", as_json: bool = False) -> str:
+    result = okulo.ltl.check(formula, trace)
+    if as_json:
+        return json.dumps(dataclasses.asdict(result))
+    numbers = {state: str(number) for number, state in enumerate(result.automaton)}
+    numbers |= {"true": "yes", "false": "no"}
+    rows = [(numbers[state], *map(numbers.__getitem__, row.values()), state) for state, row in result.automaton.items()]
+    lines = [f"Formula: {result.formula}", "", _table([("state", *result.automaton[result.formula], "remaining"), *rows])]
+    if result.trace:
+        steps = enumerate(zip(result.trace, result.remaining, strict=False), start=1)
+        rows = [(str(step), symbol, numbers[state], state) for step, (symbol, state) in steps]
+        verdict = f"at step {result.step}" if result.step else f"after {len(rows)} steps"
+        lines += ["", _table([("step", "symbol", "state", "remaining"), *rows])]
+        lines += ["", f"Verdict: {result.verdict} {verdict}"]
+    return "\n".join(lines)
+
+
 def list_(what: str) -> str:
     sections = {"methods": _methods, "envs": _envs, "presets": _presets}
     if what != "all":
@@ -40,7 +58,7 @@ def list_(what: str) -> str:
     )
 
 
-COMMANDS: dict[str, Callable[..., str]] = {"train": train, "resume": resume, "eval": evaluate, "list": list_}
+COMMANDS: dict[str, Callable[..., str]] = {"train": train, "resume": resume, "eval": evaluate, "ltl": ltl, "list": list_}
 
 
 def _describe_run(run: "Run", video: str | None) -> str:
@@ -56,7 +74,8 @@ def _describe_run(run: "Run", video: str | None) -> str:
         spreads = [_spread([getattr(copy, name) for copy in run.copies]) for name in ("score", "best_score")]
         lines.append(_table([("seed", "last score", "best score", "at step"), *rows, ("mean", *spreads, "")]))
     elif run.score is not None:
-        lines.append(f"Last score {run.score:.4g}; best {run.best_score:.4g}, at step {run.best_step:,}.")
+        name = "score" if run.criterion == "mean" else run.criterion.replace("_", " ")
+        lines.append(f"Last {name} {run.score:.4g}; best {run.best_score:.4g}, at step {run.best_step:,}.")
     return "\n".join([*lines, *_video_line(video)])
 
 
@@ -67,6 +86,7 @@ def _spread(values: list[float]) -> str:
 def _describe_evaluation(result: "Evaluation") -> str:
     about = result.about or {}
     protocol = f"; {about['protocol']}" if "protocol" in about else ""
+    protocol += f"; tasks: {about['tasks']}" if "tasks" in about else ""
     return (
         f"{about['run']}: {_scores(result)}\n"
         f"  {about['checkpoint']} checkpoint (step {about['step']:,}) on {about['env']}, "
@@ -76,7 +96,12 @@ def _describe_evaluation(result: "Evaluation") -> str:
 
 def _scores(result: "Evaluation") -> str:
     spread = f"mean {result.mean:.4g} ± {result.std:.3g}, median {result.median:.4g}"
-    return f"{spread}, over {result.episodes} episodes"
+    groups: dict[str, list[str]] = {}
+    for name, value in result.measures.items():
+        group, _, own = name.replace("_", " ").rpartition("/")
+        groups.setdefault(group, []).append(f"{name.rpartition('/')[2] if group else own} {value:.3g}")
+    lines = [f"  {group}{': ' * bool(group)}{', '.join(figures)}" for group, figures in groups.items()]
+    return "\n".join([f"{spread}, over {result.episodes} episodes", *lines])
 
 
 def _video_line(video: str | None) -> list[str]:

@@ -1,5 +1,6 @@
 """Gymnasium envs as a batch, in this process."""
 
+import itertools
 import traceback
 from pathlib import Path
 
@@ -62,12 +63,21 @@ class GymEnvs(Envs):
             results.append(result)
             if game:
                 episodes.append(Episode(index, *game))
-        observations, rewards, terminations, truncations = zip(*results, strict=True)
+        observations, rewards, terminations, truncations, symbols = zip(*results, strict=True)
         terminated, truncated = np.array(terminations), np.array(truncations)
         next_observation = self._batch(observations)
         self.observation = self._current() if episodes else next_observation
         self.first = terminated | truncated
-        return Step(next_observation, np.array(rewards, np.float32), terminated, truncated, episodes)
+        labels = np.array(symbols) if self.spaces.propositions else None
+        return Step(next_observation, np.array(rewards, np.float32), terminated, truncated, episodes, labels)
+
+    def restart(self, which: np.ndarray) -> None:
+        for index, player in itertools.compress(self._players.items(), which):
+            try:
+                player.give_up()
+            except Exception as error:
+                raise EnvFailure(index, f"raised {explain(error)}") from error
+        self.observation, self.first = self._current(), self.first | which
 
     def state(self) -> State:
         players = zip(self._players.values(), self.first, strict=True)

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, SupportsFloat
+from typing import Any, NamedTuple, SupportsFloat
 
 import gymnasium
 import numpy as np
 
 from okulo.envs.atari import AtariGame
 from okulo.envs.camera import Camera
+from okulo.envs.labels import propositions_of, symbol_in
 from okulo.envs.spaces import describe
 from okulo.errors import UsageError
 from okulo.interfaces.state import State
@@ -29,6 +30,17 @@ class Recipe:
     terminal_on_life_loss: bool = False
     filming: bool = False
     max_steps: int | None = None
+    labelled: bool = False
+
+
+class Outcome(NamedTuple):
+    observation: list[np.ndarray]
+    reward: float
+    terminated: bool
+    truncated: bool
+    symbol: int | None
+    game: tuple[float, int] | None
+    """The score and length of a game that has finished."""
 
 
 class _Scorekeeper(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -72,14 +84,18 @@ class Player:
         if shows_screen and self._env.observation_space is game.observation_space:
             parts = {name: replace(part, from_screen=True) for name, part in self.spaces.parts.items()}
             self.spaces = replace(self.spaces, parts=parts)
+        if recipe.labelled:
+            self.spaces = replace(self.spaces, propositions=propositions_of(self._env, self.name))
         self.camera = Camera(self._env, self.spaces) if recipe.filming else None
 
     def start(self, number: int) -> None:
         self._reset(number)
         self._begin(number)
 
-    def step(self, action: Any) -> tuple[list[np.ndarray], float, bool, bool, tuple[float, int] | None]:
-        """Next observation, reward, terminated, truncated, and the score and length of a finished game."""
+    def give_up(self) -> None:
+        self.start(self._number + 1)
+
+    def step(self, action: Any) -> Outcome:
         if not self._emulator:
             self._actions.append(action)
         # The env gets its own array, because some clip the action in place.
@@ -90,6 +106,7 @@ class Player:
         self._rewards += reward
         self._see(seen)
         observation, game = self.observation, None
+        symbol = symbol_in(info, self.spaces.propositions) if self._recipe.labelled else None
         is_cut = self._length == self._recipe.max_steps
         if terminated or truncated or is_cut:
             score, resets = self._scorekeeper.score, self._scorekeeper.resets
@@ -100,7 +117,7 @@ class Player:
                 self._begin(self._number + 1)
         elif self._recipe.terminal_on_life_loss:
             terminated = info.get("life_lost", False)
-        return observation, reward, bool(terminated), bool(truncated or is_cut), game
+        return Outcome(observation, reward, bool(terminated), bool(truncated or is_cut), symbol, game)
 
     def state(self) -> State:
         state = {"number": self._number, "observation": self.observation, "rewards": self._rewards}
@@ -117,7 +134,7 @@ class Player:
             self._length = state["length"]
             self._rewards = self._scorekeeper.score = state["rewards"]
             return True
-        ended = any(self.step(action)[-1] for action in state["actions"])
+        ended = any(self.step(action).game for action in state["actions"])
         same = all(map(np.array_equal, self.observation, state["observation"]))
         if same and not ended and self._rewards == state["rewards"]:
             return True

@@ -36,10 +36,14 @@ class ProcessEnvs(Envs):
 
     def step(self, actions: np.ndarray) -> Step:
         steps = self._call("step", [(actions[share],) for share in self._shares])
-        observations, *columns, episodes = zip(*steps, strict=True)
+        observations, *columns, episodes, symbols = zip(*steps, strict=True)
         reward, terminated, truncated = map(np.concatenate, columns)
         finished = [episode for share in episodes for episode in share]
-        return Step(_join(observations), reward, terminated, truncated, finished)
+        labels = np.concatenate(symbols) if self.spaces.propositions else None
+        return Step(_join(observations), reward, terminated, truncated, finished, labels)
+
+    def restart(self, which: np.ndarray) -> None:
+        self._call("restart", [(which[share],) for share in self._shares])
 
     def state(self) -> State:
         states = self._call("state", [()] * len(self._shares))

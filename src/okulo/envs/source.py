@@ -3,18 +3,20 @@
 import contextlib
 import functools
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from okulo.envs.atari import AtariGame, is_atari
+from okulo.envs.builtin import WORLD
 from okulo.envs.catch import CatchEnvs
 from okulo.envs.gym import EnvFailure, GymEnvs, explain
 from okulo.envs.player import EnvFactory, EnvWrapper, GymEnv, Player, Recipe
 from okulo.envs.processes import ProcessEnvs
+from okulo.envs.worlds.play import WorldEnvs, make_world
 from okulo.envs.wrappers import Checked, ClipRewards, FrameStack
 from okulo.errors import OkuloError, UsageError
 from okulo.interfaces.envs import Envs
@@ -22,7 +24,7 @@ from okulo.interfaces.spaces import Spaces
 from okulo.settings.run import AtariSettings, EnvSettings
 
 _Use = Literal["training", "evaluation", "filming"]
-_BATCHED: dict[str, Callable[[int, int, bool], Envs]] = {"okulo/Catch-v0": CatchEnvs}
+_GYMNASIUMS_OWN = {"max_episode_steps", "render_mode", "disable_env_checker"}
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,12 @@ class EnvSource:
     atari: AtariSettings | None = None
     wrappers: Sequence[EnvWrapper] = ()
     eval_max_steps: int | None = None
+    labelled: bool = False
+    """Whether the envs are to name their propositions, and report the one that holds."""
 
     def probe(self) -> tuple[Spaces, str]:
         """Make one env to see that it can be made. Returns its spaces, before any frame stack, and name."""
-        if self._batched and self.settings.env_processes:
+        if self._is_batched and self.settings.env_processes:
             raise UsageError(f"{self.name} steps a whole batch at once; leave out --env-processes.")
         try:
             with contextlib.closing(Player(self._recipe("training"), seed=0)) as player:
@@ -64,17 +68,27 @@ class EnvSource:
         return self._make("filming", f"{self.name} on film", 1, seed, stride=1)
 
     @property
-    def _batched(self) -> Callable[[int, int, bool], Envs] | None:
-        """A built-in game's own batch, unless Gymnasium's wrappers or arguments have to apply."""
-        is_plain = not (self.wrappers or self.settings.env_kwargs)
-        return _BATCHED.get(self.game.id) if is_plain and isinstance(self.game, EnvSpec) else None
+    def _is_batched(self) -> bool:
+        """A built-in game has its own batch, unless Gymnasium's wrappers or arguments have to apply."""
+        if self.wrappers or not isinstance(self.game, EnvSpec) or _GYMNASIUMS_OWN & {*self.settings.env_kwargs}:
+            return False
+        return self.game.entry_point == WORLD or self.game.id == "okulo/Catch-v0"
+
+    def _batch(self, use: _Use, num_envs: int, seed: int) -> Envs:
+        assert isinstance(self.game, EnvSpec)
+        if self.game.entry_point != WORLD:
+            return CatchEnvs(num_envs, seed, use == "filming")
+        world = make_world(**self.game.kwargs | self.settings.env_kwargs)
+        if use != "training" and self.eval_max_steps:
+            world = world.model_copy(update={"max_steps": min(world.max_steps, self.eval_max_steps)})
+        return WorldEnvs(world, num_envs, seed, use == "filming", self.labelled)
 
     def _make(self, use: _Use, name: str, num_envs: int, seed: int, stride: int) -> Envs:
         envs: Envs
         processes = 0 if use == "filming" else min(self.settings.env_processes, num_envs)
         try:
-            if self._batched:
-                envs = self._batched(num_envs, seed, use == "filming")
+            if self._is_batched:
+                envs = self._batch(use, num_envs, seed)
             elif processes:
                 envs = ProcessEnvs(self._recipe(use), seed, num_envs, processes)
             else:
@@ -93,9 +107,10 @@ class EnvSource:
             make = functools.partial(AtariGame, self.game, kwargs, self.atari)
         else:
             make = functools.partial(_make_registered, self.game, kwargs, use == "filming")
+        recipe = Recipe(make, self.wrappers, labelled=self.labelled)
         if use == "training":
-            return Recipe(make, self.wrappers, bool(self.atari and self.atari.terminal_on_life_loss))
-        return Recipe(make, self.wrappers, filming=use == "filming", max_steps=self.eval_max_steps)
+            return replace(recipe, terminal_on_life_loss=bool(self.atari and self.atari.terminal_on_life_loss))
+        return replace(recipe, filming=use == "filming", max_steps=self.eval_max_steps)
 
 
 def _make_registered(spec: EnvSpec, kwargs: dict[str, object], filming: bool) -> GymEnv:

@@ -21,6 +21,13 @@ class Wrapper(Envs):
         self.observation, self.first = self.inner.observation, self.inner.first
         return step
 
+    def restart(self, which: np.ndarray) -> None:
+        self.inner.restart(which)
+        self.observation, self.first = self.inner.observation, self.inner.first
+
+    def tour(self) -> tuple[Observations, np.ndarray] | None:
+        return self.inner.tour() if self.spaces == self.inner.spaces else None
+
     def state(self) -> State:
         return self.inner.state()
 
@@ -57,6 +64,10 @@ class FrameStack(Wrapper):
         }
         self._go_on_from(stacks)
         return step._replace(next_observation=stacks)
+
+    def restart(self, which: np.ndarray) -> None:
+        self.inner.restart(which)
+        self._go_on_from(self.observation)
 
     def state(self) -> State:
         return {"inner": self.inner.state(), "stacks": self.observation}
@@ -97,6 +108,13 @@ class Checked(Wrapper):
         except EnvFailure as failure:
             raise failure.named(self._name, self._steps) from failure.__cause__
         return step
+
+    def restart(self, which: np.ndarray) -> None:
+        try:
+            super().restart(which)
+            self._check(self.observation)
+        except EnvFailure as failure:
+            raise failure.named(self._name, self._steps) from failure.__cause__
 
     def state(self) -> State:
         return {"inner": self.inner.state(), "steps": self._steps}

@@ -1,6 +1,7 @@
 """Envs: a batch of environments."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ class Episode(NamedTuple):
     env: int
     score: float
     length: int
+    measures: Mapping[str, float] = {}
+    """Further figures, each named for its mean over episodes, such as `success_rate`."""
 
 
 class Step(NamedTuple):
@@ -29,6 +32,8 @@ class Step(NamedTuple):
     truncated: np.ndarray
     """[N] bool: the episode was cut short, so the value of `next_observation` still counts."""
     episodes: list[Episode]
+    symbols: np.ndarray | None = None
+    """[N]: which of `spaces.propositions` holds in `next_observation`; their count if none does."""
 
 
 class Envs(ABC):
@@ -51,6 +56,14 @@ class Envs(ABC):
     @abstractmethod
     def step(self, actions: np.ndarray) -> Step:
         """Take one action in each env, given in the env's own units, [N, *shape]."""
+
+    def restart(self, which: np.ndarray) -> None:
+        """Give up the episodes of those envs, [N] bool, and start new ones. Envs with propositions can."""
+        raise NotImplementedError(f"{type(self).__name__} cannot give an episode up")
+
+    def tour(self) -> tuple[Observations, np.ndarray] | None:
+        """The current maps as seen from everywhere, with the symbols there, if the envs can tell."""
+        return None
 
     @abstractmethod
     def state(self) -> State: ...

@@ -47,7 +47,7 @@ class Policy(nn.Module, ABC):
             raise UsageError(f"The temperature must be 0 or more; got {temperature}.")
         parts = self.spaces.parts
         self._stacks = {name: self._prepare(name, part, observation) for name, part in parts.items()}
-        batch = {name: array[None] for name, array in self._stacks.items()}
+        batch = self._complete({name: array[None] for name, array in self._stacks.items()})
         first = np.array([self._memory is None])
         actions, self._memory = self.act_in_batch(batch, first, self._memory, temperature, self._rng)
         return actions[0].item() if self.spaces.actions.kind == "discrete" else np.asarray(actions[0])
@@ -75,6 +75,10 @@ class Policy(nn.Module, ABC):
         self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
         """Standard actions [N, size] and the next memory [N, memory_size]."""
+
+    def _complete(self, batch: Observations) -> Observations:
+        """Add to a batch of one what the method's own wrappers of `Envs` added in training."""
+        return batch
 
     def _prepare(self, name: str, part: Part, observation: Any) -> np.ndarray:
         """Do to one raw observation what `Envs` did in training: shrink a screen, and stack frames."""

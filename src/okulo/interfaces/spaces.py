@@ -116,6 +116,8 @@ class Actions:
 class Spaces:
     parts: dict[str, Part]
     actions: Actions
+    propositions: tuple[str, ...] = ()
+    """What an instruction can speak of, for the methods that follow one."""
 
     @property
     def has_images(self) -> bool:
@@ -130,7 +132,8 @@ class Spaces:
             for name, part in self.parts.items()
         )
         low, high = (" ".join(f"{x:g}" for x in bound[:8]) for bound in (self.actions.low, self.actions.high))
-        return f"{parts} and {self.actions.kind} actions from {low} to {high}"
+        about = f", with the propositions {' '.join(self.propositions)}" if self.propositions else ""
+        return f"{parts} and {self.actions.kind} actions from {low} to {high}{about}"
 
     def to_json(self) -> dict[str, Any]:
         data = asdict(self)
@@ -145,4 +148,4 @@ class Spaces:
 
         bounds = {bound: [float(x) for x in data["actions"][bound]] for bound in ("low", "high")}
         parts = {name: Part(**frozen(part)) for name, part in data["parts"].items()}
-        return cls(parts, Actions(**frozen(data["actions"] | bounds)))
+        return cls(parts, Actions(**frozen(data["actions"] | bounds)), tuple(data.get("propositions", ())))

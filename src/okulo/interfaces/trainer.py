@@ -1,14 +1,15 @@
 """Trainer: one unit of work at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from okulo.interfaces.envs import Envs, Episode
+from okulo.interfaces.examiner import Examiner
 from okulo.interfaces.policy import Policy
 from okulo.interfaces.spaces import Spaces
 from okulo.interfaces.state import State
@@ -16,6 +17,15 @@ from okulo.interfaces.workers import Workers
 
 CustomEncoder = nn.Module | Callable[[Any], nn.Module]
 """A module, or a function from the input's shape to one."""
+
+
+class Borrowed(NamedTuple):
+    """Another run's policy, from which a new run takes a pretrained part."""
+
+    run: str
+    settings: Mapping[str, Any]
+    spaces: Spaces
+    weights: Mapping[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -29,11 +39,28 @@ class Context:
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     workers: Workers = field(default_factory=Workers)
     encoder: CustomEncoder | None = None
+    policy: Policy | None = None
+    """For an agent that serves another method: the policy to train, instead of making its own."""
+    borrowed: Mapping[str, Borrowed] = field(default_factory=dict)
+    """By the setting that names the run. Empty on resuming, when the checkpoint holds those parts."""
 
 
 class Work(NamedTuple):
     metrics: dict[str, float]
+    """Logged as their means."""
     episodes: list[Episode]
+    gauges: Mapping[str, float] = {}
+    """Logged as their latest values."""
+    stage: str = "train"
+    """The heading under which all of these are logged."""
+
+
+class Stage(NamedTuple):
+    """How far a method has come in a preparation of its own."""
+
+    name: str
+    steps: int
+    total: int
 
 
 class Trainer(ABC):
@@ -42,6 +69,21 @@ class Trainer(ABC):
     policy: Policy
     steps: int
     """Real environment steps so far, over all envs and workers."""
+    examiner: type[Examiner] = Examiner
+
+    @property
+    def rehearsed(self) -> int:
+        """Steps in a simulator of its own. They bring logs and checkpoints due, but not the run's end."""
+        return 0
+
+    @property
+    def stage(self) -> Stage | None:
+        return None
+
+    @property
+    def finished(self) -> bool:
+        """Whether it has nothing left to learn, though steps remain."""
+        return False
 
     @abstractmethod
     def __init__(self, settings: Any, context: Context) -> None: ...

@@ -84,6 +84,33 @@ class Gaussian(nn.Module):
         return (self.log_std + 0.5 + _LOG_ROOT_TWO_PI).sum()
 
 
+class BoundedGaussian(nn.Module):
+    """Its parameters [B, 2, size] are means within ±2, and deviations of 0.3 to 1.3 that follow the state."""
+
+    def __init__(self, features: int, size: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(features, 2 * size)
+
+    def forward(self, features: Tensor) -> Tensor:
+        means, spreads = self.linear.forward(features).tanh().chunk(2, dim=1)
+        return torch.stack([2 * means, F.softplus(spreads) + 0.001], dim=1)
+
+    def noise(self, rng: np.random.Generator, *batch: int) -> Tensor:
+        return normal(rng, (*batch, self.linear.out_features // 2), self.linear.weight.device)
+
+    def sample(self, parameters: Tensor, noise: Tensor) -> Tensor:
+        return parameters[:, 0] + parameters[:, 1] * noise
+
+    def log_prob(self, parameters: Tensor, actions: Tensor) -> Tensor:
+        return _normal_log_prob((actions - parameters[:, 0]) / parameters[:, 1], parameters[:, 1].log())
+
+    def entropy(self, parameters: Tensor) -> Tensor:
+        return (parameters[:, 1].log() + 0.5 + _LOG_ROOT_TWO_PI).sum(1).mean()
+
+
+Head = Categorical | Gaussian | BoundedGaussian
+
+
 def head_for(actions: Actions, features: int) -> Categorical | Gaussian:
     if actions.kind == "continuous":
         return Gaussian(features, actions.size)

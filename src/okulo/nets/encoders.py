@@ -2,6 +2,7 @@
 
 import copy
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,13 +12,25 @@ from okulo.interfaces.policy import Inputs
 from okulo.interfaces.trainer import CustomEncoder
 from okulo.nets.preprocess import Preprocess
 
-Layer = tuple[int, int, int, int]
-"""A convolution's channels, kernel, stride and padding."""
 
-_ATARI: dict[str, list[Layer]] = {
-    "atari": [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)],  # Mnih et al., 2015
-    "atari-small": [(16, 8, 4, 0), (32, 4, 2, 0)],  # Mnih et al., 2013
+class Layer(NamedTuple):
+    """A convolution and a ReLU, with or without 2x2 max-pooling."""
+
+    channels: int
+    kernel: int
+    stride: int = 1
+    padding: int = 0
+    pooled: bool = False
+
+
+_FIXED = {
+    "atari": [Layer(32, 8, 4), Layer(64, 4, 2), Layer(64, 3)],  # Mnih et al., 2015
+    "atari-small": [Layer(16, 8, 4), Layer(32, 4, 2)],  # Mnih et al., 2013
+    "pooled": [Layer(16, 5, 1, 2, True), Layer(32, 3, 1, 1, True), Layer(64, 3, 1, 1, True)],
+    "planes": [Layer(16, 2), Layer(32, 2), Layer(64, 2)],  # Vaezipoor et al., 2021
+    "wide": [Layer(64, 3, pooled=True), Layer(128, 3), Layer(128, 3, pooled=True)],  # Kuo et al., 2020
 }
+_PATCHES_A_SIDE = 7
 _ATARI_FROM = 64  # the shorter side from which `auto` means the Atari CNN
 _LARGEST_FEATURE_MAP = 8
 
@@ -25,6 +38,8 @@ _LARGEST_FEATURE_MAP = 8
 class Encoder(nn.Module):
     size: int
     """Length of the features."""
+    cells = 1
+    """If the features are those of one image, the places that they describe, one after another."""
 
 
 def make_encoder(
@@ -49,6 +64,8 @@ class _BuiltIn(Encoder):
         self.cnns = nn.ModuleList(self._cnns.values())
         flat = [shape for name, shape in preprocess.shapes.items() if name not in images]
         self.size = sum(cnn.size for cnn in self._cnns.values()) + sum(map(math.prod, flat))
+        if len(images) == 1 and not flat:
+            self.cells = self._cnns[images[0]].cells
 
     def forward(self, inputs: Inputs) -> Tensor:
         parts = [
@@ -65,24 +82,33 @@ class _CNN(nn.Module):
             kind = "atari" if min(height, width) >= _ATARI_FROM else "cnn"
         self.layers = nn.Sequential()
         rows, columns = height, width
-        for out, kernel, stride, padding in _ATARI.get(kind) or _fitted_layers(max(height, width)):
-            rows, columns = ((side + 2 * padding - kernel) // stride + 1 for side in (rows, columns))
+        layers = _FIXED.get(kind) or (_patches if kind == "patches" else _fitted_layers)(max(height, width))
+        for out, kernel, stride, padding, pooled in layers:
+            rows, columns = (((x + 2 * padding - kernel) // stride + 1) >> pooled for x in (rows, columns))
             if min(rows, columns) < 1:
                 raise UsageError(f"Images of {height}x{width} are too small for --encoder {kind}. Use cnn.")
-            self.layers.extend([nn.Conv2d(channels, out, kernel, stride, padding), nn.ReLU(inplace=True)])
+            self.layers.append(nn.Conv2d(channels, out, kernel, stride, padding))
+            # Pooling first gives the same result, and leaves the ReLU a quarter of the work.
+            self.layers.extend([nn.MaxPool2d(2)] * pooled + [nn.ReLU(inplace=True)])
             channels = out
-        self.size = channels * rows * columns
+        self.cells, self.size = rows * columns, channels * rows * columns
 
     def forward(self, images: Tensor) -> Tensor:
         return self.layers(images).permute(0, 2, 3, 1).flatten(1)  # in memory order, which needs no copy
 
 
+def _patches(side: int) -> list[Layer]:
+    """One layer whose windows do not overlap: all that a picture made of 7x7 tiles needs."""
+    patch = math.ceil(side / _PATCHES_A_SIDE)
+    return [Layer(16, patch, patch, math.ceil(-side % patch / 2))]
+
+
 def _fitted_layers(side: int) -> list[Layer]:
     """Halve the image until its longer side is small. Padding keeps every pixel in view at any size."""
     halvings = max(0, math.ceil(math.log2(side / _LARGEST_FEATURE_MAP)))
-    layers = [(min(16 << depth, 64), 3, 2, 1) for depth in range(halvings)]
+    layers = [Layer(min(16 << depth, 64), 3, 2, 1) for depth in range(halvings)]
     # A grid's cells would be blurred by a first stride.
-    return layers if halvings > 1 else [(16, 3, 1, 1), *((32, *layer[1:]) for layer in layers)]
+    return layers if halvings > 1 else [Layer(16, 3, 1, 1), *(x._replace(channels=32) for x in layers)]
 
 
 class _Custom(Encoder):

@@ -5,7 +5,7 @@ layers, and workers exchange one message.
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Generic, TypeVar
 
 import torch
@@ -51,10 +51,18 @@ class Optimizer:
             for tensor in module.state_dict().values():
                 workers.sum_(tensor.zero_() if workers.rank else tensor)
 
-    def step(self, loss: Tensor, lr: float, settings: AgentSettings) -> Tensor:
-        """Descend `loss`, in this module's parameters only. Returns the gradient's norm before clipping."""
-        parts = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
-        gradient = torch.cat([part.reshape(-1) for part in parts], out=self._gradient)
+    def step(self, loss: Tensor | Iterable[Tensor], lr: float, settings: AgentSettings) -> Tensor:
+        """Descend `loss`, in this module's parameters only. Returns the gradient's norm before clipping.
+
+        Several losses are summed. From a generator, only one graph is in memory at a time.
+        """
+        gradient = self._gradient
+        for index, term in enumerate([loss] if isinstance(loss, Tensor) else loss):
+            parts = [x.reshape(-1) for x in torch.autograd.grad(term, self._parameters, materialize_grads=True)]
+            if index == 0:
+                torch.cat(parts, out=gradient)
+            else:
+                gradient.add_(torch.cat(parts))
         if self._workers.size > 1:
             for tensor in (gradient, *self._batch_norms):
                 self._workers.sum_(tensor).div_(self._workers.size)

@@ -13,6 +13,23 @@ from okulo.nets.preprocess import Preprocess
 from okulo.settings.agents import AgentSettings
 
 
+class LSTM(nn.LSTMCell):
+    def unroll(self, features: Tensor, memory: Tensor, first: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Outputs [T * N, size] and the last memory, for T steps of N envs, flattened with time first.
+
+        `memory` [N, 2 size] precedes the first step, and is wiped wherever `first` [T * N] is set.
+        """
+        hidden, cell = memory.chunk(2, dim=1)
+        keep = None if first is None else (~first).view(-1, len(memory), 1)
+        outputs = []
+        for time, step in enumerate(features.split(len(memory))):
+            if keep is not None:
+                hidden, cell = hidden * keep[time], cell * keep[time]
+            hidden, cell = self(step, (hidden, cell))
+            outputs.append(hidden)
+        return torch.cat(outputs), torch.cat([hidden, cell], dim=1)
+
+
 class Trunk(nn.Module):
     """Initialised orthogonally, as policy gradients want. The user's encoder keeps its own weights."""
 
@@ -26,24 +43,11 @@ class Trunk(nn.Module):
         super().__init__()
         self.encoder = make_encoder(settings.encoder, preprocess, custom, steady=True)
         self.dense = MLP(self.encoder.size, settings.hidden_sizes, settings.activation)
-        self.lstm = nn.LSTMCell(self.dense.size, lstm_size) if lstm_size else None
+        self.lstm = LSTM(self.dense.size, lstm_size) if lstm_size else None
         self.size, self.memory_size = lstm_size or self.dense.size, 2 * lstm_size
         orthogonal_(self if custom is None else self.dense, math.sqrt(2))
 
     def forward(self, inputs: Inputs, memory: Tensor, first: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Features [T * N, size] and the last memory, for T steps of N envs, flattened with time first.
-
-        `memory` [N, memory_size] precedes the first step, and is wiped wherever `first` [T * N] is set.
-        """
+        """Features [T * N, size] and the last memory. The arguments are those of `LSTM.unroll`."""
         features = self.dense.forward(self.encoder.forward(inputs))
-        if self.lstm is None:
-            return features, memory
-        hidden, cell = memory.chunk(2, dim=1)
-        keep = None if first is None else (~first).view(-1, len(memory), 1)
-        outputs = []
-        for time, step in enumerate(features.split(len(memory))):
-            if keep is not None:
-                hidden, cell = hidden * keep[time], cell * keep[time]
-            hidden, cell = self.lstm(step, (hidden, cell))
-            outputs.append(hidden)
-        return torch.cat(outputs), torch.cat([hidden, cell], dim=1)
+        return (features, memory) if self.lstm is None else self.lstm.unroll(features, memory, first)

@@ -24,6 +24,7 @@ from okulo.interfaces.state import Chunk, State
 from okulo.interfaces.workers import Workers
 from okulo.run import serial
 from okulo.run.files import sync_folder, write_durably
+from okulo.run.folder import quoted
 
 Weights = dict[str, Tensor]
 
@@ -96,6 +97,13 @@ def newest(run: Path, *, policy_only: bool = False) -> Checkpoint | None:
             f"{problems[0]}, and no earlier checkpoint is intact. Restore it, or start a new run."
         )
     return None
+
+
+def required(run: Path) -> Checkpoint:
+    """The newest checkpoint whose policy is intact."""
+    if (checkpoint := newest(run, policy_only=True)) is None:
+        raise UsageError(f"{run} has no checkpoint yet. To train it: okulo resume {quoted(run)}")
+    return checkpoint
 
 
 def _open(path: Path) -> Checkpoint:

@@ -2,6 +2,7 @@
 
 import json
 import platform
+import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from importlib import metadata
@@ -78,7 +79,7 @@ class Config:
             return [f"it is {saved.method.name} on {saved.env}, not {self.method.name} on {self.env}"]
         old, new = saved.values(), self.values()
         changed = [name for name in new if name not in _MAY_DIFFER and new[name] != old.get(name)]
-        found = [f"{flag(name)} is {old.get(name)}, not {new[name]}" for name in changed]
+        found = [f"{flag(name)} is {_brief(old.get(name))}, not {_brief(new[name])}" for name in changed]
         for part in sorted({*self.from_python, *saved.from_python}):
             before, now = (config.from_python.get(part, "none") for config in (saved, self))
             if before != now:
@@ -86,6 +87,10 @@ class Config:
         if self.run.steps < saved.run.steps:
             found.append(f"--steps is {saved.run.steps}, and can grow but not shrink to {self.run.steps}")
         return found
+
+
+def _brief(value: Any) -> str:
+    return textwrap.shorten(str(value), 100, placeholder=" ...")
 
 
 def read_settings(path: Path) -> tuple[dict[str, Any], dict[str, Any], dict[str, str]]:

@@ -40,7 +40,7 @@ def launch_copies(job: Job, path: Path, report: Report, stop: Stop) -> int:
     with contextlib.closing(folder.Claim(path, job.config)) as claim:
         for seed, copy in jobs.items():
             folder.check(paths[seed], copy.config)
-        with built(job, Workers()):
+        with built(job, Workers(), resuming=any(copy.exists() for copy in paths.values())):
             pass  # whatever a copy would refuse is refused before a folder is made
         claim.begin()
         abandon = threading.Event()

@@ -2,8 +2,8 @@
 
 import contextlib
 import statistics
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from okulo import seeding
 from okulo.envs.source import EnvSource
 from okulo.interfaces.envs import Envs, Episode
+from okulo.interfaces.examiner import Examiner, Trial
 from okulo.interfaces.policy import Policy
 from okulo.run.signals import Stop
 
@@ -29,6 +30,14 @@ class Evaluation:
     """For one run and seed: run, env, checkpoint, step, seed, temperature, and on Atari the protocol."""
     parts: tuple["Evaluation", ...] = ()
     """For several runs or seeds, whose episodes are pooled here: each on its own."""
+    measures: dict[str, float] = field(default_factory=dict)
+    """The method's own figures, such as `success_rate`. Each is an attribute too."""
+
+    def __getattr__(self, name: str) -> float:
+        try:
+            return vars(self)["measures"][name]
+        except KeyError:
+            raise AttributeError(f"This evaluation has no {name}.") from None
 
     @property
     def episodes(self) -> int:
@@ -54,7 +63,8 @@ class Evaluation:
         """What `okulo eval --json` prints."""
         names = ("mean", "std", "median", "episodes", "mean_length", "cut")
         detail = {"parts": [part.as_dict() for part in self.parts]} if self.parts else self.about or {}
-        return {name: getattr(self, name) for name in names} | {"scores": list(self.scores)} | detail
+        figures = {name: getattr(self, name) for name in names} | self.measures
+        return figures | {"scores": list(self.scores)} | detail
 
     def __repr__(self) -> str:
         return f"Evaluation(mean={self.mean:.6g}, std={self.std:.6g}, episodes={self.episodes})"
@@ -65,7 +75,13 @@ def pool(parts: list[Evaluation]) -> Evaluation:
         return parts[0]
     scores = tuple(score for part in parts for score in part.scores)
     lengths = tuple(length for part in parts for length in part.lengths)
-    return Evaluation(scores, lengths, sum(part.cut for part in parts), parts=tuple(parts))
+    measures = _means([part.measures for part in parts])  # they are equally long
+    return Evaluation(scores, lengths, sum(x.cut for x in parts), parts=tuple(parts), measures=measures)
+
+
+def _means(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    shared = [name for name in rows[0] if all(name in row for row in rows)]
+    return {name: statistics.fmean(row[name] for row in rows) for name in shared}
 
 
 def play(policy: Policy, envs: Envs, seed: int, temperature: float) -> Iterator[list[Episode]]:
@@ -77,27 +93,27 @@ def play(policy: Policy, envs: Envs, seed: int, temperature: float) -> Iterator[
 
 
 def score(
-    policy: Policy,
-    source: EnvSource,
-    episodes: int,
-    seed: int,
-    temperature: float = 0.0,
-    stop: Stop | None = None,
+    policy: Policy, source: EnvSource, trial: Trial, seed: int, stop: Stop | None = None
 ) -> Evaluation | None:
     """Each env plays a fixed share of the episodes: the first N to finish would favour short ones.
 
     Returns None if `stop` came first.
     """
-    count = min(episodes, _MOST_ENVS)
+    episodes, count = trial.episodes, min(trial.episodes, _MOST_ENVS)
     quotas = [len(share) for share in np.array_split(range(episodes), count)]
     by_env: list[list[Episode]] = [[] for _ in quotas]
     with contextlib.closing(source.for_evaluation(count, seed)) as envs:
-        steps = play(policy, envs, seed, temperature)
+        steps = play(policy, trial.prepare(envs, seed, False), seed, trial.temperature)
         while sum(map(len, by_env)) < episodes:
             if stop:
                 return None
             for episode in next(steps):
                 if len(by_env[episode.env]) < quotas[episode.env]:
                     by_env[episode.env].append(episode)
-    _, scores, lengths = zip(*(episode for share in by_env for episode in share), strict=True)
-    return Evaluation(scores, lengths, lengths.count(source.eval_max_steps))
+    _, scores, lengths, measures = zip(*(episode for share in by_env for episode in share), strict=True)
+    return Evaluation(scores, lengths, lengths.count(source.eval_max_steps), measures=_means(measures))
+
+
+def inspect(examiner: Examiner, source: EnvSource, seed: int) -> dict[str, float]:
+    seed = seeding.derive(seed, "inspection")
+    return examiner.inspect(lambda count: source.for_evaluation(count, seed), seed)

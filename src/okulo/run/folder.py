@@ -35,6 +35,15 @@ def read_config(path: Path) -> Config:
     return Config.read(path / CONFIG)
 
 
+def read_single(path: Path) -> Config:
+    """The config of a run of one seed."""
+    config = read_config(path)
+    if config.run.copies > 1:
+        first = copy_paths(path, config)[config.run.seed]
+        raise UsageError(f"{path} holds {config.run.copies} copies. Choose one, such as {first}.")
+    return config
+
+
 def copy_paths(path: Path, config: Config) -> dict[int, Path]:
     """The folder of each seed of a run of several copies."""
     return {

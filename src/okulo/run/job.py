@@ -13,10 +13,12 @@ from okulo.envs.atari import is_atari
 from okulo.envs.player import EnvFactory, EnvWrapper
 from okulo.envs.source import EnvSource
 from okulo.errors import UsageError
+from okulo.ltl import requests
 from okulo.run import presets
 from okulo.run.config import Config, check_names, read_settings
 from okulo.run.methods import find_method
 from okulo.settings.base import flag
+from okulo.settings.ltl import TaskSettings
 from okulo.settings.run import AtariSettings
 
 if TYPE_CHECKING:
@@ -35,9 +37,8 @@ class Job:
     @property
     def source(self) -> EnvSource:
         config = self.config
-        return EnvSource(
-            config.env, self.game, config.envs, config.atari, self.wrappers, config.run.eval_max_steps
-        )
+        limit, labelled = config.run.eval_max_steps, config.method.labelled
+        return EnvSource(config.env, self.game, config.envs, config.atari, self.wrappers, limit, labelled)
 
     def with_values(self, **changes: Any) -> "Job":
         return replace(self, config=self.config.with_values(**changes))
@@ -74,12 +75,15 @@ def plan(
     name = name if isinstance(env, str) else identity
     method.check_fits(spaces.actions, name)
     tags = {"pixels" if spaces.has_images else "vectors", *(["atari"] if own else [])}
-    tags |= {game.id} if isinstance(game, EnvSpec) else set()
+    tags |= {game.id, game.id.partition("-")[0]} if isinstance(game, EnvSpec) else set()
+    tags |= {f"{key}={x.strip().lower()}" for key, x in given.items() if isinstance(x, str)}
     base = (
         own | presets.tuned(method.name, tags) | (presets.named(method.name, preset, tags) if preset else {})
     )
     config = Config.of(method, name, base | given, origins, bool(own))
     _check_flags_act(config, flags)
+    if isinstance(config.agent, TaskSettings):
+        config = replace(config, agent=requests.settle(config.agent, spaces.propositions))
 
     labels = {
         "env": "" if isinstance(env, str) else "a factory",
@@ -125,10 +129,8 @@ def _check_flags_act(config: Config, flags: Mapping[str, Any]) -> None:
             f"--env-processes {envs.env_processes} needs as many envs; --num-envs is {envs.num_envs}."
         )
     for name in flags:
-        needs = agent.traits(name).needs if name in type(agent).model_fields else None
-        if needs and getattr(agent, needs[0]) != needs[1]:
-            switch = flag(needs[0]) if needs[1] is True else f"{flag(needs[0])} {needs[1]}"
-            raise UsageError(f"{flag(name)} has no effect without {switch}.")
+        if name in type(agent).model_fields and (reason := agent.why_idle(name)):
+            raise UsageError(f"{flag(name)} has no effect {reason}.")
 
 
 def _label(thing: object) -> str:

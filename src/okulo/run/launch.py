@@ -10,6 +10,7 @@ from okulo import seeding
 from okulo.interfaces.trainer import Context, Trainer
 from okulo.interfaces.workers import Workers
 from okulo.run import checkpoints, distributed, machine
+from okulo.run.borrowing import borrow
 from okulo.run.folder import Claim
 from okulo.run.job import Job
 from okulo.run.loop import Loop
@@ -36,7 +37,7 @@ def launch(job: Job, path: Path, report: Report, stop: Stop) -> int:
 
 
 @contextlib.contextmanager
-def built(job: Job, workers: Workers) -> Iterator[Trainer]:
+def built(job: Job, workers: Workers, resuming: bool) -> Iterator[Trainer]:
     """A new trainer, with its envs open and torch set up for it."""
     config, settings = job.config, job.config.run
     device = torch.device(machine.device_for(settings.device, workers.local_rank))
@@ -47,13 +48,14 @@ def built(job: Job, workers: Workers) -> Iterator[Trainer]:
         machine.torch_for_run(settings.threads),
         contextlib.closing(job.source.for_training(seed, workers.rank, workers.size)) as envs,
     ):
-        context = Context(envs, settings.seed, settings.steps, device, workers, job.encoder)
+        borrowed = {} if resuming else borrow(config.agent)
+        context = Context(envs, settings.seed, settings.steps, device, workers, job.encoder, None, borrowed)
         yield config.method.trainer(config.agent, context)
 
 
 def _train(workers: Workers, job: Job, path: Path, claim: Claim | None, report: Report, stop: Stop) -> int:
-    with built(job, workers) as trainer:
-        checkpoint = workers.gather(checkpoints.newest(path) if claim else None)[0]
+    checkpoint = workers.gather(checkpoints.newest(path) if claim else None)[0]
+    with built(job, workers, resuming=checkpoint is not None) as trainer:
         loop = Loop(job, trainer, workers, checkpoint)
         if claim:
             claim.begin()

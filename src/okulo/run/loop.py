@@ -3,20 +3,21 @@
 import contextlib
 import math
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import torch
 
 from okulo import seeding
 from okulo.errors import OkuloError, UsageError, warn
+from okulo.interfaces.examiner import Trial
 from okulo.interfaces.spaces import Spaces
 from okulo.interfaces.trainer import Trainer
 from okulo.interfaces.workers import Workers
 from okulo.run import evaluation, video
 from okulo.run.checkpoints import Checkpoint, CheckpointWriter, Weights
 from okulo.run.job import Job
-from okulo.run.metrics import Means, MetricsLog
+from okulo.run.metrics import MetricsLog, Tally
 from okulo.run.progress import Report, Status
 from okulo.run.signals import Stop
 
@@ -25,7 +26,10 @@ _SECONDS_BETWEEN_REPORTS = 0.2
 
 @dataclass
 class Ledger:
-    """The loop's own state: the step at which it last did each duty, and what it found."""
+    """The loop's own state: the step at which it last did each duty, and what it found.
+
+    `logged` counts rehearsed steps too.
+    """
 
     logged: int = 0
     evaluated: int = 0
@@ -44,14 +48,15 @@ class Loop:
     def __init__(self, job: Job, trainer: Trainer, workers: Workers, checkpoint: Checkpoint | None) -> None:
         self._trainer, self._workers, self._checkpoint = trainer, workers, checkpoint
         self._config, self._settings, self._source = job.config, job.config.run, job.source
-        self._ledger, self._means = Ledger(), Means()
+        self._examiner = trainer.examiner(job.config.agent, trainer.policy)
+        self._ledger, self._tally = Ledger(), Tally()
         self._best: Weights | None = None
-        self._work_seconds, self._speed = 0.0, 0.0
+        self._work_seconds, self._earlier_seconds, self._speed = 0.0, 0.0, 0.0
         # The agents have their own streams. This one serves dropout in a user's encoder.
         torch.default_generator.manual_seed(seeding.derive(self._settings.seed, "torch", workers.rank))
         if checkpoint:
             self._restore(checkpoint)
-        self._saved = trainer.steps, asdict(self._ledger)
+        self._saved = self._effort, asdict(self._ledger)
 
     def run(self, path: Path, report: Report, stop: Stop) -> int:
         """Train to the end and return 0, or until a stop is asked for and return its signal."""
@@ -69,8 +74,8 @@ class Loop:
                     self._evaluate(log, stop)
                     self._film(path, stop)
                 stopping = workers.total(bool(stop)) > 0
-                leaving = stopping or trainer.steps >= settings.steps
-                if leaving or self._is_due(settings.checkpoint_every, self._saved[0]):
+                leaving = stopping or self._is_over
+                if leaving or self._is_due(settings.checkpoint_every, self._saved[0], self._effort):
                     self._save(writer, log)
                 if leaving or time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
                     report(self._status())
@@ -79,77 +84,84 @@ class Loop:
                     return max(workers.gather(stop.signal)) if stopping else 0
                 self._work()
 
-    def _is_due(self, every: int, done_at: int) -> bool:
+    @property
+    def _effort(self) -> int:
+        return self._trainer.steps + self._trainer.rehearsed
+
+    @property
+    def _is_over(self) -> bool:
+        return self._trainer.steps >= self._settings.steps or self._trainer.finished
+
+    def _is_due(self, every: int, done_at: int, now: int) -> bool:
         """On passing a multiple of `every`, and at the end."""
-        step = self._trainer.steps
-        return (
-            every > 0
-            and step > done_at
-            and (step // every > done_at // every or step >= self._settings.steps)
-        )
+        return every > 0 and now > done_at and (now // every > done_at // every or self._is_over)
 
     def _work(self) -> None:
         started = time.perf_counter()
-        metrics, episodes = self._trainer.work()
+        work = self._trainer.work()
         self._work_seconds += time.perf_counter() - started
-        for name, value in metrics.items():
+        for name, value in work.metrics.items():
             if not math.isfinite(value):
                 raise self._diverged(f"{name} is {value}")
-        self._means.add(metrics)
-        for episode in episodes:
-            self._means.add({"score": episode.score, "length": episode.length})
-        self._ledger.episodes += len(episodes)
+        self._tally.add(work)
+        self._ledger.episodes += len(work.episodes) * (work.stage == "train")
 
     def _log(self, log: MetricsLog | None) -> None:
-        ledger, step = self._ledger, self._trainer.steps
-        if not self._is_due(self._settings.log_every, ledger.logged):
+        ledger, effort = self._ledger, self._effort
+        if not self._is_due(self._settings.log_every, ledger.logged, effort):
             return
-        means = Means.combine(self._workers.gather(self._means))
-        self._speed = (step - ledger.logged) / self._work_seconds
-        row = {"step": step, "steps_per_second": round(self._speed, 1)}
+        figures = Tally.combine(self._workers.gather(self._tally))
+        self._speed = (effort - ledger.logged) / self._work_seconds
+        self._earlier_seconds += self._work_seconds
+        row = {"step": self._trainer.steps, "steps_per_second": round(self._speed, 1)}
         row["train/episodes"] = self._workers.total(ledger.episodes)
         if log:
-            log.write(row | {f"train/{name}": mean for name, mean in sorted(means.items())})
-        ledger.logged, ledger.train_score = step, means.get("score", ledger.train_score)
-        self._means, self._work_seconds = Means(), 0.0
+            log.write(row | figures, self._earlier_seconds)
+        ledger.logged, ledger.train_score = effort, figures.get("train/score", ledger.train_score)
+        self._tally, self._work_seconds = Tally(), 0.0
+
+    def _trials(self) -> list[Trial]:
+        episodes = self._settings.eval_episodes
+        return [replace(trial, episodes=trial.episodes or episodes) for trial in self._examiner.validation()]
 
     def _evaluate(self, log: MetricsLog, stop: Stop) -> None:
-        ledger, settings, policy, step = (
-            self._ledger,
-            self._settings,
-            self._trainer.policy,
-            self._trainer.steps,
-        )
-        if not self._is_due(settings.eval_every, ledger.evaluated):
+        ledger, settings = self._ledger, self._settings
+        policy, step = self._trainer.policy, self._trainer.steps
+        if not self._is_due(settings.eval_every, ledger.evaluated, step):
             return
         # The same episodes every time, so that checkpoints are compared fairly. `okulo eval` plays others.
         seed = seeding.derive(settings.seed, "validation")
+        figures: dict[str, float] = {}
         with torch.random.fork_rng(devices=[]):
-            result = evaluation.score(policy, self._source, settings.eval_episodes, seed, stop=stop)
-        if result is None:
-            return  # it stays due, for the resumed run
-        if result.cut:
-            warn(f"Evaluation cut episodes at {settings.eval_max_steps:,} steps (--eval-max-steps).")
-        scores = {name: getattr(result, name) for name in ("mean", "std", "median", "mean_length")}
-        log.write({"step": step} | {f"eval/{name}": value for name, value in scores.items()})
-        ledger.evaluated, ledger.eval_score = step, result.mean
-        if ledger.best_score is None or result.mean >= ledger.best_score:  # a tie goes to the more trained
-            ledger.best_score, ledger.best_step = result.mean, step
+            for index, trial in enumerate(self._trials()):
+                if (result := evaluation.score(policy, self._source, trial, seed, stop)) is None:
+                    return  # it stays due, for the resumed run
+                if result.cut:
+                    warn(f"Evaluation cut episodes at {settings.eval_max_steps:,} steps (--eval-max-steps).")
+                prefix = f"{trial.name}/" if index else ""
+                names = ("mean", "std", "median", "mean_length", *result.measures)
+                figures |= {prefix + name: getattr(result, name) for name in names}
+            figures |= evaluation.inspect(self._examiner, self._source, seed)
+        log.write({"step": step} | {f"eval/{name}": value for name, value in figures.items()})
+        score = figures[self._examiner.criterion]
+        ledger.evaluated, ledger.eval_score = step, score
+        if ledger.best_score is None or score >= ledger.best_score:  # a tie goes to the more trained
+            ledger.best_score, ledger.best_step = score, step
             self._best = {name: tensor.clone() for name, tensor in policy.state_dict().items()}
 
     def _film(self, path: Path, stop: Stop) -> None:
         settings, step = self._settings, self._trainer.steps
-        if self._is_due(settings.video_every, self._ledger.filmed) and not stop:
+        if self._is_due(settings.video_every, self._ledger.filmed, step) and not stop:
             file, seed = path / "media" / f"step-{step}.mp4", seeding.derive(settings.seed, "validation")
             with torch.random.fork_rng(devices=[]):
-                video.film(self._trainer.policy, self._source, file, settings.eval_episodes, seed)
+                video.film(self._trainer.policy, self._source, file, self._trials()[0], seed)
             self._ledger.filmed = step
 
     def _save(self, writer: CheckpointWriter, log: MetricsLog | None) -> None:
         trainer, ledger = self._trainer, self._ledger
         if log:
             ledger.metrics_size = log.sync()
-        now = trainer.steps, asdict(ledger)
+        now = self._effort, asdict(ledger)
         if not self._workers.total(now != self._saved):
             return
         last = trainer.policy.state_dict()
@@ -158,13 +170,14 @@ class Loop:
         state = {
             "trainer": trainer.state(),
             "ledger": now[1],
-            "means": self._means.state,
-            "work_seconds": self._work_seconds,
+            "tally": self._tally.state,
+            "seconds": [self._work_seconds, self._earlier_seconds],
             "torch_rng": torch.get_rng_state(),
         }
         about = {
             "step": trainer.steps,
             "score": ledger.eval_score if ledger.evaluated == trainer.steps else None,
+            "criterion": self._examiner.criterion,
             "best_step": ledger.best_step,
             "best_score": ledger.best_score,
             "spaces": trainer.policy.spaces.to_json(),
@@ -184,8 +197,8 @@ class Loop:
             self._trainer.restore(state["trainer"])
         except (KeyError, RuntimeError, ValueError, TypeError) as error:
             raise checkpoint.misfit(error) from error
-        self._ledger, self._means = Ledger(**state["ledger"]), Means(state["means"])
-        self._work_seconds = state["work_seconds"]
+        self._ledger, self._tally = Ledger(**state["ledger"]), Tally(state["tally"])
+        self._work_seconds, self._earlier_seconds = state["seconds"]
         torch.set_rng_state(state["torch_rng"])
         if self._ledger.best_step is not None:
             self._best = checkpoint.weights("best")
@@ -195,8 +208,10 @@ class Loop:
         notes = [f"{name} {score:.4g}" for name, score in scores.items() if score is not None]
         notes += [f"{self._speed:,.0f} steps/s"] if self._speed else []
         label = f"{self._config.method.name} {self._config.env}"
+        if stage := self._trainer.stage:
+            return Status(label, stage.steps, stage.total, "  ".join([stage.name, *notes[-1:]]))
         step = self._trainer.steps
-        return Status(label, step, max(step, self._settings.steps), "  ".join(notes))
+        return Status(label, step, step if self._is_over else self._settings.steps, "  ".join(notes))
 
     def _diverged(self, symptom: str) -> OkuloError:
         return OkuloError(

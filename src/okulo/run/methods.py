@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from okulo.errors import UsageError, suggest
 from okulo.interfaces.spaces import Actions
-from okulo.settings import agents
+from okulo.settings import agents, ltl
 from okulo.settings.base import Settings
 
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ class Method:
     settings: type[Settings]
     trainer_path: str
     actions: tuple[str, ...]
+    labelled: bool = False
+    """Whether it needs an env with propositions."""
 
     @property
     def trainer(self) -> type["Trainer"]:
@@ -60,6 +62,15 @@ METHODS = {
         ),
         Method("td3", "twin delayed DDPG", agents.TD3Settings, "agents.td3.TD3", ("continuous",)),
         Method("sac", "soft actor-critic", agents.SACSettings, "agents.sac.SAC", ("continuous",)),
+        Method("ltl", "follow LTL instructions", ltl.LTLSettings, "ltl.trainer.LTLTrainer", _ANY, True),
+        Method(
+            "grounder",
+            "learn what symbols mean from reward",
+            ltl.GrounderSettings,
+            "ltl.grounding.trainer.GrounderTrainer",
+            _ANY,
+            True,
+        ),
     )
 }
 

@@ -1,9 +1,10 @@
 """A run's metrics: `metrics.jsonl`, and the same for TensorBoard."""
 
 import json
+import math
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,26 +13,46 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from okulo.interfaces.state import State
+from okulo.interfaces.trainer import Work
 
 
-class Means:
-    """Running means by name, from one row of metrics to the next."""
+class Tally:
+    """What has been reported since the last row of metrics."""
 
     def __init__(self, state: State | None = None) -> None:
-        self.state: State = state or {}
+        self.state: State = state or {"sums": {}, "ranges": {}, "gauges": {}}
 
-    def add(self, values: Mapping[str, float]) -> None:
-        for name, value in values.items():
-            total, count = self.state.get(name, (0.0, 0))
-            self.state[name] = total + value, count + 1
+    def add(self, work: Work) -> None:
+        for name, value in work.metrics.items():
+            self._add(f"{work.stage}/{name}", value)
+        for episode in work.episodes:
+            for name, value in episode.measures.items():
+                self._add(f"{work.stage}/{name}", value)
+            self._add_with_range(f"{work.stage}/score", episode.score)
+            self._add_with_range(f"{work.stage}/length", episode.length)
+        self.state["gauges"] |= {f"{work.stage}/{name}": value for name, value in work.gauges.items()}
 
     @staticmethod
-    def combine(parts: Iterable["Means"]) -> dict[str, float]:
-        columns: dict[str, list[tuple[float, int]]] = {}
-        for part in parts:
-            for name, pair in part.state.items():
-                columns.setdefault(name, []).append(pair)
-        return {name: sum(x for x, _ in pairs) / sum(n for _, n in pairs) for name, pairs in columns.items()}
+    def combine(parts: Sequence["Tally"]) -> dict[str, float]:
+        """The workers' means, the spread of their episodes, and the first worker's gauges."""
+        row: dict[str, float] = dict(parts[0].state["gauges"])
+        for name in {name for part in parts for name in part.state["sums"]}:
+            totals, counts = zip(*(x.state["sums"][name] for x in parts if name in x.state["sums"]), strict=True)
+            row[name] = sum(totals) / sum(counts)
+            if ranges := [part.state["ranges"][name] for part in parts if name in part.state["ranges"]]:
+                squares, lows, highs = zip(*ranges, strict=True)
+                row[f"{name}_std"] = math.sqrt(max(sum(squares) / sum(counts) - row[name] ** 2, 0))
+                row[f"{name}_min"], row[f"{name}_max"] = min(lows), max(highs)
+        return dict(sorted(row.items()))
+
+    def _add(self, name: str, value: float) -> None:
+        total, count = self.state["sums"].get(name, (0.0, 0))
+        self.state["sums"][name] = total + value, count + 1
+
+    def _add_with_range(self, name: str, value: float) -> None:
+        self._add(name, value)
+        squares, low, high = self.state["ranges"].get(name, (0.0, value, value))
+        self.state["ranges"][name] = squares + value * value, min(low, value), max(high, value)
 
 
 class MetricsLog:
@@ -46,10 +67,12 @@ class MetricsLog:
         self._folder.mkdir(exist_ok=True)
         self._events: RecordWriter | None = None
 
-    def write(self, row: Mapping[str, float]) -> None:
+    def write(self, row: Mapping[str, float], seconds: float | None = None) -> None:
+        """`seconds` go to TensorBoard alone, so that the rows of a resumed run equal an unbroken one's."""
         self._lines.write(json.dumps(row, allow_nan=False).encode() + b"\n")
         self._lines.flush()
-        values = [Summary.Value(tag=name, simple_value=x) for name, x in row.items() if name != "step"]
+        shown = {**row} if seconds is None else {**row, "seconds": seconds}
+        values = [Summary.Value(tag=name, simple_value=x) for name, x in shown.items() if name != "step"]
         self._event(step=int(row["step"]), summary=Summary(value=values))
 
     def sync(self) -> int:

@@ -54,7 +54,8 @@ class _Bars:
         if status.label not in self._tasks:
             task = self._progress.add_task(status.label, total=status.total, completed=status.step, note="")
             self._tasks[status.label] = task
-        self._progress.update(self._tasks[status.label], completed=status.step, note=status.note)
+        task = self._tasks[status.label]
+        self._progress.update(task, total=status.total, completed=status.step, note=status.note)
 
 
 class _Lines:

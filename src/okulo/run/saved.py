@@ -11,10 +11,13 @@ import torch
 from okulo import seeding
 from okulo.envs import atari
 from okulo.envs.player import EnvFactory, EnvWrapper
+from okulo.envs.source import EnvSource
 from okulo.errors import UsageError, warn
+from okulo.interfaces.examiner import Trial
 from okulo.interfaces.policy import Policy
 from okulo.interfaces.spaces import Spaces
 from okulo.interfaces.trainer import CustomEncoder
+from okulo.ltl import requests
 from okulo.run import checkpoints, evaluation, folder, machine, trust
 from okulo.run import video as videos
 from okulo.run.config import Config
@@ -39,10 +42,7 @@ def load(
         encoder: The encoder that the run was given from Python, if any. The weights come from the run.
     """
     path = Path(run).expanduser()
-    config = folder.read_config(path)
-    if config.run.copies > 1:
-        first = folder.copy_paths(path, config)[config.run.seed]
-        raise UsageError(f"{path} holds {config.run.copies} copies. Choose one, such as {first}.")
+    config = folder.read_single(path)
     which = EvalSettings.of({"checkpoint": checkpoint}).checkpoint
     return _load(path, config, which, device, _encoder(encoder, job_of(run)))[0]
 
@@ -55,6 +55,8 @@ def evaluate(
     checkpoint: str = "best",
     temperature: float = 0.0,
     eval_max_steps: int = 0,
+    task: str | None = None,
+    tasks: PathLike | Sequence[PathLike] | None = None,
     env: str | EnvFactory | None = None,
     env_kwargs: dict[str, Any] | None = None,
     wrappers: Sequence[EnvWrapper] = (),
@@ -72,6 +74,8 @@ def evaluate(
         checkpoint: `best` or `last`.
         temperature: 0 takes the best action; 1 samples as in training.
         eval_max_steps: Cut an episode after this many steps. 0 keeps the run's own limit.
+        task: For a run that follows instructions, a formula to follow.
+        tasks: Or a set, a sampler, a file or a list of them. By default, those held out from the run's.
         env: Another env with the same observations and actions, or the factory that the run was given.
         env_kwargs: Arguments of the env, over those that the run saved.
         wrappers: The wrappers that the run was given, as far as they change observations or actions.
@@ -81,7 +85,10 @@ def evaluate(
         device: Where the policy is to run.
     """
     given = {"episodes": episodes, "seeds": seeds, "checkpoint": checkpoint, "temperature": temperature}
-    settings = EvalSettings.of(given | {"env_kwargs": env_kwargs or {}, "eval_max_steps": eval_max_steps})
+    given |= {"env_kwargs": env_kwargs or {}, "eval_max_steps": eval_max_steps}
+    settings = EvalSettings.of(given | {"tasks": () if tasks is None else tasks})
+    if task is not None and tasks is not None:
+        raise UsageError("Give --task or --tasks, not both.")
     subjects = []
     for path, config, known in _members(run):
         policy, about = _load(path, config, settings.checkpoint, device, _encoder(encoder, known))
@@ -92,21 +99,23 @@ def evaluate(
         if (found := job.source.spaces()) != policy.spaces:
             raise UsageError(f"The policy is for {policy.spaces}, but {job.config.env} has {found}.")
         protocol = {"protocol": atari.protocol(job.config.atari)} if job.config.atari else {}
-        subjects.append((policy, job, {"run": str(path), "env": job.config.env} | about | protocol))
-    videos.check(subjects[0][1].source, None if video is None else Path(video), render)
+        examiner = config.method.trainer.examiner(config.agent, policy)
+        trial = examiner.test(requests.asked_for(task, settings.tasks, policy.spaces.propositions))
+        about = {"run": str(path), "env": job.config.env, **about, **protocol, **trial.about}
+        trial = replace(trial, episodes=settings.episodes, temperature=settings.temperature, about=about)
+        subjects.append((examiner, job.source, trial))
+    videos.check(subjects[0][1], None if video is None else Path(video), render)
 
     parts = []
     with machine.torch_for_run(threads=1):
-        for policy, job, about in subjects:
+        for examiner, source, trial in subjects:
             for seed in settings.seeds:
-                result = evaluation.score(
-                    policy, job.source, settings.episodes, _fresh(seed), settings.temperature
-                )
+                result = evaluation.score(examiner.policy, source, trial, _fresh(seed))
                 assert result is not None
-                parts.append(
-                    replace(result, about=about | {"seed": seed, "temperature": settings.temperature})
-                )
-    watch(*subjects[0][:2], video, render, settings.episodes, settings.seeds[0], settings.temperature)
+                measures = result.measures | evaluation.inspect(examiner, source, _fresh(seed))
+                about = {**trial.about, "seed": seed, "temperature": settings.temperature}
+                parts.append(replace(result, about=about, measures=measures))
+    watch(subjects[0][0].policy, *subjects[0][1:], video, render, settings.seeds[0])
     pooled = evaluation.pool(parts)
     if pooled.cut:
         warn(f"{pooled.cut} episodes were cut short. --eval-max-steps lifts the limit.")
@@ -114,19 +123,13 @@ def evaluate(
 
 
 def watch(
-    policy: Policy,
-    job: Job,
-    video: PathLike | None,
-    render: bool,
-    episodes: int,
-    seed: int = 0,
-    temperature: float = 0.0,
+    policy: Policy, source: EnvSource, trial: Trial, video: PathLike | None, render: bool, seed: int = 0
 ) -> None:
     with machine.torch_for_run(threads=1):
         if video is not None:
-            videos.film(policy, job.source, Path(video), episodes, _fresh(seed), temperature)
+            videos.film(policy, source, Path(video), trial, _fresh(seed))
         if render:
-            videos.show(policy, job.source, episodes, _fresh(seed), temperature)
+            videos.show(policy, source, trial, _fresh(seed))
 
 
 def _encoder(given: CustomEncoder | None, known: Job | None) -> CustomEncoder | None:
@@ -152,9 +155,7 @@ def _load(
     path: Path, config: Config, which: str, device: str, encoder: CustomEncoder | None
 ) -> tuple[Policy, dict[str, Any]]:
     device = machine.find_device(device)
-    checkpoint = checkpoints.newest(path, policy_only=True)
-    if checkpoint is None:
-        raise UsageError(f"{path} has no checkpoint yet. To train it: okulo resume {folder.quoted(path)}")
+    checkpoint = checkpoints.required(path)
     try:
         about = checkpoint.about_policy()
         which = "last" if about["best_step"] is None else which

@@ -30,6 +30,8 @@ class Run:
     best_step: int | None
     copies: tuple["Run", ...] = ()
     """With several copies, each seed's own run. The scores above are then their means."""
+    criterion: str = "mean"
+    """The figure of an `Evaluation` that the scores are."""
 
     _job: Job | None = field(default=None, repr=False, compare=False)
 
@@ -43,11 +45,12 @@ def summarize(path: Path, job: Job | None = None) -> Run:
     if config.run.copies > 1:
         copies = tuple(summarize(copy, job) for copy in folder.copy_paths(path, config).values())
         score, best = (_across(copies, name)["mean"] for name in ("score", "best_score"))
-        return Run(*identity, min(copy.steps for copy in copies), score, best, None, copies, job)
+        return Run(*identity, min(copy.steps for copy in copies), score, best, None, copies, copies[0].criterion, job)
     checkpoint = checkpoints.newest(path, policy_only=True)
     assert checkpoint is not None
     about = checkpoint.about_policy()
-    return Run(*identity, about["step"], about["score"], about["best_score"], about["best_step"], (), job)
+    figures = (about[name] for name in ("step", "score", "best_score", "best_step"))
+    return Run(*identity, *figures, criterion=about.get("criterion", "mean"), _job=job)  # type: ignore[misc]
 
 
 def job_of(run: object) -> Job | None:

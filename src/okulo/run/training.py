@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,7 @@ def train(
     """Train an agent, or go on with the run in `out` if it has the same settings.
 
     Args:
-        method: `ppo`, `a2c`, `reinforce`, `dqn`, `ddpg`, `td3` or `sac`.
+        method: `ppo`, `a2c`, `reinforce`, `dqn`, `ddpg`, `td3`, `sac`, `ltl` or `grounder`.
         env: A Gymnasium id, `module:Id`, or a function that makes one env. Its rewards are the score.
         out: The run's folder. By default `runs/METHOD-ENV-sSEED`.
         preset: A named group of settings, such as `paper`.
@@ -67,8 +68,9 @@ def train(
     videos.check(job.source, None if video is None else Path(video), render)
     run = _carry_out(job, path, progress)
     if (video or render) and not distributed.is_follower():
-        shown = run.copies[0] if run.copies else run
-        saved.watch(saved.load(shown), job, video, render, job.config.run.eval_episodes)
+        policy = saved.load(run.copies[0] if run.copies else run)
+        trial = job.config.method.trainer.examiner(job.config.agent, policy).test(())
+        saved.watch(policy, job.source, replace(trial, episodes=job.config.run.eval_episodes), video, render)
     return run
 
 

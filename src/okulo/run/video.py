@@ -14,6 +14,7 @@ import numpy as np
 from okulo.envs.source import EnvSource
 from okulo.errors import UsageError, warn
 from okulo.interfaces.envs import Envs
+from okulo.interfaces.examiner import Trial
 from okulo.interfaces.policy import Policy
 from okulo.run.evaluation import play
 from okulo.run.files import PARTIAL
@@ -43,22 +44,20 @@ def check(source: EnvSource, video: Path | None, render: bool) -> None:
         source.for_filming(seed=0).close()
 
 
-def film(
-    policy: Policy, source: EnvSource, path: Path, episodes: int, seed: int, temperature: float = 0.0
-) -> None:
-    """Film whole episodes until there are ten seconds of them, or `episodes`."""
+def film(policy: Policy, source: EnvSource, path: Path, trial: Trial, seed: int) -> None:
+    """Film whole episodes until there are ten seconds of them, or the trial has no more."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(path.name + PARTIAL)
     try:
         with contextlib.closing(source.for_filming(seed)) as envs:
-            frames = _frames(policy, envs, episodes, _SHORTEST_FILM_SECONDS * envs.fps, seed, temperature)
+            frames = _frames(policy, envs, trial, _SHORTEST_FILM_SECONDS * envs.fps, seed)
             (_write_gif if path.suffix.lower() == ".gif" else _write_mp4)(partial, frames, envs.fps)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def show(policy: Policy, source: EnvSource, episodes: int, seed: int, temperature: float = 0.0) -> None:
+def show(policy: Policy, source: EnvSource, trial: Trial, seed: int) -> None:
     """Play at natural speed in a window, until the episodes end or it is closed."""
     import pygame
 
@@ -67,7 +66,7 @@ def show(policy: Policy, source: EnvSource, episodes: int, seed: int, temperatur
         pygame.display.set_caption(source.name)
         clock, window = pygame.time.Clock(), None
         try:
-            for frame in _frames(policy, envs, episodes, math.inf, seed, temperature):
+            for frame in _frames(policy, envs, trial, math.inf, seed):
                 window = window or pygame.display.set_mode(frame.shape[1::-1])
                 window.blit(pygame.surfarray.make_surface(frame.swapaxes(0, 1)), (0, 0))
                 pygame.display.flip()
@@ -87,11 +86,9 @@ def _open_display() -> None:
         raise UsageError("--render needs a display, and there is none. Use --video FILE instead.")
 
 
-def _frames(
-    policy: Policy, envs: Envs, episodes: int, enough: float, seed: int, temperature: float
-) -> Iterator[np.ndarray]:
-    count = 0
-    for finished in play(policy, envs, seed, temperature):
+def _frames(policy: Policy, envs: Envs, trial: Trial, enough: float, seed: int) -> Iterator[np.ndarray]:
+    count, episodes, envs = 0, trial.episodes, trial.prepare(envs, seed, True)
+    for finished in play(policy, envs, seed, trial.temperature):
         frames = envs.frames()
         count, episodes = count + len(frames), episodes - len(finished)
         is_over = bool(finished) and (episodes == 0 or count >= enough)

@@ -8,14 +8,14 @@ from okulo.settings.values import AnyCase, Count, Number, Sizes
 
 Activation = Annotated[Literal["relu", "tanh"], AnyCase]
 OptimizerName = Annotated[Literal["adam", "rmsprop"], AnyCase]
+BuiltInEncoder = Literal["auto", "mlp", "cnn", "atari", "atari-small", "patches", "pooled", "planes", "wide"]
+ENCODERS = "images: auto, mlp, cnn (fits any size), atari, atari-small, patches, pooled, planes or wide"
 _LSTM = ("lstm", True)
 _PRIORITIZED = ("prioritized", True)
 
 
 class AgentSettings(Settings):
-    encoder: Annotated[Literal["auto", "mlp", "cnn", "atari", "atari-small", "custom"], AnyCase] = setting(
-        "auto", "network for images: auto, mlp, cnn (fits any size), atari or atari-small"
-    )
+    encoder: Annotated[Literal[BuiltInEncoder, "custom"], AnyCase] = setting("auto", f"network for {ENCODERS}")
     hidden_sizes: Sizes = setting((64, 64), "widths of the dense layers after the encoder", max_length=16)
     activation: Activation = setting("tanh", "activation of the dense layers: relu or tanh")
     normalize_observations: bool = setting(False, "standardise vectors and images by running statistics")
@@ -43,12 +43,15 @@ class ActorCriticSettings(PolicyGradientSettings):
     value_coef: Number = setting(0.5, "weight of the squared value error", live=True, ge=0)
     normalize_advantages: bool = setting(True, "standardise advantages in each batch", live=True)
     normalize_rewards: bool = setting(False, "scale rewards by the running deviation of returns")
-    shared_network: bool = setting(False, "policy and value share all but their last layer")
     lstm: bool = setting(False, "remember with an LSTM after the dense layers")
     lstm_size: Count = setting(64, "width of the LSTM", needs=_LSTM, ge=1, le=16384)
 
 
-class A2CSettings(ActorCriticSettings):
+class TrunksSettings(ActorCriticSettings):
+    shared_network: bool = setting(False, "policy and value share all but their last layer")
+
+
+class A2CSettings(TrunksSettings):
     """A2C"""
 
     optimizer: OptimizerName = AgentSettings.with_default("optimizer", "rmsprop")
@@ -58,18 +61,21 @@ class A2CSettings(ActorCriticSettings):
     normalize_advantages: bool = ActorCriticSettings.with_default("normalize_advantages", False)
 
 
-class PPOSettings(ActorCriticSettings):
-    """PPO"""
-
+class ProximalSettings(ActorCriticSettings):
     epochs: Count = setting(10, "passes over each rollout", live=True, ge=1, le=10_000)
     batch_size: Count = setting(64, "most steps in a minibatch", live=True, ge=1)
     clip_range: PositiveSchedule = setting(0.2, "free change of probability ratio, or a schedule", live=True)
+    value_clip: Number = setting(0.0, "free change of a value in an update; 0: any", live=True, ge=0)
     sequence_steps: Count = setting(
         16,
         "steps that gradients go back through the LSTM; raised until it divides the rollout",
         needs=_LSTM,
         ge=1,
     )
+
+
+class PPOSettings(ProximalSettings, TrunksSettings):
+    """PPO"""
 
 
 class OffPolicySettings(AgentSettings):

@@ -13,18 +13,26 @@ from okulo.errors import UsageError
 
 @dataclass(frozen=True)
 class Traits:
-    """`live`: it may change between two units of work. `needs`: it acts only if that setting is so."""
-
     live: bool
+    """It may change between two units of work."""
     needs: tuple[str, Any] | None
+    """It acts only if that setting is so."""
+    borrows: bool
+    """It names another run, from which a new run takes a part."""
 
 
 def setting(
-    default: Any, help: str, *, live: bool = False, needs: tuple[str, Any] | None = None, **bounds: Any
+    default: Any,
+    help: str,
+    *,
+    live: bool = False,
+    needs: tuple[str, Any] | None = None,
+    borrows: bool = False,
+    **bounds: Any,
 ) -> Any:
     """Define a setting. `bounds` are pydantic's: `ge`, `gt`, `le`, `lt`, `max_length`."""
     field = Field(default, description=help, **bounds)
-    field.metadata.append(Traits(live, needs))
+    field.metadata.append(Traits(live, needs, borrows))
     return field
 
 
@@ -47,6 +55,8 @@ class Settings(BaseModel):
         except ValidationError as error:
             first = error.errors()[0]
             problem = first["msg"].removeprefix("Value error, ").replace("Input should", "must")
+            if not first["loc"]:  # between settings
+                raise UsageError(problem) from None
             name = str(first["loc"][0])
             where = (origins or {}).get(name, flag(name))
             raise UsageError(f"{where} {problem}; got {reprlib.repr(values[name])}.") from None
@@ -62,6 +72,13 @@ class Settings(BaseModel):
         changed = Field(default, description=field.description)
         changed.metadata += [copy.copy(item) for item in field.metadata if not hasattr(item, "func")]
         return changed
+
+    def why_idle(self, name: str) -> str | None:
+        """The end of "It has no effect ...", if the other settings leave this one without any."""
+        needs = self.traits(name).needs
+        if needs and getattr(self, needs[0]) != needs[1]:
+            return f"without {flag(needs[0])}" + ("" if needs[1] is True else f" {needs[1]}")
+        return None
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
         """A copy with new values for settings that may change during a run."""

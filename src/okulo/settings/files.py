@@ -9,7 +9,7 @@ from typing import Any
 
 from okulo.errors import UsageError
 
-MAX_BYTES = 100_000
+MAX_BYTES = 2_000_000  # a run's config holds its task lists
 _MAX_KEY_PARTS = 16  # the parser's time grows with the square of a dotted key's length
 
 _BARE_VALUE = re.compile(r"""(\s*[\w-]+\s*=\s*)([^\s"'\[{#][^#]*)(#.*)?""")

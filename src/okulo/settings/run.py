@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from okulo.settings.base import Settings, setting
+from okulo.settings.tasks import TASKS, Tasks
 from okulo.settings.values import AnyCase, Count, Keywords, Number, Seeds
 
 
@@ -34,6 +35,8 @@ class EvalSettings(Settings):
     temperature: Number = setting(0.0, "0 takes the best action; 1 samples as in training", ge=0)
     eval_max_steps: Count = setting(0, "cut an episode after this many steps; 0: as in the run", ge=0)
     env_kwargs: Keywords = setting({}, "arguments of the env, over those that the run saved")
+    task: str = setting("", 'a formula to follow, such as "F(gem & F door)"')
+    tasks: Tasks = setting((), f"{TASKS}; by default those held out from the run's")
 
 
 class EnvSettings(Settings):

@@ -33,6 +33,21 @@ def parse_count(value: Any) -> int:
     return int(number)
 
 
+def _parse_budget(value: Any) -> int | str:
+    """A count of steps, or a share of the run such as `10%`."""
+    with contextlib.suppress(ValueError):
+        if (text := str(value).strip()).endswith("%"):
+            if 0 <= (share := float(text[:-1])) <= 100:
+                return f"{share:g}%"
+        elif (count := parse_count(value)) >= 0:
+            return count
+    raise ValueError("must be a number of steps, such as 50k, or a share of the run from 0% to 100%")
+
+
+def steps_in(budget: int | str, total_steps: int) -> int:
+    return budget if isinstance(budget, int) else math.ceil(float(budget[:-1]) * total_steps / 100)
+
+
 def _not_a_switch(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("must be a number")
@@ -97,6 +112,7 @@ def _check_plain(value: Any, room: int) -> None:
 
 
 Count = Annotated[int, BeforeValidator(parse_count)]
+Budget = Annotated[int | str, BeforeValidator(_parse_budget)]
 Number = Annotated[float, BeforeValidator(_not_a_switch), AfterValidator(_not_huge)]
 Sizes = Annotated[tuple[Annotated[Count, Field(ge=1, le=16384)], ...], BeforeValidator(_parse_list)]
 Seeds = Annotated[tuple[Annotated[Count, Field(ge=0)], ...], BeforeValidator(_parse_list)]

@@ -1,7 +1,8 @@
 """Tuned settings and named presets, read from the TOML files beside this one.
 
 `all.toml` is for every method, and each method has its own file. A table applies if the env fits every name
-on its path: `pixels` or `vectors`, `atari`, or an env's id. Later tables override earlier ones.
+on its path: `pixels` or `vectors`, `atari`, an env's id or that id up to its first hyphen, or a choice that
+the user made, such as `learner=a2c`. Later tables override earlier ones.
 """
 
 import tomllib

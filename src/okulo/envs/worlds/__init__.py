@@ -1,0 +1,1 @@
+"""Worlds to follow instructions in. They pay no reward, and report which proposition holds at each step."""

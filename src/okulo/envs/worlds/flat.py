@@ -1,0 +1,104 @@
+"""FlatWorld: a dot that moves freely among coloured discs, seen from above."""
+
+from typing import Any, ClassVar
+
+import gymnasium
+import numpy as np
+
+from okulo.envs.worlds.world import World
+from okulo.settings.base import setting
+from okulo.settings.values import Count
+
+EDGE, DISC, DOT, SPEED = 2.0, 0.7, 0.1, 0.08
+COLOURS = {
+    "red": (230, 50, 40),
+    "green": (60, 180, 75),
+    "blue": (50, 120, 240),
+    "yellow": (245, 205, 30),
+    "purple": (175, 90, 220),
+}
+_PICTURE_SIDE = 336
+_CANDIDATES = 8192
+
+
+class FlatWorld(World):
+    """A position is (x, y), with y downwards. A layout is the discs' centres, and their picture."""
+
+    fps: ClassVar[int] = 15
+
+    size: Count = setting(56, "side of the image", ge=28, le=448)
+
+    @property
+    def propositions(self) -> tuple[str, ...]:
+        return tuple(COLOURS)
+
+    def spaces(self) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
+        box = gymnasium.spaces.Box
+        return box(0, 255, (self.size, self.size, 3), np.uint8), box(-1, 1, (2,), np.float32)
+
+    def deal(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
+        centres = np.empty((0, len(COLOURS), 2))
+        while len(centres) < count:
+            found = rng.uniform(DISC - EDGE, EDGE - DISC, (_CANDIDATES, len(COLOURS), 2))
+            for disc in range(1, len(COLOURS)):
+                found = found[(_distances(found[:, :disc], found[:, disc]) >= 2 * DISC).all(1)]
+            centres = np.concatenate([centres, found])
+        layouts = np.empty(count, [("centres", float, centres.shape[1:]), ("floor", np.uint8, self._shape)])
+        layouts["centres"] = centres[:count]
+        layouts["floor"] = _floors(centres[:count], self.size)
+        positions, inside = np.empty((count, 2)), np.ones(count, bool)
+        while inside.any():
+            positions[inside] = rng.uniform(-EDGE, EDGE, (inside.sum(), 2))
+            inside = self.symbols(layouts, positions) < len(COLOURS)
+        return layouts, positions
+
+    def move(self, positions: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        return (positions + SPEED * actions.clip(-1, 1)).clip(-EDGE, EDGE)
+
+    def symbols(self, layouts: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        inside = _distances(layouts["centres"], positions) <= DISC
+        return np.where(inside.any(1), inside.argmax(1), len(COLOURS))
+
+    def observe(self, layouts: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        return _with_dots(layouts["floor"], positions)
+
+    def picture(self, layout: np.ndarray, position: np.ndarray) -> np.ndarray:
+        return _with_dots(_floors(layout["centres"][None], _PICTURE_SIDE), position[None])[0]
+
+    def everywhere(self) -> np.ndarray:
+        line = _pixel_centres(7)
+        return np.stack(np.meshgrid(line, line), axis=-1).reshape(-1, 2)
+
+    @property
+    def _shape(self) -> tuple[int, int, int]:
+        return self.size, self.size, 3
+
+
+def _distances(centres: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """[N, discs, 2] and [N, 2] -> [N, discs]"""
+    return np.linalg.norm(centres - points[:, None], axis=-1)
+
+
+def _pixel_centres(side: int) -> np.ndarray:
+    return (np.arange(side) + 0.5) * (2 * EDGE / side) - EDGE
+
+
+def _floors(centres: np.ndarray, side: int) -> np.ndarray:
+    across, down = np.moveaxis((centres[..., None] - _pixel_centres(side)).astype(np.float32) ** 2, 2, 0)
+    numbers = np.zeros((len(centres), side, side), np.uint8)
+    for disc in range(len(COLOURS)):
+        numbers[down[:, disc, :, None] + across[:, disc, None, :] <= DISC**2] = disc + 1
+    return np.array([(255, 255, 255), *COLOURS.values()], np.uint8).take(numbers, axis=0)
+
+
+def _with_dots(floors: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """The dot has a soft edge, so that a move of less than a pixel shows."""
+    images, side = floors.copy(), floors.shape[1]
+    scale = side / (2 * EDGE)
+    reach, centres = int(DOT * scale + 1), (positions + EDGE) * scale - 0.5
+    near = (np.rint(centres).astype(int)[..., None] + np.arange(-reach, reach + 1)).clip(0, side - 1)
+    across, down = np.moveaxis((near - centres[..., None]) ** 2, 1, 0)
+    clear = (np.sqrt(down[:, :, None] + across[:, None, :]) - DOT * scale + 0.5).clip(0, 1)
+    window = np.arange(len(images))[:, None, None], near[:, 1, :, None], near[:, 0, None, :]
+    images[window] = images[window] * clear[..., None]
+    return images

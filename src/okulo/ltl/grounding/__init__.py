@@ -1,0 +1,1 @@
+"""Learn which proposition an observation shows, from nothing but the rewards of tasks."""

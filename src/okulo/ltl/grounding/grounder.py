@@ -1,0 +1,42 @@
+"""The grounder: from an observation to the proposition that it shows."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from okulo.errors import UsageError
+from okulo.interfaces.policy import Inputs, to_inputs
+from okulo.interfaces.spaces import Observations, Spaces
+from okulo.nets.dense import MLP
+from okulo.nets.encoders import make_encoder
+from okulo.nets.preprocess import Preprocess
+from okulo.settings.ltl import TaskSettings
+
+
+class Grounder(nn.Module):
+    """Its classes are the propositions, and last none of them."""
+
+    def __init__(self, settings: TaskSettings, spaces: Spaces) -> None:
+        super().__init__()
+        self.preprocess = Preprocess(spaces, any(x.kind != "categories" for x in spaces.parts.values()))
+        try:
+            self.encoder = make_encoder(settings.grounder_encoder, self.preprocess, None)
+        except UsageError as error:
+            raise UsageError(str(error).replace("--encoder", "--grounder-encoder")) from None
+        if settings.grounder_pool and self.encoder.cells == 1:
+            raise UsageError("--grounder-pool needs an env that observes one image, and a convolution.")
+        self._pooled = self.encoder.cells if settings.grounder_pool else 1
+        self.dense = MLP(self.encoder.size // self._pooled, settings.grounder_sizes, "relu")
+        self.logits = nn.Linear(self.dense.size, len(spaces.propositions) + 1)
+        with torch.no_grad():  # most steps show nothing, and a grounder that knows it learns sooner
+            self.logits.bias[-1] += settings.grounder_empty_bias
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        features = self.encoder.forward(self.preprocess.forward(inputs))
+        if self._pooled > 1:
+            features = features.view(len(features), self._pooled, -1).amax(1)
+        return self.logits.forward(self.dense.forward(features))
+
+    @torch.no_grad()
+    def read(self, observations: Observations) -> np.ndarray:
+        return self.forward(to_inputs(observations, self.logits.bias.device)).argmax(1).cpu().numpy()

@@ -1,0 +1,1 @@
+"""Networks that read a task, and act on it."""

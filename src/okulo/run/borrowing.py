@@ -1,0 +1,31 @@
+"""Read the runs from which a new run takes pretrained parts."""
+
+from pathlib import Path
+
+from okulo.errors import UsageError
+from okulo.interfaces.spaces import Spaces
+from okulo.interfaces.trainer import Borrowed
+from okulo.run import checkpoints, folder
+from okulo.settings.base import Settings, flag
+
+
+def borrow(settings: Settings) -> dict[str, Borrowed]:
+    """The best checkpoint of every run that a setting names."""
+    borrowed = {}
+    for name, run in settings:
+        if run and settings.traits(name).borrows:
+            try:
+                borrowed[name] = _read(Path(run).expanduser())
+            except UsageError as error:
+                raise UsageError(f"{flag(name)}: {error}") from None
+    return borrowed
+
+
+def _read(path: Path) -> Borrowed:
+    config, checkpoint = folder.read_single(path), checkpoints.required(path)
+    try:
+        about = checkpoint.about_policy()
+        weights = checkpoint.weights("last" if about["best_step"] is None else "best")
+        return Borrowed(str(path), dict(config.agent), Spaces.from_json(about["spaces"]), weights)
+    except (KeyError, TypeError) as error:
+        raise checkpoint.misfit(error) from error

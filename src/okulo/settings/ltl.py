@@ -1,0 +1,158 @@
+"""Settings of the methods that follow instructions."""
+
+import os
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, model_validator
+
+from okulo.settings.agents import ENCODERS, Activation, BuiltInEncoder, ProximalSettings
+from okulo.settings.base import Settings, setting
+from okulo.settings.tasks import TASKS, Evaluators, Tasks
+from okulo.settings.values import AnyCase, Budget, Count, Number, Sizes, steps_in
+
+_RunPath = Annotated[str, BeforeValidator(lambda x: os.fspath(x) if isinstance(x, os.PathLike) else x)]
+_Switch = Annotated[
+    Literal["auto", "on", "off"],
+    BeforeValidator(lambda x: {"true": "on", "false": "off"}.get(word := str(x).strip().lower(), word)),
+]
+_PPO_ONLY = ("epochs", "batch_size", "clip_range", "value_clip", "sequence_steps")
+GRAPH_SETTINGS = ("graph_rounds", "graph_width", "graph_shared", "graph_readout")
+
+
+class TaskSettings(Settings):
+    tasks: Tasks = setting(("e54",), f"what to train on: {TASKS}", min_length=1)
+    task_steps: Count = setting(0, "an episode is cut after this many steps; 0: the env's own limit", ge=0)
+
+    grounder_from: _RunPath = setting("", "a run whose grounder to start from", borrows=True)
+    grounder_encoder: Annotated[BuiltInEncoder, AnyCase] = setting("auto", f"its network for {ENCODERS}")
+    grounder_pool: bool = setting(False, "keep each feature's largest value over the image, not its place")
+    grounder_sizes: Sizes = setting((64,), "widths of its dense layers", max_length=16)
+    grounder_empty_bias: Number = setting(3.0, "first logit of seeing no proposition", ge=-20, le=20)
+    grounder_loss: Annotated[Literal["log", "softmax"], AnyCase] = setting(
+        "log", "log of the reward's probability, or the paper's softmax of it", live=True
+    )
+    grounder_lr: Number = setting(1e-3, "its learning rate", live=True, gt=0)
+    grounder_buffer_size: Count = setting(2048, "episodes that it learns from; a quarter more validate", ge=4)
+    grounder_learning_starts: Count = setting(32, "episodes in that buffer before it learns", ge=1)
+    grounder_max_steps: Count = setting(200, "longer episodes are not kept for it", ge=1, le=10_000)
+    grounder_batch_size: Count = setting(16, "episodes in a batch", live=True, ge=1, le=10_000)
+    grounder_batches: Count = setting(32, "batches in a round of learning", live=True, ge=1, le=10**6)
+    grounder_accumulation: Count = setting(1, "batches in a gradient step", live=True, ge=1)
+    grounder_patience: Count = setting(5, "rounds without gain before it stops; 0: never", live=True, ge=0)
+    grounder_min_delta: Number = setting(1e-3, "least fall in validation loss that is a gain", live=True, ge=0)
+    grounder_eval_maps: Count = setting(64, "fresh maps on which recall is scored", ge=1, le=10**5)
+    walk_steps: Count = setting(8192, "steps of random play between rounds", live=True, ge=1)
+    walk_length: Count = setting(0, "a random walk is cut after this many steps; 0: as a task is", ge=0)
+    walk_hold: Count = setting(1, "a random action is held for 1 to this many steps", live=True, ge=1)
+
+    @model_validator(mode="after")
+    def _buffer_can_fill(self) -> Self:
+        if self.grounder_learning_starts > self.grounder_buffer_size:
+            raise ValueError("--grounder-learning-starts cannot exceed --grounder-buffer-size.")
+        return self
+
+    @property
+    def has_tasks(self) -> bool:
+        return [entry.lower() for entry in self.tasks[:2]] != ["none"]
+
+    @property
+    def has_grounder(self) -> bool:
+        return True
+
+
+class GrounderSettings(TaskSettings):
+    """The grounder"""
+
+    shuffle_tasks: bool = setting(False, "pair each episode with a wrong task: a control that must fail")
+
+
+class LTLSettings(TaskSettings, ProximalSettings):
+    """LTL instructions"""
+
+    learner: Annotated[Literal["ppo", "a2c"], AnyCase] = setting("ppo", "ppo or a2c")
+    progression: Annotated[Literal["full", "real", "none", "partial"], AnyCase] = setting(
+        "full",
+        "what the policy is told. full: the formula that it believes remains; real: the one that truly "
+        "does; none: the first; partial: what each proposition would do next",
+    )
+    progress_bonus: Number = setting(0.0, "paid when the formula changes but is not done", live=True, ge=0)
+    one_task_per_rollout: bool = setting(False, "every rollout starts all envs anew, on the same task")
+    evaluators: Evaluators = setting(
+        (), "periodic evaluations, each TASKS[:EPISODES][:sampled]; the first picks the best checkpoint"
+    )
+
+    task_encoder: Annotated[Literal["rgcn", "gcn", "gru", "lstm", "compositional", "none"], AnyCase] = setting(
+        "rgcn", "rgcn, gcn, gru, lstm, compositional, or none for a policy that is not told its task"
+    )
+    graph_rounds: Count = setting(8, "rounds of messages; deeper nodes are not seen", ge=1, le=64)
+    graph_width: Count = setting(32, "width of a node's state", ge=1, le=1024)
+    graph_shared: bool = setting(True, "every round has the same weights")
+    graph_readout: Annotated[Literal["root", "mean"], AnyCase] = setting("root", "root, or the nodes' mean")
+    bootcamp_steps: Budget = setting("10%", "pretraining of the task encoder, on top of --steps")
+    task_encoder_from: _RunPath = setting("", "a run whose task encoder to start from", borrows=True)
+    freeze_task_encoder: _Switch = setting("auto", "on, off, or auto: if it is pretrained")
+
+    gate_planes: Count = setting(8, "planes that the task picks from the image's features; 0: none", ge=0, le=256)
+    state_sizes: Sizes = setting((), "widths of the dense layers that actor and critic share", max_length=16)
+    hidden_sizes: Sizes = setting((64, 64, 64), "widths of the actor's dense layers", max_length=16)
+    activation: Activation = setting("relu", "activation of the actor's layers: relu or tanh")
+    critic_sizes: Sizes = setting((64, 64), "widths of the critic's tanh layers", max_length=16)
+    linear_heads: bool = setting(False, "actor and critic are linear")
+
+    grounder: Annotated[Literal["learned", "oracle"], AnyCase] = setting(
+        "learned", "learned from reward, or oracle: the env's own labels"
+    )
+    warmup_steps: Budget = setting("20%", "most steps of random play that the grounder learns from first")
+    freeze_grounder: bool = setting(False, "the grounder does not go on learning beside the policy")
+    grounder_every: Count = setting(8, "policy updates between its rounds", live=True, ge=1)
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        if self.task_encoder == "compositional" and self.progression != "none":
+            raise ValueError("--task-encoder compositional reads the first formula. Use --progression none.")
+        if self.task_encoder == "compositional" and self.lstm:
+            raise ValueError("--task-encoder compositional has its own memory. Leave out --lstm.")
+        if self.freeze_grounder and not (self.grounder_from or steps_in(self.warmup_steps, 100)):
+            raise ValueError("--freeze-grounder needs a grounder: --grounder-from or --warmup-steps.")
+        return self
+
+    @property
+    def has_grounder(self) -> bool:
+        return self.has_tasks and self.grounder == "learned"
+
+    @property
+    def reads_formulas(self) -> bool:
+        """Whether it has a task encoder that can be pretrained."""
+        is_separate = self.task_encoder not in ("compositional", "none")
+        return self.has_tasks and is_separate and self.progression != "partial"
+
+    @property
+    def has_bootcamp(self) -> bool:
+        return self.reads_formulas and not self.task_encoder_from and steps_in(self.bootcamp_steps, 100) > 0
+
+    @property
+    def task_encoder_is_frozen(self) -> bool:
+        is_pretrained = self.has_bootcamp or bool(self.task_encoder_from)
+        return self.reads_formulas and {"auto": is_pretrained, "on": True}.get(self.freeze_task_encoder, False)
+
+    def why_idle(self, name: str) -> str | None:
+        is_grounders = name.startswith(("grounder_", "walk_")) or name in ("warmup_steps", "freeze_grounder")
+        is_pretraining = name in ("bootcamp_steps", "task_encoder_from", "freeze_task_encoder")
+        is_tasks = name.startswith(("task_", "progress", "one_task", "evaluators")) or name == "grounder"
+        is_told = self.has_tasks and self.task_encoder != "none"
+        is_graph = self.reads_formulas and self.task_encoder in ("rgcn", "gcn")
+        is_tree = self.task_encoder == "compositional"
+        reasons = {
+            "with --tasks none": is_tasks and not self.has_tasks,
+            "without a learned grounder": is_grounders and not self.has_grounder,
+            "without an rgcn, gcn, gru or lstm that reads formulas": is_pretraining and not self.reads_formulas,
+            "without an rgcn or gcn that reads formulas": name in GRAPH_SETTINGS and not is_graph,
+            "with --progression partial": name == "task_encoder" and is_told and not self.reads_formulas and not is_tree,  # noqa: E501
+            "without a task encoder": name == "gate_planes" and (is_tree or not is_told),
+            "with --task-encoder-from": name == "bootcamp_steps" and self.task_encoder_from,
+            "with --grounder-from": name.startswith(("warmup_", "walk_")) and self.grounder_from,
+            "with --freeze-grounder": name == "grounder_every" and self.freeze_grounder,
+            "with linear heads": name in ("hidden_sizes", "critic_sizes", "activation") and self.linear_heads,
+            "with --learner a2c": name in _PPO_ONLY and self.learner == "a2c",
+        }  # fmt: skip
+        return next((reason for reason, holds in reasons.items() if holds), super().why_idle(name))

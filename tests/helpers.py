@@ -32,6 +32,8 @@ _SMALL = {
 
 def small(method, **settings):
     """Settings at which a method takes milliseconds."""
+    if method not in _SMALL:
+        return {"config": Path(__file__).parent / "data" / f"small-{method}.toml"} | settings
     return {"hidden_sizes": "16"} | _SMALL[method] | settings
 
 
@@ -51,7 +53,8 @@ def flags(settings):
 
 def make_trainer(method, env, wrappers=(), **settings):
     encoder = settings.pop("encoder") if callable(settings.get("encoder")) else None
-    job = plan(method, env, small(method, **settings), wrappers=wrappers, encoder=encoder)
+    settings = small(method, **settings)
+    job = plan(method, env, settings, config_file=settings.pop("config", None), wrappers=wrappers, encoder=encoder)
     run = job.config.run
     context = Context(job.source.for_training(run.seed), run.seed, run.steps, encoder=encoder)
     return job.config.method.trainer(job.config.agent, context)

@@ -31,6 +31,7 @@ from helpers import (
 
 import okulo
 from okulo.envs.source import EnvSource
+from okulo.interfaces.examiner import Trial
 from okulo.run import evaluation
 from okulo.run.methods import METHODS
 from okulo.settings.run import EnvSettings
@@ -233,7 +234,7 @@ def test_each_env_plays_a_fixed_quota():
             return 1.0, self.time == self.length, False
 
     policy = make_trainer("ppo", toy_envs.Toy).policy
-    assert evaluation.score(policy, EnvSource("toy", OfFixedLength, EnvSettings()), 20, seed=0).mean == 50.5
+    assert evaluation.score(policy, EnvSource("toy", OfFixedLength, EnvSettings()), Trial(episodes=20), 0).mean == 50.5
 
 
 @pytest.mark.parametrize("method", AGENTS)

@@ -2,10 +2,11 @@
 
 import copy
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from okulo.errors import UsageError, warn
 from okulo.interfaces.policy import Inputs
@@ -28,6 +29,7 @@ _FIXED = {
     "atari-small": [Layer(16, 8, 4), Layer(32, 4, 2)],  # Mnih et al., 2013
     "pooled": [Layer(16, 5, 1, 2, True), Layer(32, 3, 1, 1, True), Layer(64, 3, 1, 1, True)],
     "planes": [Layer(16, 2), Layer(32, 2), Layer(64, 2)],  # Vaezipoor et al., 2021
+    "windows": [Layer(32, 5, 2, 2)],
     "wide": [Layer(64, 3, pooled=True), Layer(128, 3), Layer(128, 3, pooled=True)],  # Kuo et al., 2020
 }
 _PATCHES_A_SIDE = 7
@@ -43,24 +45,32 @@ class Encoder(nn.Module):
 
 
 def make_encoder(
-    kind: str, preprocess: Preprocess, custom: CustomEncoder | None, steady: bool = False
+    kind: str,
+    preprocess: Preprocess,
+    custom: CustomEncoder | None,
+    steady: bool = False,
+    strongest: bool = False,
 ) -> Encoder:
-    """A `steady` encoder computes the same in learning as in acting."""
+    """A `steady` encoder computes the same in learning as in acting. With `strongest`, a CNN gives each
+    channel's largest value over the image, and forgets where it was.
+    """
     if (kind == "custom") != (custom is not None):
         raise UsageError("A custom encoder comes from Python: pass encoder=<your module> to each call.")
-    return _BuiltIn(kind, preprocess) if custom is None else _Custom(custom, preprocess.shapes, steady)
+    if custom is None:
+        return _BuiltIn(kind, preprocess, strongest)
+    return _Custom(custom, preprocess.shapes, steady)
 
 
 class _BuiltIn(Encoder):
     """A CNN for each image, joined with the other parts as they are. The dense layers come after."""
 
-    def __init__(self, kind: str, preprocess: Preprocess) -> None:
+    def __init__(self, kind: str, preprocess: Preprocess, strongest: bool) -> None:
         super().__init__()
         if kind not in ("auto", "mlp") and not preprocess.images:
             raise UsageError(f"--encoder {kind} needs images, and this env observes none. Use auto or mlp.")
         images = [] if kind == "mlp" else preprocess.images
         self._names = list(preprocess.shapes)
-        self._cnns = {name: _CNN(kind, *preprocess.shapes[name]) for name in images}
+        self._cnns = {name: _CNN(kind, *preprocess.shapes[name], strongest) for name in images}
         self.cnns = nn.ModuleList(self._cnns.values())
         flat = [shape for name, shape in preprocess.shapes.items() if name not in images]
         self.size = sum(cnn.size for cnn in self._cnns.values()) + sum(map(math.prod, flat))
@@ -76,7 +86,7 @@ class _BuiltIn(Encoder):
 
 
 class _CNN(nn.Module):
-    def __init__(self, kind: str, channels: int, height: int, width: int) -> None:
+    def __init__(self, kind: str, channels: int, height: int, width: int, strongest: bool) -> None:
         super().__init__()
         if kind == "auto":
             kind = "atari" if min(height, width) >= _ATARI_FROM else "cnn"
@@ -91,10 +101,30 @@ class _CNN(nn.Module):
             # Pooling first gives the same result, and leaves the ReLU a quarter of the work.
             self.layers.extend([nn.MaxPool2d(2)] * pooled + [nn.ReLU(inplace=True)])
             channels = out
-        self.cells, self.size = rows * columns, channels * rows * columns
+        self.cells = 1 if strongest else rows * columns
+        self.size = channels * self.cells
+        self._strongest, self._is_single = strongest, len(layers) == 1
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.layers(images).permute(0, 2, 3, 1).flatten(1)  # in memory order, which needs no copy
+        if self._strongest and self._is_single:
+            return strongest_responses(cast(nn.Conv2d, self.layers[0]), images).relu()
+        maps = self.layers(images).permute(0, 2, 3, 1)  # in memory order, which needs no copy
+        return maps.amax((1, 2)) if self._strongest else maps.flatten(1)
+
+
+def strongest_responses(convolution: nn.Conv2d, images: Tensor) -> Tensor:
+    """convolution(images).amax((2, 3)), with a backward pass through the winning windows alone."""
+    with torch.no_grad():
+        maps = convolution(images)
+        largest, places = F.max_pool2d_with_indices(maps, maps.shape[2:])
+    if not torch.is_grad_enabled():
+        return largest.flatten(1)
+    size, stride, padding = convolution.kernel_size[0], convolution.stride[0], int(convolution.padding[0])
+    padded = F.pad(images.permute(0, 2, 3, 1), (0, 0, *[padding] * 4)) if padding else images.permute(0, 2, 3, 1)
+    rows, places = torch.arange(len(images), device=images.device)[:, None], places.flatten(1)
+    windows = padded.unfold(1, size, stride).unfold(2, size, stride)
+    winners = windows[rows, places // maps.shape[3], places % maps.shape[3]]
+    return (winners * convolution.weight).sum((2, 3, 4)) + cast(Tensor, convolution.bias)
 
 
 def _patches(side: int) -> list[Layer]:

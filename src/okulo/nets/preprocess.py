@@ -46,6 +46,13 @@ class Preprocess(nn.Module):
             if not isinstance(step, _Categories) and step.moments is not None:
                 step.moments.update(step.observed(inputs[name]), workers)
 
+    def level(self) -> None:
+        """Give all pixels of an image one mean, so that a thing looks the same wherever it is."""
+        for step in self._steps.values():
+            if isinstance(step, _Image) and (moments := step.moments) is not None:
+                moments.variance += moments.mean.var(correction=0)
+                moments.mean.fill_(moments.mean.mean())
+
 
 class _Image(nn.Module):
     """Normalising takes each pixel's mean away, and divides by one deviation for the whole image.

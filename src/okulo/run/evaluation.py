@@ -15,7 +15,7 @@ from okulo.interfaces.examiner import Examiner, Trial
 from okulo.interfaces.policy import Policy
 from okulo.run.signals import Stop
 
-_MOST_ENVS = 10
+MOST_ENVS = 10
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def score(
 
     Returns None if `stop` came first.
     """
-    episodes, count = trial.episodes, min(trial.episodes, _MOST_ENVS)
+    episodes, count = trial.episodes, min(trial.episodes, MOST_ENVS)
     quotas = [len(share) for share in np.array_split(range(episodes), count)]
     by_env: list[list[Episode]] = [[] for _ in quotas]
     with contextlib.closing(source.for_evaluation(count, seed)) as envs:

@@ -110,9 +110,9 @@ def evaluate(
     with machine.torch_for_run(threads=1):
         for examiner, source, trial in subjects:
             for seed in settings.seeds:
-                result = evaluation.score(examiner.policy, source, trial, _fresh(seed))
+                result = evaluation.score(examiner.policy, source, trial, fresh_seed(seed))
                 assert result is not None
-                measures = result.measures | evaluation.inspect(examiner, source, _fresh(seed))
+                measures = result.measures | evaluation.inspect(examiner, source, fresh_seed(seed))
                 about = {**trial.about, "seed": seed, "temperature": settings.temperature}
                 parts.append(replace(result, about=about, measures=measures))
     watch(subjects[0][0].policy, *subjects[0][1:], video, render, settings.seeds[0])
@@ -127,16 +127,16 @@ def watch(
 ) -> None:
     with machine.torch_for_run(threads=1):
         if video is not None:
-            videos.film(policy, source, Path(video), trial, _fresh(seed))
+            videos.film(policy, source, Path(video), trial, fresh_seed(seed))
         if render:
-            videos.show(policy, source, trial, _fresh(seed))
+            videos.show(policy, source, trial, fresh_seed(seed))
 
 
 def _encoder(given: CustomEncoder | None, known: Job | None) -> CustomEncoder | None:
     return known.encoder if known and given is None else given
 
 
-def _fresh(seed: int) -> int:
+def fresh_seed(seed: int) -> int:
     return seeding.derive(seed, "test")
 
 

@@ -41,7 +41,7 @@ class TaskSettings(Settings):
     grounder_patience: Count = setting(5, "rounds without gain before it stops; 0: never", live=True, ge=0)
     grounder_min_delta: Number = setting(1e-3, "least fall in validation loss that is a gain", live=True, ge=0)
     grounder_eval_maps: Count = setting(64, "fresh maps on which recall is scored", ge=1, le=10**5)
-    walk_steps: Count = setting(8192, "steps of random play between rounds", live=True, ge=1)
+    walk_steps: Count = setting(16_384, "steps of random play between rounds", live=True, ge=1)
     walk_length: Count = setting(0, "a random walk is cut after this many steps; 0: as a task is", ge=0)
     walk_hold: Count = setting(1, "a random action is held for 1 to this many steps", live=True, ge=1)
 

@@ -18,7 +18,7 @@ COLOURS = {
     "purple": (175, 90, 220),
 }
 _PICTURE_SIDE = 336
-_CANDIDATES = 8192
+_MAPS_AT_ONCE, _TRIES = 128, 64
 
 
 class FlatWorld(World):
@@ -39,10 +39,7 @@ class FlatWorld(World):
     def deal(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
         centres = np.empty((0, len(COLOURS), 2))
         while len(centres) < count:
-            found = rng.uniform(DISC - EDGE, EDGE - DISC, (_CANDIDATES, len(COLOURS), 2))
-            for disc in range(1, len(COLOURS)):
-                found = found[(_distances(found[:, :disc], found[:, disc]) >= 2 * DISC).all(1)]
-            centres = np.concatenate([centres, found])
+            centres = np.concatenate([centres, _scatter(rng)])
         layouts = np.empty(count, [("centres", float, centres.shape[1:]), ("floor", np.uint8, self._shape)])
         layouts["centres"] = centres[:count]
         layouts["floor"] = _floors(centres[:count], self.size)
@@ -74,6 +71,18 @@ class FlatWorld(World):
         return self.size, self.size, 3
 
 
+def _scatter(rng: np.random.Generator) -> np.ndarray:
+    """Centres [some, discs, 2]. Each disc takes the first free place of several; a map without one is dropped."""
+    placed = np.empty((_MAPS_AT_ONCE, 0), complex)
+    for _ in COLOURS:
+        tries = rng.uniform(DISC - EDGE, EDGE - DISC, (len(placed), _TRIES, 2)).view(complex)
+        is_free = (np.abs(tries - placed[:, None]) >= 2 * DISC).all(2)
+        chosen = tries[np.arange(len(placed)), is_free.argmax(1)]
+        placed = np.concatenate([placed, chosen], axis=1)[is_free.any(1)]
+    placed = rng.permuted(placed, axis=1)  # the first is more often in the middle
+    return np.stack([placed.real, placed.imag], axis=-1)
+
+
 def _distances(centres: np.ndarray, points: np.ndarray) -> np.ndarray:
     """[N, discs, 2] and [N, 2] -> [N, discs]"""
     return np.linalg.norm(centres - points[:, None], axis=-1)
@@ -84,15 +93,16 @@ def _pixel_centres(side: int) -> np.ndarray:
 
 
 def _floors(centres: np.ndarray, side: int) -> np.ndarray:
+    """Edges are soft, as in a picture that was drawn large and shrunk."""
     across, down = np.moveaxis((centres[..., None] - _pixel_centres(side)).astype(np.float32) ** 2, 2, 0)
-    numbers = np.zeros((len(centres), side, side), np.uint8)
-    for disc in range(len(COLOURS)):
-        numbers[down[:, disc, :, None] + across[:, disc, None, :] <= DISC**2] = disc + 1
-    return np.array([(255, 255, 255), *COLOURS.values()], np.uint8).take(numbers, axis=0)
+    distances = np.sqrt(down[..., :, None] + across[..., None, :])
+    cover = ((DISC - distances) * (side / (2 * EDGE)) + 0.5).clip(0, 1)
+    ink = np.moveaxis(cover, 1, -1).reshape(-1, len(COLOURS)) @ (255 - np.array([*COLOURS.values()], np.float32))
+    return (255 - ink).clip(0).astype(np.uint8).reshape(-1, side, side, 3)
 
 
 def _with_dots(floors: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """The dot has a soft edge, so that a move of less than a pixel shows."""
+    """Its soft edge shows a move of less than a pixel."""
     images, side = floors.copy(), floors.shape[1]
     scale = side / (2 * EDGE)
     reach, centres = int(DOT * scale + 1), (positions + EDGE) * scale - 0.5

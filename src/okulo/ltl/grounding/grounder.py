@@ -19,22 +19,20 @@ class Grounder(nn.Module):
     def __init__(self, settings: TaskSettings, spaces: Spaces) -> None:
         super().__init__()
         self.preprocess = Preprocess(spaces, any(x.kind != "categories" for x in spaces.parts.values()))
+        pool = settings.grounder_pool
+        if pool and (settings.grounder_encoder == "mlp" or not spaces.has_images):
+            raise UsageError("--grounder-pool needs images, and a convolution to read them.")
         try:
-            self.encoder = make_encoder(settings.grounder_encoder, self.preprocess, None)
+            self.encoder = make_encoder(settings.grounder_encoder, self.preprocess, None, strongest=pool)
         except UsageError as error:
             raise UsageError(str(error).replace("--encoder", "--grounder-encoder")) from None
-        if settings.grounder_pool and self.encoder.cells == 1:
-            raise UsageError("--grounder-pool needs an env that observes one image, and a convolution.")
-        self._pooled = self.encoder.cells if settings.grounder_pool else 1
-        self.dense = MLP(self.encoder.size // self._pooled, settings.grounder_sizes, "relu")
+        self.dense = MLP(self.encoder.size, settings.grounder_sizes, "relu")
         self.logits = nn.Linear(self.dense.size, len(spaces.propositions) + 1)
         with torch.no_grad():  # most steps show nothing, and a grounder that knows it learns sooner
             self.logits.bias[-1] += settings.grounder_empty_bias
 
     def forward(self, inputs: Inputs) -> Tensor:
         features = self.encoder.forward(self.preprocess.forward(inputs))
-        if self._pooled > 1:
-            features = features.view(len(features), self._pooled, -1).amax(1)
         return self.logits.forward(self.dense.forward(features))
 
     @torch.no_grad()

@@ -48,6 +48,7 @@ class Lessons:
         if self.rounds == 0:  # once, so that what it has learned stays true
             frames, _ = self._diary.unpack([entry.frames for entry in training[:_EPISODES_TO_NORMALISE_BY]])
             self._grounder.preprocess.update(to_inputs(frames, self._device), self._workers)
+            self._grounder.preprocess.level()
         self.rounds += 1
         losses: list[Tensor] = []
 

@@ -28,7 +28,9 @@ class Gate(nn.Module):
 
     def __init__(self, cells: int, channels: int, planes: int) -> None:
         super().__init__()
-        self._shape, self.size = (channels, planes), cells * planes
+        # Features without places would be squeezed into `planes` numbers, so they pass too.
+        self._shape, self._passes = (channels, planes), cells == 1
+        self.size = cells * planes + channels * self._passes
         self.dense = MLP(SIZE, (64,), "relu")
         self.weights = nn.Linear(self.dense.size, channels * planes)
         orthogonal_(self.dense, math.sqrt(2))
@@ -36,7 +38,8 @@ class Gate(nn.Module):
 
     def forward(self, features: Tensor, task: Tensor) -> Tensor:
         weights = self.weights.forward(self.dense.forward(task)).view(-1, *self._shape)
-        return torch.bmm(features.view(len(features), -1, self._shape[0]), weights).flatten(1)
+        planes = torch.bmm(features.view(len(features), -1, self._shape[0]), weights).flatten(1)
+        return torch.cat([planes, features], dim=1) if self._passes else planes
 
 
 class TaskActorCritic(ValuingPolicy):

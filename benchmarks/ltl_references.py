@@ -1,0 +1,74 @@
+"""What a policy is compared with, on the very tasks and maps of `okulo eval`: search, and a random walk."""
+
+import statistics
+from collections import defaultdict
+
+import numpy as np
+
+from okulo import seeding
+from okulo.envs.worlds.play import WorldEnvs, make_world
+from okulo.envs.worlds.world import World
+from okulo.interfaces.envs import Episode
+from okulo.ltl.formula import FALSE, TRUE, Formula, progress
+from okulo.ltl.grounding.walks import Walker
+from okulo.ltl.referee import Referee
+from okulo.ltl.task_sets import source_of
+from okulo.run.evaluation import MOST_ENVS
+from okulo.run.job import find_game
+from okulo.run.saved import fresh_seed
+
+WIDEST_SEARCH = 500
+
+
+def shortest(world: World, layout: np.ndarray, start: int, task: Formula) -> tuple[int | None, bool]:
+    """The fewest steps that finish a task, by breadth-first search, and whether that is exact.
+
+    A frontier wider than WIDEST_SEARCH keeps its smallest formulas, and the result is then only a bound.
+    """
+    places, actions = world.everywhere(), np.arange(world.spaces()[1].n)
+    moves = [world.move(np.full_like(actions, place), actions).tolist() for place in places]
+    symbols = world.symbols(np.stack([layout] * len(places)), places).tolist()
+    frontier, seen, is_exact = [(start, task)], {(start, task)}, True
+    for steps in range(1, world.max_steps + 1):
+        reached = dict.fromkeys((to, progress(f, symbols[to])) for place, f in frontier for to in moves[place])
+        if any(f is TRUE for _, f in reached):
+            return steps, is_exact
+        frontier = [state for state in reached if state not in seen and state[1] is not FALSE]
+        if len(frontier) > WIDEST_SEARCH:
+            frontier, is_exact = sorted(frontier, key=lambda state: len(state[1].code))[:WIDEST_SEARCH], False
+        seen.update(frontier)
+    return None, is_exact
+
+
+def optimum(env: str, tasks: str, episodes: int, gamma: float, seed: int = 0) -> dict[str, float]:
+    worlds, referee = _referee(env, tasks, gamma, seed)
+    results = []
+    for _ in range(episodes // MOST_ENVS):
+        for layout, start, task in zip(worlds.layouts, worlds.positions.tolist(), referee.tasks, strict=True):
+            results.append(shortest(worlds.world, layout, start, task.formula))
+        referee.restart(np.ones(MOST_ENVS, bool))
+    return {
+        "success_rate": statistics.fmean(steps is not None for steps, _ in results),
+        "discounted_return": statistics.fmean(gamma ** (steps - 1) if steps else 0 for steps, _ in results),
+        "exact": statistics.fmean(is_exact for _, is_exact in results),
+    }
+
+
+def random_walk(
+    env: str, tasks: str, episodes: int, gamma: float, seed: int = 0, hold: int = 1
+) -> dict[str, float]:
+    worlds, referee = _referee(env, tasks, gamma, seed)
+    walker, quota = Walker(worlds.spaces.actions, MOST_ENVS, np.random.default_rng(seed)), episodes // MOST_ENVS
+    by_env: dict[int, list[Episode]] = defaultdict(list)
+    while any(len(by_env[index]) < quota for index in range(MOST_ENVS)):
+        for episode in referee.step(walker.act(hold)).episodes:
+            by_env[episode.env].append(episode)
+    rows = [episode.measures for share in by_env.values() for episode in share[:quota]]
+    return {name: statistics.fmean(row[name] for row in rows) for name in rows[0]}
+
+
+def _referee(env: str, tasks: str, gamma: float, seed: int) -> tuple[WorldEnvs, Referee]:
+    seed = fresh_seed(seed)
+    worlds = WorldEnvs(make_world(**find_game(env)[0].kwargs), MOST_ENVS, seed)
+    source = source_of([tasks], worlds.spaces.propositions, seeding.derive(seed, "tasks"))
+    return worlds, Referee(worlds, source, gamma, 0, revealed=False)

@@ -1,0 +1,346 @@
+"""Parsing, progression and automata, against Spot's verdicts and a direct reading of the semantics."""
+
+import gc
+import itertools
+import json
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import okulo
+from okulo import UsageError
+from okulo.ltl import check, formula
+from okulo.ltl.automaton import automaton_of, is_surely_small, tells_apart
+from okulo.ltl.formula import FALSE, LETTERS, NOTHING, TRUE, decode, progress, show
+from okulo.ltl.samplers import parse_sampler
+from okulo.ltl.syntax import MAX_DEPTH, MAX_LENGTH, check_names, parse
+from okulo.ltl.task import as_until, read_task
+
+NAMES = ("gem", "door", "key")
+
+
+def trees(unary="!XFG"):
+    def grow(inner):
+        return st.tuples(st.sampled_from(unary), inner) | st.tuples(st.sampled_from("&|U"), inner, inner)
+
+    return st.recursive(st.sampled_from("abc"), grow, max_leaves=5)
+
+
+traces = st.lists(st.sampled_from("abc_"), min_size=1, max_size=6)
+
+
+def text_of(tree):
+    if isinstance(tree, str):
+        return tree
+    parts = [f"({text_of(part)})" for part in tree[1:]]
+    return f" {tree[0]} ".join(parts) if len(parts) == 2 else tree[0] + parts[0]
+
+
+def holds(tree, word, loop, at=0):
+    """The textbook semantics, on the endless trace that returns to `word[loop]` after its last step."""
+    if isinstance(tree, str):
+        return word[at] == tree
+    operator, *parts = tree
+    future = [*range(at, len(word)), *range(loop, len(word))]
+
+    def part(index, time=at):
+        return holds(parts[index], word, loop, time)
+
+    if operator == "U":
+        return any(part(1, t) and all(part(0, s) for s in future[:i]) for i, t in enumerate(future))
+    if operator in "FG":
+        return (any if operator == "F" else all)(part(0, time) for time in future)
+    if operator == "X":
+        return part(0, future[1])
+    return not part(0) if operator == "!" else (all if operator == "&" else any)([part(0), part(1)])
+
+
+def tree_of(f):
+    if not f.operands:
+        return {TRUE: ("|", "a", ("!", "a")), FALSE: ("&", "a", ("!", "a"))}.get(f) or show(f)
+    operator = "???!XFGU&|"[f.token]
+    *first, tree = map(tree_of, f.operands)
+    for operand in reversed(first):
+        tree = (operator, operand, tree)
+    return tree if first else (operator, tree)
+
+
+def symbol(letter):
+    return NOTHING if letter == "_" else LETTERS.index(letter)
+
+
+def test_verdicts_are_spots():
+    cases = list(map(json.loads, (Path(__file__).parent / "data/ltl-verdicts.jsonl").read_text().splitlines()))
+    found = [check(case["formula"], case["trace"]) for case in cases]
+    assert len(cases) == 300
+    assert [(x.verdict, x.step) for x in found] == [(case["verdict"], case["step"]) for case in cases]
+
+
+@settings(max_examples=400)
+@given(trees(), traces, traces)
+def test_progression_keeps_the_meaning(tree, prefix, cycle):
+    """A formula holds on a trace exactly if what remains of it holds on the rest."""
+    remaining = parse(text_of(tree), LETTERS)
+    for letter in prefix:
+        remaining = progress(remaining, symbol(letter))
+    assert holds(tree_of(remaining), cycle, 0) == holds(tree, prefix + cycle, len(prefix))
+
+
+@settings(max_examples=300)
+@given(trees("XF"), traces, traces)
+def test_the_automaton_agrees_with_progression_and_the_semantics(tree, prefix, cycle):
+    automaton = automaton_of(remaining := parse(text_of(tree), LETTERS))
+    moves, state = automaton.moves_over(3), 0
+    for letter in prefix:
+        remaining, state = progress(remaining, symbol(letter)), moves[state, symbol(letter)]
+    assert automaton.states[state] is remaining
+    is_true = holds(tree, prefix + cycle, len(prefix))
+    assert automaton.verdicts[state] != (-1 if is_true else 1)
+    # Whatever satisfies such a formula does so after finitely many steps.
+    for letter in cycle * 20:
+        state = moves[state, symbol(letter)]
+    assert (automaton.states[state] is TRUE) == is_true
+
+
+@given(trees())
+def test_printing_and_coding_lead_back_to_the_same_object(tree):
+    f = parse(text_of(tree), LETTERS)
+    assert parse(show(f), LETTERS) is parse(show(f, NAMES), NAMES) is decode(f.code) is f
+
+
+@settings(max_examples=300)
+@given(st.text("abFGXUu!&|()<>-[] _1\n\\/é\0", max_size=12) | st.text(max_size=8))
+def test_any_text_is_a_formula_or_a_usage_error(text):
+    try:
+        f = parse(text, NAMES)
+    except UsageError as error:
+        f = str(error)
+    assert isinstance(f, formula.Formula) or "at column" in f
+
+
+@pytest.mark.parametrize(
+    ("text", "meaning"),
+    [
+        ("F(gem && F door)", "F(a & F b)"),
+        ("eventually (Gem AND eventually DOOR)", "F(a & F b)"),
+        ("◇(gem ∧ ◇door)", "F(a & F b)"),
+        ("<>(a /\\ <>b)", "F(a & F b)"),
+        ("f(a & f b)", "F(a & F b)"),
+        ("F(A&Fb)", "F(a & F b)"),
+        ("\ufeffF\t(a &\nF\xa0b)", "F(a & F b)"),
+        ("~a until b", "!a U b"),
+        ("not a u b", "!a U b"),
+        ("¬aUb", "!a U b"),
+        ("a -> X b", "!a | X b"),
+        ("a => next b", "!a | X b"),
+        ("a || b or c", "a | b | c"),
+        ("a <-> X b", "(a & X b) | (!a & X !b)"),
+        ("[] a & always b", "G a & G b"),
+        ("GF a", "G F a"),
+        ("X c U a", "X c U a"),
+        ("a U b U c", "a U (b U c)"),
+        ("a | b & X c", "a | (b & X c)"),
+        ("X a & b U c", "X a & (b U c)"),
+        ("!(a | F b)", "!a & G !b"),
+        ("true U a & 1", "F a"),
+        ("F b & F a & F b", "F a & F b"),
+        ("F a & F(b & F a)", "F(b & F a)"),
+        ("F a | F(b & F a)", "F a"),
+        ("F g & F f & F(x & F u)", "F f & F g & F(x & F u)"),
+    ],
+)
+def test_spellings_and_simplification(text, meaning):
+    assert show(parse(text, NAMES + LETTERS[3:])) == meaning
+
+
+def test_a_name_may_start_like_an_operator():
+    assert check("F(Flag & F(Gem & X Up))").formula == "F(flag & F(gem & X up))"
+
+
+def test_a_name_comes_before_a_letter():
+    assert show(parse("b U a", ("b", "a"))) == "a U b"
+
+
+@pytest.mark.parametrize(
+    ("text", "column", "words"),
+    [
+        ("F(a & ", 6, "found the end"),
+        ("F(a & F b", 10, r"or \)"),
+        ("F a b", 5, "Expected an operator"),
+        ("F(a $ b)", 5, r"found '\$'"),
+        ("F a)", 4, "found '\\)'"),
+        ("a & and b", 9, "Syntax error"),
+        ("", 1, "Expected a proposition"),
+        ("F(gem & F dor)", 11, r"Did you mean door\? The propositions are: gem \(a\), door \(b\), key \(c\)"),
+        ("F d", 3, "Unknown proposition 'd'"),
+    ],
+)
+def test_an_error_points_at_its_column(text, column, words):
+    with pytest.raises(UsageError, match=words) as caught:
+        parse(text, NAMES)
+    first, shown, caret = str(caught.value).split("\n")
+    assert (f"column {column}." in first, shown, caret) == (True, f"  {text}", " " * (column + 1) + "^")
+
+
+@pytest.mark.parametrize(
+    ("trace", "verdict", "step"),
+    [("b,c", "pending", None), ("b,c,a", "violated", 3), ("b,a,c", "violated", 3), ("b c b d", "satisfied", 4)],
+)
+def test_an_until_chain_is_no_counter(trace, verdict, step):
+    result = check("!a U (b & (!c U d))", trace)
+    assert (result.verdict, result.step) == (verdict, step)
+
+
+def test_check_shows_each_step_and_the_automaton():
+    result = okulo.ltl.check("F(a & F b)", ["A", None, "other", "b", "a"])
+    assert (result.verdict, result.step, result.remaining) == ("satisfied", 4, ("F b", "F b", "F b", "true"))
+    assert result.automaton == {
+        "F(a & F b)": {"a": "F b", "b": "F(a & F b)", "_": "F(a & F b)"},
+        "F b": {"a": "F b", "b": "true", "_": "F b"},
+    }
+
+
+def test_verdicts_do_not_wait_for_progression():
+    assert check("(a & X F(b & c)) | (b & X b)", "a,_,_").step == 1
+    assert check("a & X X(b | !b)", "a,_,_").step == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "meaning"),
+    [
+        ("F b & G !a", "!a U b"),
+        ("F b & !F a", "!a U b"),
+        ("G !a & F(b & F c) & F d", "(!a U d) & (!a U (b & (!a U c)))"),
+        ("F c & G !a & G !b", "(!a & !b) U c"),
+        ("F(a & F b & G !c)", "F(a & (!c U b))"),
+        ("(F b & G !a) | F c", "F c | (!a U b)"),
+        ("(!c U b) & G !a", "(!a & !c) U b"),
+    ],
+)
+def test_always_beside_a_goal_means_until(text, meaning):
+    assert show(read_task(text, LETTERS).formula) == meaning
+
+
+@given(trees("XF"), traces)
+def test_the_until_form_succeeds_when_the_goal_does_with_nothing_forbidden(tree, trace):
+    goal = parse(f"F({text_of(tree)})", LETTERS)
+    both = as_until(formula.all_of([goal, parse("G !d", LETTERS)]))
+    spoiled = progress(both, symbol("d"))
+    for letter in trace:
+        goal, both = progress(goal, symbol(letter)), progress(both, symbol(letter))
+    assert (both is TRUE, spoiled) == (goal is TRUE, FALSE)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("F(gem & door)", r"only one proposition holds at a time. .* F\(gem & F door\)"),
+        ("F gem & G !gem", "contradict"),
+        ("(!gem U door) & (!door U gem)", "contradict"),
+        ("false", "contradict"),
+        ("G !gem", "G !gem would have to hold for ever"),
+        ("G F gem", "for ever"),
+        ("F(gem & G !door) & F key", "for ever"),
+    ],
+)
+def test_a_task_that_can_never_succeed_is_refused(text, reason):
+    with pytest.raises(UsageError, match=f"can never succeed: .*{reason}"):
+        read_task(text, NAMES)
+
+
+def test_a_rule_without_a_goal_can_be_checked_but_is_no_task():
+    with pytest.warns(okulo.OkuloWarning, match="cannot serve as a task"):
+        assert check("G !a", "_,b,a").step == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "limit"),
+    [
+        ("a | " * MAX_LENGTH + "a", "characters"),
+        ("X " * (MAX_DEPTH + 1) + "a", "nests"),
+        ("!" * 4000 + "a", "nests"),
+        (" & ".join(f"F {letter}" for letter in LETTERS[:16]), "2,000 states"),
+        (" & ".join(f"F p{index}" for index in range(27)), "27 propositions"),
+        ("".join(f"(X {a} <-> " for a in LETTERS[:20]) + "a" + ")" * 20, "1,024"),
+        ("F(a & " + "X " * 30 + "b)", "2,000 states"),
+    ],
+    ids=range(7),
+)
+def test_limits(text, limit):
+    with pytest.raises(UsageError, match=limit):
+        check(text)
+
+
+def test_what_is_within_the_limits_works():
+    assert check("(" * 2000 + "X " * MAX_DEPTH + "a" + ")" * 2000, ["a"] * 70).step == MAX_DEPTH + 1
+
+
+@pytest.mark.parametrize("trace", [["a", 3], ["a&b"], [["a", "b"]], 5])
+def test_a_bad_trace_is_refused(trace):
+    with pytest.raises(UsageError, match="trace"):
+        check("F a", trace)
+
+
+@pytest.mark.parametrize("names", [["a b"], ["until"], ["_"], ["9lives"], [f"p{n}" for n in range(27)]])
+def test_propositions_must_be_nameable(names):
+    with pytest.raises(UsageError, match="proposition"):
+        check_names(names)
+
+
+def test_a_tree_does_not_depend_on_the_order_of_writing():
+    parts = ["F(b & F a)", "F c", "(!d U e)", "F(a & F d)"]
+    assert len({parse(" & ".join(order), LETTERS).code for order in itertools.permutations(parts)}) == 1
+
+
+def test_tables_hold_only_what_is_in_use_or_remembered():
+    def forget():
+        for table in tables:
+            table.cache_clear()
+        gc.collect()
+        return len(formula._interned)
+
+    tables = [x for x in vars(formula).values() if hasattr(x, "cache_info")]
+    assert all(table.cache_info().maxsize for table in tables)
+    before, rng, draw = forget(), random.Random(0), parse_sampler("Eventually_5_9_3_4", 12)
+    for _ in range(100):
+        progress(draw(rng), 0)
+    assert len(formula._interned) > before + 1000
+    assert forget() == before
+
+
+def test_shortcuts_and_sizes():
+    both, ordered = parse("F a & F b", LETTERS), parse("F(a & F b)", LETTERS)
+    assert [tells_apart(tasks, 0, 1) for tasks in ([both], [both, ordered])] == [False, True]
+    assert [tells_apart([both], symbol, 3) for symbol in (1, 2)] == [True, False]
+    assert is_surely_small(both)
+    assert not is_surely_small(parse(" & ".join(f"F {x}" for x in LETTERS[:11]), LETTERS))
+
+
+def test_the_command_shows_the_automaton_and_the_steps(cli):
+    status, out, _ = cli("ltl", "F gem & G !lava", "--trace", "_,gem")
+    assert status == 0
+    assert out.split("\n") == [
+        "Formula: !lava U gem",
+        "",
+        "state  gem  lava  _  remaining",
+        "0      yes  no    0  !lava U gem",
+        "",
+        "step  symbol  state  remaining",
+        "1     _       0      !lava U gem",
+        "2     gem     yes    true",
+        "",
+        "Verdict: satisfied at step 2",
+        "",
+    ]
+    assert json.loads(cli("ltl", "F a", "--trace", "_", "a", "--json")[1])["step"] == 2
+    assert [cli("ltl", text)[0] for text in ("F(a & b)", "F(", "true")] == [2, 2, 0]
+
+
+def test_formulas_need_no_torch():
+    script = "import sys; from okulo.cli import main; main(['ltl', 'F a']); sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0

@@ -64,7 +64,10 @@ def line(label: str, results: list[dict[str, float]], names: tuple[str, ...]) ->
 
 def report(row: Row, out: Path) -> None:
     runs, minutes = zip(*(trained(row, seed, out) for seed in row.seeds), strict=True)
-    print(f"\n{row.name}: seeds {row.seeds}, steps {[run.steps for run in runs]}, minutes", *map("{:.1f}".format, minutes))
+    print(
+        f"\n{row.name}: seeds {row.seeds}, steps {[run.steps for run in runs]}, minutes",
+        *map("{:.1f}".format, minutes),
+    )
     if row.method == "grounder":
         results = [okulo.evaluate(run, EPISODES).as_dict() for run in runs]
         print("| | Lowest recall | Accuracy | Rewards foretold |")
@@ -74,7 +77,9 @@ def report(row: Row, out: Path) -> None:
     print("| | Success | Discounted return | Lowest recall | Share of exact searches |")
     for tasks in (None, *(f"{name}test" for name in row.also)):
         for label, temperature in [("best actions", 0), ("sampled", 1)]:
-            results = [okulo.evaluate(x, EPISODES, tasks=tasks, temperature=temperature).as_dict() for x in runs]
+            results = [
+                okulo.evaluate(x, EPISODES, tasks=tasks, temperature=temperature).as_dict() for x in runs
+            ]
             print(line(f"{results[0]['tasks']}, {label}", results, names), flush=True)
         problem = row.env, results[0]["tasks"], EPISODES, results[0]["gamma"]
         print(line("random walk", [ltl_references.random_walk(*problem)], names))

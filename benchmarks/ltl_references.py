@@ -30,7 +30,9 @@ def shortest(world: World, layout: np.ndarray, start: int, task: Formula) -> tup
     symbols = world.symbols(np.stack([layout] * len(places)), places).tolist()
     frontier, seen, is_exact = [(start, task)], {(start, task)}, True
     for steps in range(1, world.max_steps + 1):
-        reached = dict.fromkeys((to, progress(f, symbols[to])) for place, f in frontier for to in moves[place])
+        reached = dict.fromkeys(
+            (to, progress(f, symbols[to])) for place, f in frontier for to in moves[place]
+        )
         if any(f is TRUE for _, f in reached):
             return steps, is_exact
         frontier = [state for state in reached if state not in seen and state[1] is not FALSE]
@@ -58,7 +60,10 @@ def random_walk(
     env: str, tasks: str, episodes: int, gamma: float, seed: int = 0, hold: int = 1
 ) -> dict[str, float]:
     worlds, referee = _referee(env, tasks, gamma, seed)
-    walker, quota = Walker(worlds.spaces.actions, MOST_ENVS, np.random.default_rng(seed)), episodes // MOST_ENVS
+    walker, quota = (
+        Walker(worlds.spaces.actions, MOST_ENVS, np.random.default_rng(seed)),
+        episodes // MOST_ENVS,
+    )
     by_env: dict[int, list[Episode]] = defaultdict(list)
     while any(len(by_env[index]) < quota for index in range(MOST_ENVS)):
         for episode in referee.step(walker.act(hold)).episodes:

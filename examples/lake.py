@@ -1,7 +1,7 @@
 """Instructions on an env that knows nothing of them: Gymnasium's FrozenLake. From this folder:
 
-okulo train ltl lake:Lake-v0 --tasks lake.txt --steps 200k --out runs/lake
-okulo eval runs/lake --task "F(south & F(east & F gift)) & G !hole" --video lake.mp4
+okulo train ltl lake:Lake-v0 --tasks lake.txt --steps 150k --warmup-steps 60k --out runs/lake
+okulo eval runs/lake --task "F(east & F gift)" --video lake.mp4
 """
 
 from typing import Any

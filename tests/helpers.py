@@ -54,7 +54,9 @@ def flags(settings):
 def make_trainer(method, env, wrappers=(), **settings):
     encoder = settings.pop("encoder") if callable(settings.get("encoder")) else None
     settings = small(method, **settings)
-    job = plan(method, env, settings, config_file=settings.pop("config", None), wrappers=wrappers, encoder=encoder)
+    job = plan(
+        method, env, settings, config_file=settings.pop("config", None), wrappers=wrappers, encoder=encoder
+    )
     run = job.config.run
     context = Context(job.source.for_training(run.seed), run.seed, run.steps, encoder=encoder)
     return job.config.method.trainer(job.config.agent, context)

@@ -75,7 +75,9 @@ def symbol(letter):
 
 
 def test_verdicts_are_spots():
-    cases = list(map(json.loads, (Path(__file__).parent / "data/ltl-verdicts.jsonl").read_text().splitlines()))
+    cases = list(
+        map(json.loads, (Path(__file__).parent / "data/ltl-verdicts.jsonl").read_text().splitlines())
+    )
     found = [check(case["formula"], case["trace"]) for case in cases]
     assert len(cases) == 300
     assert [(x.verdict, x.step) for x in found] == [(case["verdict"], case["step"]) for case in cases]
@@ -189,7 +191,12 @@ def test_an_error_points_at_its_column(text, column, words):
 
 @pytest.mark.parametrize(
     ("trace", "verdict", "step"),
-    [("b,c", "pending", None), ("b,c,a", "violated", 3), ("b,a,c", "violated", 3), ("b c b d", "satisfied", 4)],
+    [
+        ("b,c", "pending", None),
+        ("b,c,a", "violated", 3),
+        ("b,a,c", "violated", 3),
+        ("b c b d", "satisfied", 4),
+    ],
 )
 def test_an_until_chain_is_no_counter(trace, verdict, step):
     result = check("!a U (b & (!c U d))", trace)

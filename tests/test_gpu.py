@@ -20,6 +20,13 @@ def test_a_run_moves_between_gpu_and_cpu(method):
     assert okulo.evaluate(run, 2, device="cuda").episodes == 2
 
 
+@pytest.mark.parametrize("encoder", ["rgcn", "gru", "compositional"])
+def test_ltl_trains_on_a_gpu_and_goes_on_without(encoder):
+    train("ltl", "okulo/GridWorld-v1", device="cuda", steps=512, task_encoder=encoder)
+    run = okulo.resume("run", steps=768, device="cpu", progress=False)
+    assert okulo.evaluate(run, 2, device="cuda").episodes == 2
+
+
 def test_ppo_learns_on_a_gpu():
     run = okulo.train("ppo", "CartPole-v1", device="cuda", progress=False)
     assert okulo.evaluate(run).mean > 400

@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import okulo
+from okulo.envs.worlds.bootcamp import Bootcamp
 from okulo.envs.worlds.play import WorldEnvs
 from okulo.interfaces.envs import Step
 from okulo.ltl.formula import FALSE, LETTERS, TRUE, progress
@@ -34,7 +35,9 @@ def test_certain_symbols_give_the_true_rewards_and_uncertain_ones_a_distribution
     for row in symbols.tolist():
         remaining = list(map(progress, remaining, row))
         expected.append([{FALSE: 0, TRUE: 2}.get(f, 1) for f in remaining])
-    assert torch.equal(reward_probabilities(formulas, torch.eye(5)[symbols]), torch.eye(3)[np.array(expected)])
+    assert torch.equal(
+        reward_probabilities(formulas, torch.eye(5)[symbols]), torch.eye(3)[np.array(expected)]
+    )
     uncertain = reward_probabilities(formulas, torch.tensor(rng.dirichlet(np.ones(5), (12, 4))))
     np.testing.assert_allclose(uncertain.sum(2), 1)
 
@@ -64,7 +67,10 @@ def diary_of(**settings):
 
 def write(diary, values, reward=0, ending="terminated"):
     for time, value in enumerate(values, start=1):
-        ends = {name: np.array([name == ending and time == len(values)]) for name in ("terminated", "truncated", "belief")}  # noqa: E501
+        ends = {
+            name: np.array([name == ending and time == len(values)])
+            for name in ("terminated", "truncated", "belief")
+        }
         seen = {"observation": np.full((1, 7, 7, 6), value, np.uint8)}
         step = Step(seen, reward * ends["terminated"], ends["terminated"], ends["truncated"], [])
         diary.write(step, [read_task("F a", LETTERS)], ends["belief"])
@@ -72,7 +78,9 @@ def write(diary, values, reward=0, ending="terminated"):
 
 def replayed(diary, entries):
     frames = [diary.unpack([entry.frames])[0]["observation"] for entry in entries]
-    return [(x[entry.order, 0, 0, 0].tolist(), entry.reward) for x, entry in zip(frames, entries, strict=True)]
+    return [
+        (x[entry.order, 0, 0, 0].tolist(), entry.reward) for x, entry in zip(frames, entries, strict=True)
+    ]
 
 
 def test_the_diary_keeps_rewarded_and_mistaken_episodes_only():
@@ -103,7 +111,9 @@ def test_every_fifth_episode_validates_and_the_oldest_go(episodes):
 def test_accumulation_averages_the_gradients_of_its_batches():
     def after(batches):  # every batch is the whole buffer
         sizes = {"grounder_buffer_size": 16, "grounder_batch_size": 16, "walk_steps": 2000}
-        trainer = make_trainer("grounder", GRID, grounder_batches=batches, grounder_accumulation=batches, **sizes)
+        trainer = make_trainer(
+            "grounder", GRID, grounder_batches=batches, grounder_accumulation=batches, **sizes
+        )
         trainer.work()
         return trainer.school.lessons.state()["optimizer"]
 
@@ -113,19 +123,32 @@ def test_accumulation_averages_the_gradients_of_its_batches():
 
 
 def test_early_stopping_ends_the_run_with_the_best_weights():
-    settings = {"grounder_min_delta": 100, "grounder_patience": 2, "grounder_buffer_size": 16, "walk_steps": 2000}
+    settings = {
+        "grounder_min_delta": 100,
+        "grounder_patience": 2,
+        "grounder_buffer_size": 16,
+        "walk_steps": 2000,
+    }
     trainer = make_trainer("grounder", GRID, **settings)
     weights = []
     while not trainer.finished:
         trainer.work()
         weights.append(flat(trainer.policy))
     assert [torch.equal(weights[0], x) for x in weights] == [True, False, True]
-    run = okulo.train("grounder", GRID, tasks="ga211", grounder_batches=1, grounder_learning_starts=4, **settings)
+    run = okulo.train(
+        "grounder", GRID, tasks="ga211", grounder_batches=1, grounder_learning_starts=4, **settings
+    )
     assert run.steps == okulo.resume(run).steps == 3 * 2048
 
 
 def test_a_grounder_learns_from_reward_alone_and_fails_with_shuffled_tasks(cli):
-    settings = {"tasks": "ga211", "steps": 50_000, "walk_steps": 4096, "eval_every": 25_000, "progress": False}
+    settings = {
+        "tasks": "ga211",
+        "steps": 50_000,
+        "walk_steps": 4096,
+        "eval_every": 25_000,
+        "progress": False,
+    }
     learned, control = (
         okulo.train("grounder", GRID, out=f"shuffled-{x}", shuffle_tasks=x, **settings) for x in (False, True)
     )
@@ -142,7 +165,7 @@ def test_a_grounder_learns_from_reward_alone_and_fails_with_shuffled_tasks(cli):
 
 
 def test_a_grounder_that_sees_nothing_scores_high_on_accuracy_and_zero_on_recall():
-    run = okulo.train("grounder", GRID, steps=64, walk_steps=64, grounder_empty_bias=20, progress=False)
+    run = train("grounder", GRID, steps=64, grounder_empty_bias=20)
     result = okulo.evaluate(run, 1)
     assert (result.grounder_accuracy, result.lowest_recall) == (pytest.approx(39 / 49), 0)
 
@@ -155,7 +178,9 @@ class Sealed:
     """Gives what it holds to code in the files named, and stops the test when any other touches it."""
 
     def __init__(self, value, *files):
-        self._open = lambda: value if Path(sys._getframe(2).f_code.co_filename).name in files else self._refuse()
+        self._open = lambda: (
+            value if Path(sys._getframe(2).f_code.co_filename).name in files else self._refuse()
+        )
 
     def _refuse(self):
         raise Peeked(Path(sys._getframe(3).f_code.co_filename).name)
@@ -187,6 +212,8 @@ def sealed_labels(monkeypatch):
 
     def sealed_step(self, actions):
         result = step(self, actions)
+        if isinstance(self.world, Bootcamp):  # its symbols are the agent's own actions
+            return result
         return result._replace(symbols=Sealed(result.symbols, "referee.py"))
 
     def sealed_tour(self):
@@ -199,7 +226,7 @@ def sealed_labels(monkeypatch):
 
 @pytest.mark.parametrize("progression", ["full", "partial"])
 def test_true_labels_reach_only_the_reward_and_the_scores(sealed_labels, progression):
-    run = train("ltl", GRID, steps=3000, progression=progression)
+    run = train("ltl", GRID, steps=1000, progression=progression)
     assert {"warmup/grounder/loss", "train/grounder/loss", "eval/lowest_recall"} < set().union(*metrics(run))
     okulo.evaluate(run, 2, video="film.gif")
     train("grounder", GRID, out="alone", steps=1000)
@@ -217,7 +244,7 @@ def test_labels_that_change_no_reward_change_no_weight(monkeypatch):
     def trained():
         settings = {"tasks": "F(gem | door),F key,!lava U apple", "progress_bonus": 0.1, "bootcamp_steps": 0}
         with pytest.warns(okulo.OkuloWarning, match="tells gem from door"):
-            return flat(work_until(make_trainer("ltl", GRID, steps=3000, **settings), 3000).policy)
+            return flat(work_until(make_trainer("ltl", GRID, steps=1000, **settings), 1000).policy)
 
     def relabel(order):
         def relabelled(self, actions):

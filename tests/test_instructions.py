@@ -21,7 +21,7 @@ from okulo.ltl.follower import Follower
 from okulo.ltl.formula import LETTERS, TOKENS, decode, show
 from okulo.ltl.networks.compositional import Tree
 from okulo.ltl.networks.graph import GraphEncoder, operands_of
-from okulo.ltl.networks.task_encoders import FormulaReader
+from okulo.ltl.networks.task_encoders import FormulaReader, lookahead
 from okulo.ltl.referee import Referee
 from okulo.ltl.task import read_task
 from okulo.ltl.task_sets import examples, source_of
@@ -51,7 +51,11 @@ def walk(envs, *symbols):
 
 def test_success_pays_one_and_starts_the_next_task():
     steps = walk(envs := follower_of("F(a & F b)"), C, A, B)
-    assert [(x.reward[0], x.terminated[0], x.truncated[0]) for x in steps] == [(0, 0, 0), (0, 0, 0), (1, 1, 0)]
+    assert [(x.reward[0], x.terminated[0], x.truncated[0]) for x in steps] == [
+        (0, 0, 0),
+        (0, 0, 0),
+        (1, 1, 0),
+    ]
     assert [told(x.next_observation) for x in steps[:2]] == ["F(a & F b)", "F b"]
     assert (told(envs.observation), envs.first[0]) == ("F(a & F b)", True)
     (episode,) = steps[2].episodes
@@ -84,7 +88,7 @@ def test_what_each_progression_tells():
     assert told(walk(follower_of(task, "none"), A)[0].next_observation) == task
     envs = follower_of(task, "partial")
     assert envs.observation[TASK].tolist() == [[1, 0, -1, 0, 0]]
-    assert walk(envs, A)[0].next_observation[TASK].tolist() == [[0, 1, 1, 0, 0]]
+    assert walk(envs, A)[0].next_observation[TASK].tolist() == [[0, 1, 0, 0, 0]]
 
 
 def test_the_bonus_pays_for_progress_and_stays_out_of_the_score():
@@ -141,7 +145,9 @@ def test_a_formulas_vector_does_not_depend_on_its_batch(settings):
     torch.testing.assert_close(frozen(tokens_of(formulas)), together, atol=2e-4, rtol=0)
 
 
-@pytest.mark.parametrize(("typed", "shared", "readout"), [(1, 1, "root"), (1, 0, "mean"), (0, 1, "mean"), (0, 0, "root")])  # noqa: E501
+@pytest.mark.parametrize(
+    ("typed", "shared", "readout"), [(1, 1, "root"), (1, 0, "mean"), (0, 1, "mean"), (0, 0, "root")]
+)
 def test_the_graph_network_computes_its_formula(typed, shared, readout):
     encoder = GraphEncoder(typed, 3, 6, shared, readout)
     for parameter in encoder.parameters():
@@ -157,7 +163,9 @@ def test_the_graph_network_computes_its_formula(typed, shared, readout):
     def state(code, rounds):
         if rounds == 0:
             return given(code)
-        of_states, of_tokens = (x[0 if shared else rounds - 1] for x in (encoder.of_states, encoder.of_tokens))
+        of_states, of_tokens = (
+            x[0 if shared else rounds - 1] for x in (encoder.of_states, encoder.of_tokens)
+        )
         total = of_tokens.bias
         for kind, sender in senders(code):
             blocks = [x.weight.chunk(4, dim=1)[kind] if typed else x.weight for x in (of_states, of_tokens)]
@@ -174,24 +182,39 @@ def test_the_graph_network_computes_its_formula(typed, shared, readout):
     torch.testing.assert_close(encoder(codes), encoder.output(expected), atol=1e-4, rtol=1e-4)
 
 
+def test_lookahead_tells_what_each_proposition_would_do():
+    formulas = [read_task(x, LETTERS).formula for x in ("!a U (b & F c)", "(!c U d) | (!a U (b & (!c U d)))")]
+    fails, eases, changes = lookahead(tokens_of(formulas), 5).view(2, 5, 3).permute(2, 0, 1).tolist()
+    assert (fails[0], eases[0], changes[0]) == ([1, 0, 0, 0, 0], [0, 1, 0, 0, 0], [0] * 5)
+    assert (fails[1], eases[1], changes[1]) == ([0] * 5, [0, 0, 0, 1, 0], [1, 0, 1, 0, 0])
+
+
 def test_the_compositional_tree_keeps_envs_and_episodes_apart():
     tree, features = Tree(3, 5), torch.randn(4, 3, 3)  # time, env, feature
     formulas = [read_task(x, LETTERS).formula for x in ("F(a & F b)", "!c U a", "F(a & F b)")]
     first = torch.zeros(4, 3, dtype=torch.bool)
     first[2, 1] = True
     memory = torch.zeros(3, Tree.memory_size)
-    together = tree.unroll(features.flatten(0, 1), tokens_of(formulas * 4), memory, first.flatten())[0].view(4, 3, -1)
+    together = tree.unroll(features.flatten(0, 1), tokens_of(formulas * 4), memory, first.flatten())[0].view(
+        4, 3, -1
+    )
     for env, start in [(0, 0), (1, 2), (2, 0)]:
         memory = torch.zeros(1, Tree.memory_size)
         for time in range(start, 4):
             output, memory = tree.unroll(features[time, env, None], tokens_of([formulas[env]]), memory, None)
             torch.testing.assert_close(output[0], together[time, env])
-    assert not torch.allclose(tree.unroll(features[3, 2, None], tokens_of(formulas[2:]), memory * 0, None)[0], output)
+    assert not torch.allclose(
+        tree.unroll(features[3, 2, None], tokens_of(formulas[2:]), memory * 0, None)[0], output
+    )
 
 
 @pytest.mark.parametrize(
     ("env", "preset", "features", "grounder"),
-    [(GRID, "paper", 3136, 3136), ("okulo/LetterWorld-v2", "paper", 1024, None), (GRID, "compositional", 15488, None)],
+    [
+        (GRID, "paper", 3136, 3136),
+        ("okulo/LetterWorld-v2", "paper", 1024, None),
+        (GRID, "compositional", 15488, None),
+    ],
 )
 def test_the_papers_networks_have_their_sizes(env, preset, features, grounder):
     job = plan("ltl", env, {}, preset=preset)
@@ -204,7 +227,7 @@ def test_the_papers_networks_have_their_sizes(env, preset, features, grounder):
 
 OPTIONS = [
     *ENCODERS[1:],
-    {"progression": "real"},
+    {"progression": "real", "lookahead": True},
     {"progression": "none"},
     {"progression": "partial"},
     {"task_encoder": "none"},
@@ -214,7 +237,11 @@ OPTIONS = [
     {"learner": "a2c", "linear_heads": True, "progress_bonus": 0.1, "frame_stack": 2},
     {"lstm": True, "freeze_task_encoder": False, "freeze_grounder": True, "gate_planes": 0},
     {"env": "okulo/FlatWorld-v0", "tasks": "Default"},
-    {"env": "okulo/LetterWorld-v1", "env_kwargs": "max_episode_steps=20", "evaluators": "e31:2,F a:3:sampled"},
+    {
+        "env": "okulo/LetterWorld-v1",
+        "env_kwargs": "max_episode_steps=20",
+        "evaluators": "e31:2,F a:3:sampled",
+    },
     {"env": BOOTCAMP},
 ]
 
@@ -226,30 +253,67 @@ def test_every_option_trains_resumes_exactly_and_plays(options):
     train("ltl", out="halves", **settings | {"steps": 384})
     assert_same_run(whole, okulo.resume("halves", steps=768, progress=False))
     assert not torch.equal(flat(okulo.load(whole, "last")), flat(make_trainer("ltl", **settings).policy))
-    assert 0 <= okulo.evaluate(whole, 2, task="F a").success_rate <= 1
+    assert 0 <= okulo.evaluate(whole, 2, task="!b U a").success_rate <= 1
 
 
 def test_every_setting_acts():
     """Each changes the weights of a short run, or is shown to act by the test named."""
     changes = {
-        "tasks": "e31", "task_steps": 5, "grounder_encoder": "cnn", "grounder_pool": False, "grounder_sizes": 8,
-        "grounder_empty_bias": 0, "grounder_loss": "softmax", "grounder_lr": 0.1, "grounder_buffer_size": 4,
-        "grounder_learning_starts": 500, "grounder_max_steps": 3, "grounder_batch_size": 2, "grounder_batches": 3,
-        "grounder_accumulation": 2, "walk_steps": 64, "walk_length": 3, "walk_hold": 4, "progress_bonus": 1,
-        "one_task_per_rollout": True, "graph_rounds": 2, "graph_width": 8, "graph_shared": False,
-        "graph_readout": "mean", "bootcamp_steps": 1, "freeze_task_encoder": "on", "gate_planes": 2,
-        "state_sizes": 8, "critic_sizes": 8, "linear_heads": True, "warmup_steps": 128, "freeze_grounder": True,
-        "grounder_every": 3, "value_clip": 1e-4, "learner": "a2c", "progression": "real", "grounder": "oracle",
-        "task_encoder": "gru", "activation": "tanh",
-    }  # fmt: skip
-    elsewhere = {"grounder_from", "task_encoder_from", "evaluators", "grounder_patience", "grounder_min_delta"}
+        "tasks": "e31",
+        "task_steps": 5,
+        "grounder_encoder": "cnn",
+        "grounder_pool": False,
+        "grounder_sizes": 8,
+        "grounder_empty_bias": 1,
+        "grounder_loss": "softmax",
+        "grounder_lr": 0.1,
+        "grounder_buffer_size": 4,
+        "grounder_learning_starts": 500,
+        "grounder_max_steps": 3,
+        "grounder_batch_size": 2,
+        "grounder_batches": 3,
+        "grounder_accumulation": 2,
+        "walk_steps": 64,
+        "walk_length": 3,
+        "walk_hold": 4,
+        "progress_bonus": 1,
+        "one_task_per_rollout": True,
+        "graph_rounds": 2,
+        "graph_width": 8,
+        "graph_shared": False,
+        "graph_readout": "mean",
+        "bootcamp_steps": 1,
+        "freeze_task_encoder": "on",
+        "gate_planes": 2,
+        "state_sizes": 8,
+        "critic_sizes": 8,
+        "linear_heads": True,
+        "warmup_steps": 128,
+        "freeze_grounder": True,
+        "grounder_every": 3,
+        "value_clip": 1e-4,
+        "learner": "a2c",
+        "progression": "real",
+        "grounder": "oracle",
+        "task_encoder": "gru",
+        "activation": "tanh",
+        "lookahead": True,
+    }
+    elsewhere = {
+        "grounder_from",
+        "task_encoder_from",
+        "evaluators",
+        "grounder_patience",
+        "grounder_min_delta",
+    }
     shared = PPOSettings.model_fields.keys() - changes.keys()
     assert LTLSettings.model_fields.keys() - shared == {*changes, *elsewhere, "grounder_eval_maps"}
     assert GrounderSettings.model_fields.keys() - LTLSettings.model_fields.keys() == {"shuffle_tasks"}
 
     def weights(**change):
-        settings = {"env_kwargs": "observation=symbols", "bootcamp_steps": 0} | change
-        return flat(work_until(make_trainer("ltl", GRID, **settings), 512).policy).tolist()
+        base = {"env_kwargs": "observation=symbols", "bootcamp_steps": 0}
+        base |= {} if "grounder" in change else {"grounder_empty_bias": -3}  # so that it believes in progress
+        return flat(work_until(make_trainer("ltl", GRID, **base | change), 512).policy).tolist()
 
     plain = weights()
     assert weights() == plain
@@ -288,16 +352,40 @@ def staged(tmp_path_factory):
 
 def test_the_log_has_every_column(staged):
     rows = metrics(staged)
-    stages = [next(x.partition("/")[0] for x in row if x.endswith("/score")) for row in rows if "eval/mean" not in row]
+    stages = [
+        next(x.partition("/")[0] for x in row if x.endswith("/score"))
+        for row in rows
+        if "eval/mean" not in row
+    ]
     assert stages == ["bootcamp", "warmup", "warmup", *["train"] * 6]
     assert (rows[0]["step"], rows[0]["bootcamp/steps"], rows[-1]["step"]) == (0, 2048, 2048)
     spreads = [name + kind for name in ("score", "length") for kind in ("", "_std", "_min", "_max")]
-    agent = ["updates", "discounted_return", "reward_per_step", "entropy", "value", "policy_loss", "value_loss"]
-    grounder = ["loss", "validation_loss", "buffer", "buffer_total", "validation_buffer", "validation_buffer_total"]
+    agent = [
+        "updates",
+        "discounted_return",
+        "reward_per_step",
+        "entropy",
+        "value",
+        "policy_loss",
+        "value_loss",
+    ]
+    grounder = [
+        "loss",
+        "validation_loss",
+        "buffer",
+        "buffer_total",
+        "validation_buffer",
+        "validation_buffer_total",
+    ]
     expected = [*spreads, *agent, "gradient_norm", *(f"grounder/{name}" for name in grounder)]
     assert {f"train/{name}" for name in expected} <= rows[-2].keys()
     assert rows[-2]["train/updates"] == 1536 / 64
-    scores = ["discounted_return", "Sequence_1_1-sampled/success_rate", "grounder_accuracy", "grounder_recall/gem"]
+    scores = [
+        "discounted_return",
+        "Sequence_1_1-sampled/success_rate",
+        "grounder_accuracy",
+        "grounder_recall/gem",
+    ]
     assert {f"eval/{name}" for name in scores} <= rows[-1].keys()
 
 
@@ -310,7 +398,12 @@ def test_eval_takes_a_task_a_set_or_a_file(cli, staged):
     Path("tasks.txt").write_text("F gem\nF door\n")
     assert {"mean", "success_rate", "discounted_return", "lowest_recall"} < result().keys()
     asked = [(), ("--task", "◇b && G ~A"), ("--tasks", "Default", "e31"), ("--tasks", "tasks.txt")]
-    assert [result(*words)["tasks"] for words in asked] == ["ga211test", "!gem U door", "Default, e31", "F gem, F door"]
+    assert [result(*words)["tasks"] for words in asked] == [
+        "ga211test",
+        "!gem U door",
+        "Default, e31",
+        "F gem, F door",
+    ]
     assert result("--task", "gem | !gem")["discounted_return"] == 1
     with pytest.warns(okulo.OkuloWarning, match="never trained on tasks with X"):
         okulo.evaluate(staged, 1, task="X gem")
@@ -365,7 +458,9 @@ def test_parts_are_borrowed_frozen_or_trained_on(staged):
 
 def test_parts_come_from_the_bootcamp_and_the_grounder_alone():
     encoder, grounder = train("ltl", BOOTCAMP, out="encoder"), train("grounder", GRID, out="grounder")
-    policy = okulo.load(train("ltl", GRID, task_encoder_from=encoder, grounder_from=grounder, freeze_grounder=True))
+    policy = okulo.load(
+        train("ltl", GRID, task_encoder_from=encoder, grounder_from=grounder, freeze_grounder=True)
+    )
     assert torch.equal(flat(policy.grounder), flat(okulo.load(grounder).grounder))
     assert torch.equal(flat(policy.network.task_encoder), flat(okulo.load(encoder).network.task_encoder))
     with pytest.raises(UsageError, match="encoder has no grounder to take"):
@@ -379,7 +474,12 @@ def test_parts_come_from_the_bootcamp_and_the_grounder_alone():
         (GRID, {"task_encoder": "gru"}, "task_encoder", "its --task-encoder is rgcn, not gru"),
         ("okulo/GridWorld-12-v1", {}, "task_encoder", "it knows 5 propositions, and this env has 12"),
         (GRID, {"grounder_sizes": "8"}, "grounder", r"its --grounder-sizes is \(64,\), not \(8,\)"),
-        (GRID, {"env_kwargs": "size=84"}, "grounder", r"it is for .*\[56, 56, 3\].* this env has .*\[84, 84, 3\]"),
+        (
+            GRID,
+            {"env_kwargs": "size=84"},
+            "grounder",
+            r"it is for .*\[56, 56, 3\].* this env has .*\[84, 84, 3\]",
+        ),
     ],
 )
 def test_a_part_that_does_not_fit_says_what_differs(staged, env, settings, part, difference):
@@ -397,8 +497,14 @@ def test_the_bootcamp_comes_near_its_optimum():
 def test_one_command_learns_symbols_and_tasks_and_the_policy_obeys_from_python():
     """A random walk succeeds at 40% of these."""
     run = okulo.train(
-        "ltl", GRID, tasks="ga111,Sequence_1_2", steps=160_000, env_kwargs="size=28", walk_steps=4096, progress=False
-    )  # fmt: skip
+        "ltl",
+        GRID,
+        tasks="ga111,Sequence_1_2",
+        steps=160_000,
+        env_kwargs="size=28",
+        walk_steps=4096,
+        progress=False,
+    )
     result = okulo.evaluate(run, 200, task="F(gem & F door)", temperature=1)
     assert (result.success_rate > 0.9, result.lowest_recall > 0.98) == (True, True)
 

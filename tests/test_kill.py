@@ -9,7 +9,9 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import AGENTS, OKULO, assert_same_run, flags, logged_step, small, start, wait_for_step
+from helpers import OKULO, assert_same_run, flags, logged_step, small, start, wait_for_step
+
+from okulo.run.methods import METHODS
 
 CADENCE = {"log_every": 100, "eval_every": 700, "eval_episodes": 2, "checkpoint_every": 300}
 ALL_OF_DQN = {"dueling": True, "n_step": 3, "prioritized": True, "noisy": True, "buffer_size": 500}
@@ -25,6 +27,8 @@ CASES = {
     "sac": ("sac", "Pendulum-v1", {"steps": 1500, "buffer_size": 400}),
     "ppo on Atari": ("ppo", "ALE/Pong-v5", ATARI),
     "dqn on Atari": ("dqn", "ALE/Breakout-v5", ATARI | {"buffer_size": 400, "train_every": 16}),
+    "grounder": ("grounder", "okulo/GridWorld-v1", {"steps": 12_000, "grounder_patience": 0}),
+    "ltl on two workers": ("ltl", "okulo/GridWorld-v1", {"steps": 4000, "workers": 2, "warmup_steps": "40%"}),
     "two workers": ("ppo", "CartPole-v1", {"steps": 6000, "workers": 2} | NORMALIZED),
 }
 
@@ -51,8 +55,8 @@ def assert_all_end(processes):
         time.sleep(0.05)
 
 
-def test_every_agent_is_a_case():
-    assert {method for method, _, _ in CASES.values()} == set(AGENTS)
+def test_every_method_is_a_case():
+    assert {method for method, _, _ in CASES.values()} == set(METHODS)
 
 
 @pytest.mark.filterwarnings("ignore:Evaluation cut")
@@ -75,6 +79,29 @@ def test_a_killed_run_ends_as_an_unbroken_one(cli, case):
     assert (status, len(opening_rows)) == (0, 1)
     assert resumed_at >= 0.5 * steps - CADENCE["checkpoint_every"]
     assert cli(*command(case, "unbroken"))[0] == 0
+    assert_same_run("killed", "unbroken")
+
+
+def test_ltl_is_killed_in_each_stage_and_ends_as_an_unbroken_run(cli):
+    settings = CADENCE | {
+        "steps": 6000,
+        "bootcamp_steps": 12_000,
+        "warmup_steps": 3000,
+        "tasks": "ga211,Sequence_1_3",
+    }
+    words = ["train", "ltl", "okulo/GridWorld-v1", *flags(small("ltl", **settings))]
+    for stage, following in [("bootcamp", "warmup"), ("warmup", "train"), ("train", "none")]:
+        process = start(*words, "--out", "killed")
+        log = Path("killed/metrics.jsonl")
+        while not log.exists() or log.read_text().count(f'"{stage}/score"') < 4:
+            assert process.poll() is None, process.communicate()
+            time.sleep(0.005)
+        process.kill()
+        progress = process.communicate()[1]
+        assert f"{following}/score" not in log.read_text()
+        assert logged_step("killed") < 6000
+        assert progress.startswith("ltl okulo/GridWorld-v1: 0 of") == (stage == "bootcamp")
+    assert cli("resume", "killed")[0] == cli(*words, "--out", "unbroken")[0] == 0
     assert_same_run("killed", "unbroken")
 
 

@@ -16,7 +16,7 @@ from torch import nn
 
 from okulo.agents import off_policy, rollouts
 from okulo.agents.exploration import ActionNoise, RandomActions
-from okulo.agents.ppo import clipped_surrogate
+from okulo.agents.ppo import clipped_surrogate, clipped_value_error
 from okulo.agents.returns import discounted_sums, generalized_advantages
 from okulo.interfaces.workers import Workers
 from okulo.nets.dense import Dense
@@ -301,3 +301,9 @@ def test_rewards_are_scaled_by_the_deviation_of_returns():
     trainer = make_trainer("a2c", toy_envs.PaysLater, normalize_rewards=True, gamma=0.9)
     returns = trainer.collector.collect(trainer.settings).steps.returns.view(8, 4)
     torch.testing.assert_close(returns, T([1.8, 2.0]).repeat(4)[:, None].expand(8, 4))
+
+
+def test_clipped_value_error_by_hand():
+    """The first value has moved too far towards its return to gain more; the second has moved away."""
+    values, before, returns = torch.tensor([[1.0, -1.0], [0.0, 0.0], [2.0, 2.0]])
+    assert clipped_value_error(values, before, returns, 0.5) == (1.5**2 + 3**2) / 2

@@ -234,7 +234,10 @@ def test_each_env_plays_a_fixed_quota():
             return 1.0, self.time == self.length, False
 
     policy = make_trainer("ppo", toy_envs.Toy).policy
-    assert evaluation.score(policy, EnvSource("toy", OfFixedLength, EnvSettings()), Trial(episodes=20), 0).mean == 50.5
+    assert (
+        evaluation.score(policy, EnvSource("toy", OfFixedLength, EnvSettings()), Trial(episodes=20), 0).mean
+        == 50.5
+    )
 
 
 @pytest.mark.parametrize("method", AGENTS)

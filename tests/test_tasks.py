@@ -88,7 +88,10 @@ def test_the_stored_lists():
     assert [len(lists[name]) for name in ("distinct", "dup", "test")] == [10_000, 10_000, 1000]
     assert len(set(lists["distinct"])) == 10_000 > len(set(lists["dup"]))
     assert not set(lists["test"]) & {*lists["distinct"], *lists["dup"]}
-    sizes = [statistics.fmean(len(f.code) for f in x) for x in (lists["test"], draws("Eventually_1_5_1_4", 5, 2000))]
+    sizes = [
+        statistics.fmean(len(f.code) for f in x)
+        for x in (lists["test"], draws("Eventually_1_5_1_4", 5, 2000))
+    ]
     assert sizes[0] == pytest.approx(sizes[1], rel=0.1)
     assert show(lists["test"][0]) == "F(d & F e) & F(b & F(a & F(b & F((c | d) & F a))))"
 
@@ -98,6 +101,13 @@ def test_a_small_family_has_a_test_set_too():
     assert (len(train), len(test), len(train | test)) == (73, 7, 80)
 
 
+def test_online_draws_leave_the_test_set_out():
+    online, test = (
+        {source_of([x], FIVE, 0)(n).formula for n in range(2000)} for x in ("ga211online", "ga211onlinetest")
+    )
+    assert (len(online), len(test), len(online | test)) == (73, 7, 80)
+
+
 def test_a_list_is_cycled_and_reshuffled():
     def laps(name):
         source = source_of([name], FIVE, seed=1)
@@ -105,7 +115,10 @@ def test_a_list_is_cycled_and_reshuffled():
 
     one, two = laps("ga211")
     assert (one != two, set(one)) == (True, set(two))
-    assert laps("Dataset_ga211_no-shuffle") == [[task.formula for task in split("GlobalAvoidance_1_2_1_1_1_1", 5)["distinct"]]] * 2  # noqa: E501
+    assert (
+        laps("Dataset_ga211_no-shuffle")
+        == [[task.formula for task in split("GlobalAvoidance_1_2_1_1_1_1", 5)["distinct"]]] * 2
+    )
 
 
 def test_sources_take_turns():
@@ -159,7 +172,9 @@ def test_bad_tasks_are_refused_before_any_work(cli, tasks, words):
     assert (status, words in errors, list(Path().iterdir())) == (2, True, [])
 
 
-@given(st.lists(st.sampled_from([*"_0129+", "Until", "Sequence", "OR", "Default", "e", "ga", "test", "prop"])))
+@given(
+    st.lists(st.sampled_from([*"_0129+", "Until", "Sequence", "OR", "Default", "e", "ga", "test", "prop"]))
+)
 def test_any_name_draws_a_task_or_is_refused(pieces):
     name = "".join(pieces)
     try:
@@ -207,7 +222,11 @@ def test_the_config_holds_the_formulas_of_a_file():
     config = plan("ltl", GRID, {"tasks": "tasks.txt,e54", "evaluators": "F key:5:sampled,e31,e31"}).config
     Path("config.toml").write_text(config.as_toml())
     Path("tasks.txt").unlink()
-    assert Config.read(Path("config.toml")) == plan("ltl", GRID, {}, config_file=Path("config.toml")).config == config
+    assert (
+        Config.read(Path("config.toml"))
+        == plan("ltl", GRID, {}, config_file=Path("config.toml")).config
+        == config
+    )
     assert config.agent.tasks == (*LINES * 2000, "e54")
     found = [(x.name, x.episodes, x.sampled) for x in config.agent.evaluators]
     assert found == [("F_key-sampled", 5, True), ("e31", 0, False), ("e31-2", 0, False)]

@@ -51,7 +51,9 @@ def test_each_is_a_gymnasium_env_of_75_steps(name):
         env.step(99)
 
 
-@pytest.mark.parametrize(("name", "letters"), [("GridWorld-v1", 5), ("GridWorld-12-v0", 12), ("LetterWorld-v0", 12)])
+@pytest.mark.parametrize(
+    ("name", "letters"), [("GridWorld-v1", 5), ("GridWorld-12-v0", 12), ("LetterWorld-v0", 12)]
+)
 def test_a_map_has_two_of_each_letter_and_an_empty_start(name, letters):
     layouts, starts = dealt(rules := world(name))
     assert {tuple(np.bincount(layout)) for layout in layouts} == {(2,) * letters + (49 - 2 * letters,)}
@@ -151,7 +153,9 @@ def test_restarts_are_saved_and_restored(env, settings):
 
 
 def test_labels_and_restarts_cross_processes():
-    here, there = (envs_of("okulo/GridWorld-v0", env_kwargs="max_episode_steps=9", env_processes=n) for n in (0, 2))
+    here, there = (
+        envs_of("okulo/GridWorld-v0", env_kwargs="max_episode_steps=9", env_processes=n) for n in (0, 2)
+    )
     try:
         np.testing.assert_equal(play(here, 30), play(there, 30))
     finally:
@@ -160,7 +164,11 @@ def test_labels_and_restarts_cross_processes():
 
 @pytest.mark.parametrize(
     ("kwargs", "words"),
-    [("letters=13", "letters must be less"), ("size=64", "multiple of 7"), ("colour=1", "It has: max_steps, letters")],
+    [
+        ("letters=13", "letters must be less"),
+        ("size=64", "multiple of 7"),
+        ("colour=1", "It has: max_steps, letters"),
+    ],
 )
 def test_a_worlds_arguments_are_checked(kwargs, words):
     with pytest.raises(UsageError, match=words):

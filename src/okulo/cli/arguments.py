@@ -170,7 +170,9 @@ def _add_settings(parser: _Parser, settings: type[Settings], defaults: dict[str,
         default = defaults.get(name, field.default)
         default = ",".join(map(str, default)) if isinstance(default, tuple | list) else default
         default = ("off", "on")[default] if isinstance(default, bool) else default
-        about = f"{field.description} (default: {'none' if default in ({}, '') else default})".replace("%", "%%")
+        about = f"{field.description} (default: {'none' if default in ({}, '') else default})".replace(
+            "%", "%%"
+        )
         if field.annotation is bool:
             group.add_argument(flag(name), nargs="?", const=True, metavar="on|off", help=about)
             group.add_argument(flag(f"no_{name}"), dest=name, action="store_false", help=argparse.SUPPRESS)

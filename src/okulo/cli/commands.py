@@ -38,8 +38,15 @@ def ltl(formula: str, trace: str = "", as_json: bool = False) -> str:
         return json.dumps(dataclasses.asdict(result))
     numbers = {state: str(number) for number, state in enumerate(result.automaton)}
     numbers |= {"true": "yes", "false": "no"}
-    rows = [(numbers[state], *map(numbers.__getitem__, row.values()), state) for state, row in result.automaton.items()]
-    lines = [f"Formula: {result.formula}", "", _table([("state", *result.automaton[result.formula], "remaining"), *rows])]
+    rows = [
+        (numbers[state], *map(numbers.__getitem__, row.values()), state)
+        for state, row in result.automaton.items()
+    ]
+    lines = [
+        f"Formula: {result.formula}",
+        "",
+        _table([("state", *result.automaton[result.formula], "remaining"), *rows]),
+    ]
     if result.trace:
         steps = enumerate(zip(result.trace, result.remaining, strict=False), start=1)
         rows = [(str(step), symbol, numbers[state], state) for step, (symbol, state) in steps]
@@ -58,7 +65,13 @@ def list_(what: str) -> str:
     )
 
 
-COMMANDS: dict[str, Callable[..., str]] = {"train": train, "resume": resume, "eval": evaluate, "ltl": ltl, "list": list_}
+COMMANDS: dict[str, Callable[..., str]] = {
+    "train": train,
+    "resume": resume,
+    "eval": evaluate,
+    "ltl": ltl,
+    "list": list_,
+}
 
 
 def _describe_run(run: "Run", video: str | None) -> str:

@@ -14,7 +14,8 @@ def register() -> None:
         "Bootcamp-v0": {"world": "bootcamp"},
         "Bootcamp-5-v0": {"world": "bootcamp", "letters": 5},
     }
-    for suffix, options in {"": {}, "-fixed": {"fixed": True}, "-12": {"letters": 12}}.items():
+    grids: dict[str, dict[str, Any]] = {"": {}, "-fixed": {"fixed": True}, "-12": {"letters": 12}}
+    for suffix, options in grids.items():
         for version, view in enumerate([{}, {"centred": True}, {"wrap": False}]):
             worlds[f"GridWorld{suffix}-v{version}"] = {"world": "grid", **options, **view}
     for version in range(4):

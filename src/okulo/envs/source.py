@@ -70,7 +70,11 @@ class EnvSource:
     @property
     def _is_batched(self) -> bool:
         """A built-in game has its own batch, unless Gymnasium's wrappers or arguments have to apply."""
-        if self.wrappers or not isinstance(self.game, EnvSpec) or _GYMNASIUMS_OWN & {*self.settings.env_kwargs}:
+        if (
+            self.wrappers
+            or not isinstance(self.game, EnvSpec)
+            or _GYMNASIUMS_OWN & {*self.settings.env_kwargs}
+        ):
             return False
         return self.game.entry_point == WORLD or self.game.id == "okulo/Catch-v0"
 
@@ -109,7 +113,9 @@ class EnvSource:
             make = functools.partial(_make_registered, self.game, kwargs, use == "filming")
         recipe = Recipe(make, self.wrappers, labelled=self.labelled)
         if use == "training":
-            return replace(recipe, terminal_on_life_loss=bool(self.atari and self.atari.terminal_on_life_loss))
+            return replace(
+                recipe, terminal_on_life_loss=bool(self.atari and self.atari.terminal_on_life_loss)
+            )
         return replace(recipe, filming=use == "filming", max_steps=self.eval_max_steps)
 
 

@@ -1,1 +1,1 @@
-"""The three interfaces (`envs`, `policy`, `trainer`), how a policy is scored, and the data that passes between them."""
+"""The three interfaces (`envs`, `policy`, `trainer`), the data between them, and the `examiner`."""

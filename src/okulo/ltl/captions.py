@@ -39,7 +39,9 @@ class Captioned(Wrapper):
             outcome = ("Done: +1", _GOOD) if step.reward[0] > 0 else ("Failed: -1", _BAD)
         else:
             outcome = "Wrongly believed over" if remaining.is_constant else "Ended unfinished", _BAD
-        self._film += [self._caption(frames[0], remaining, name, outcome)] * math.ceil(self.fps * _SECONDS_AT_THE_END)
+        self._film += [self._caption(frames[0], remaining, name, outcome)] * math.ceil(
+            self.fps * _SECONDS_AT_THE_END
+        )
         self._open(frames[-1])
         return step
 

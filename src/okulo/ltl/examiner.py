@@ -40,7 +40,9 @@ class TaskExaminer(Examiner):
         grounder = self.policy.grounder
         return score_grounder(grounder, self.settings, make_envs, seed) if grounder else {}
 
-    def _trial(self, tasks: tuple[str, ...], name: str = "", episodes: int = 0, sampled: bool = False) -> Trial:
+    def _trial(
+        self, tasks: tuple[str, ...], name: str = "", episodes: int = 0, sampled: bool = False
+    ) -> Trial:
         policy, names = self.policy, self.policy.spaces.propositions
 
         def prepare(envs: Envs, seed: int, filming: bool) -> Envs:
@@ -75,7 +77,9 @@ class LTLExaminer(TaskExaminer):
         if not self.settings.has_tasks:
             return self._trial(tasks) if tasks else Trial()
         if tasks and (unmet := self._operators(tasks) - self._operators(self.settings.tasks)):
-            warn(f"The run never trained on tasks with {' or '.join(sorted(unmet))}, so it may not obey these.")
+            warn(
+                f"The run never trained on tasks with {' or '.join(sorted(unmet))}, so it may not obey these."
+            )
         return super().test(tasks)
 
     def _operators(self, entries: tuple[str, ...]) -> set[str]:

@@ -61,7 +61,9 @@ class Follower(Wrapper):
             advanced = np.array([old is not new for old, new in zip(before, after, strict=True)])
             reward = reward + np.float32(self.bonus) * (advanced & ~is_over & (reward == 0))
         self._look()
-        return Step(step.next_observation | {TASK: told}, reward, step.terminated, step.truncated | mistaken, episodes)
+        return Step(
+            step.next_observation | {TASK: told}, reward, step.terminated, step.truncated | mistaken, episodes
+        )
 
     def restart(self, which: np.ndarray) -> None:
         self.inner.restart(which)

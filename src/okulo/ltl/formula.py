@@ -127,7 +127,7 @@ def any_of(operands: Iterable[Formula]) -> Formula:
 
 def _join(token: int, operands: Iterable[Formula]) -> Formula:
     neutral, decisive = (TRUE, FALSE) if token == _AND else (FALSE, TRUE)
-    distinct = set()
+    distinct: set[Formula] = set()
     for operand in operands:
         if operand is decisive:
             return decisive
@@ -239,7 +239,9 @@ def rebuild(token: int, operands: Sequence[Formula]) -> Formula:
         return until(*operands)
     if not operands:
         return _make(token)
-    return {_NOT: negation, _NEXT: next_, _EVENTUALLY: eventually, _ALWAYS: always}[token](operands[0])
+    if token == _NOT:
+        return negation(operands[0])
+    return {_NEXT: next_, _EVENTUALLY: eventually, _ALWAYS: always}[token](operands[0])
 
 
 def decode(code: bytes) -> Formula:

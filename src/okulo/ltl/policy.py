@@ -61,7 +61,9 @@ class InstructedPolicy(Policy):
         """The proposition that the grounder sees in one observation, or None."""
         if self.grounder is None:
             raise UsageError("This run has no grounder: it was trained on the env's own labels.")
-        batch = {name: self._prepare(name, part, observation)[None] for name, part in self.spaces.parts.items()}
+        batch = {
+            name: self._prepare(name, part, observation)[None] for name, part in self.spaces.parts.items()
+        }
         return (*self.spaces.propositions, None)[self.grounder.read(batch)[0]]
 
     def _complete(self, batch: Observations) -> Observations:
@@ -72,7 +74,9 @@ class InstructedPolicy(Policy):
         if self._memory is not None:  # a task starts after the first action
             self._remaining = self._task.advance(self._remaining, self._symbol(batch))
             self._open = self._open if self._remaining.is_constant else self._remaining
-        return batch | {TASK: brief(self.progression, [self._task], [self._open], len(self.spaces.propositions))}
+        return batch | {
+            TASK: brief(self.progression, [self._task], [self._open], len(self.spaces.propositions))
+        }
 
     def _symbol(self, batch: Observations) -> int:
         if self._told is _UNTOLD and self.grounder:

@@ -39,6 +39,8 @@ def _load(
     if differences:
         raise UsageError(f"The {part} of {source.run} does not fit: {'; '.join(differences)}.")
     try:
-        policy.get_submodule(path).load_state_dict({x.removeprefix(f"{path}."): source.weights[x] for x in names})
+        policy.get_submodule(path).load_state_dict(
+            {x.removeprefix(f"{path}."): source.weights[x] for x in names}
+        )
     except RuntimeError as error:
         raise UsageError(f"The {part} of {source.run} does not fit its own config.toml.") from error

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from okulo.errors import UsageError, warn
+from okulo.interfaces.spaces import Spaces
 from okulo.ltl import task_sets
 from okulo.ltl.automaton import tells_apart
 from okulo.ltl.samplers import FORMS
@@ -23,9 +24,9 @@ S = TypeVar("S", bound=TaskSettings)
 _FILE = re.compile(r"[^()&|!]*(\.[a-z]{1,4}|(?<!\\)/(?!\\)[^()&|!]*)", re.IGNORECASE)
 
 
-def settle(settings: S, names: tuple[str, ...]) -> S:
+def settle(settings: S, spaces: Spaces) -> S:
     """The settings with each file replaced by its formulas, so that the run does not depend on the file."""
-    check_names(names)
+    check_names(names := spaces.propositions)
     if not settings.has_tasks:
         if isinstance(settings, GrounderSettings):
             raise UsageError("A grounder learns from the rewards of tasks, so --tasks cannot be none.")
@@ -76,7 +77,9 @@ def _expand(entries: tuple[str, ...], names: tuple[str, ...]) -> tuple[str, ...]
 
 def _read_file(path: Path, names: tuple[str, ...]) -> list[str]:
     """One formula a line. `#` starts a comment, and the quotes and commas of a spreadsheet are dropped."""
-    lines = (line.partition("#")[0].strip(" \t\xa0\x1a,;\"'\u201c\u201d") for line in read_text(path).split("\n"))
+    lines = (
+        line.partition("#")[0].strip(" \t\xa0\x1a,;\"'\u201c\u201d") for line in read_text(path).split("\n")
+    )
     numbered = [(number, line) for number, line in enumerate(lines, start=1) if line.strip()]
     if not numbered:
         raise UsageError(f"{path} holds no formula. Write one a line, such as F(a & F b).")
@@ -90,8 +93,13 @@ def _read_file(path: Path, names: tuple[str, ...]) -> list[str]:
 
 
 def _check_size(entries: tuple[str, ...], what: str) -> None:
-    if len(entries) > MAX_FORMULAS or sum(len(entry.encode(errors="replace")) for entry in entries) > MAX_CHARACTERS:
-        raise UsageError(f"{what} are past the limit of {MAX_FORMULAS:,} formulas or {MAX_CHARACTERS:,} bytes.")
+    if (
+        len(entries) > MAX_FORMULAS
+        or sum(len(entry.encode(errors="replace")) for entry in entries) > MAX_CHARACTERS
+    ):
+        raise UsageError(
+            f"{what} are past the limit of {MAX_FORMULAS:,} formulas or {MAX_CHARACTERS:,} bytes."
+        )
 
 
 def _named(evaluators: tuple[Evaluator, ...], names: tuple[str, ...]) -> tuple[Evaluator, ...]:

@@ -36,11 +36,11 @@ def _prefix(letter: str, words: str, signs: str) -> str:
 _GRAMMAR = rf"""
 ?start: iff
 ?iff: implication (_IFF implication)?
-?implication: any_of (_IMPLIES implication)?
-?any_of: all_of (_OR all_of)*
-?all_of: until (_AND until)*
+?implication: or (_IMPLIES implication)?
+?or: and (_OR and)*
+?and: until (_AND until)*
 ?until: unary (_UNTIL until)?
-?unary: _NOT unary -> negation
+?unary: _NOT unary -> not
     | _NEXT unary -> next
     | _EVENTUALLY unary -> eventually
     | _ALWAYS unary -> always
@@ -138,7 +138,9 @@ def _syntax_error(text: str, position: int) -> NoReturn:
 def _refuse(text: str, position: int, problem: str, remedy: str) -> NoReturn:
     start = max(0, position - _SHOWN + 20)
     shown = "".join(x if x.isprintable() else " " for x in text[start : start + _SHOWN])
-    raise UsageError(f"{problem} at column {position + 1}. {remedy}\n  {shown}\n  {' ' * (position - start)}^")
+    raise UsageError(
+        f"{problem} at column {position + 1}. {remedy}\n  {shown}\n  {' ' * (position - start)}^"
+    )
 
 
 def _build(node: lark.Tree[lark.Token], text: str, names: Sequence[str], room: int) -> Formula:
@@ -154,16 +156,8 @@ def _build(node: lark.Tree[lark.Token], text: str, names: Sequence[str], room: i
         raise UsageError(f"The formula nests more than {MAX_DEPTH} operators inside one another.")
     operands = [_build(child, text, names, room - 1) for child in node.children]  # type: ignore[arg-type]
     f, g = operands[0], operands[-1]
-    match node.data:
-        case "all_of":
-            return ltl.all_of(operands)
-        case "any_of":
-            return ltl.any_of(operands)
-        case "until":
-            return ltl.until(f, g)
-        case "implication":
-            return ltl.any_of([ltl.negation(f), g])
-        case "iff":
-            return ltl.any_of([ltl.all_of([f, g]), ltl.all_of([ltl.negation(f), ltl.negation(g)])])
-    unary = {"negation": ltl.negation, "next": ltl.next_, "eventually": ltl.eventually, "always": ltl.always}
-    return unary[node.data](f)
+    if node.data == "implication":
+        return ltl.any_of([ltl.negation(f), g])
+    if node.data == "iff":
+        return ltl.any_of([ltl.all_of([f, g]), ltl.all_of([ltl.negation(f), ltl.negation(g)])])
+    return ltl.rebuild(ltl.Token[node.data.upper()], operands)

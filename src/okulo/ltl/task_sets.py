@@ -27,7 +27,7 @@ _HARDER = {
     "ga321+conjs": "GlobalAvoidance_1_3_1_3_1_1",
     "ga321hard": "GlobalAvoidance_4_4_3_3_1_1",
 }
-_SUFFIX = r"[_+-]?(depth|conjs|hard|dup|test|prop[0-9]{1,2}|no[_-]?shuffle)"
+_SUFFIX = r"[_+-]?(depth|conjs|hard|dup|online|test|prop[0-9]{1,2}|no[_-]?shuffle)"
 _SET = re.compile(rf"(?:dataset_)?([ea][1-9]{{2}}|ga[1-9]{{3}})((?:{_SUFFIX}){{0,6}})", re.IGNORECASE)
 _SAMPLER = re.compile(rf"default(_or_\w+)?|({'|'.join(FORMS)})_\w*", re.IGNORECASE)
 
@@ -81,9 +81,10 @@ def _sampler(entry: str, letters: int) -> Either:
 
 def _named(entry: str, letters: int, seed: int) -> Source:
     if not _SET.fullmatch(entry):
-        sampler = parse_sampler(entry, letters)
-        return lambda number: Task(sampler(random.Random(seeding.derive(seed, number))))
+        return _draws(parse_sampler(entry, letters), seed, set())
     name, letters, suffixes = _sampler_of(entry, letters)
+    if "online" in suffixes and "test" not in suffixes:
+        return _draws(parse_sampler(name, letters), seed, {x.formula for x in split(name, letters)["test"]})
     tasks = split(name, letters)[next((x for x in ("test", "dup") if x in suffixes), "distinct")]
     if not tasks:
         raise UsageError(f"{entry} has too few formulas over {letters} propositions to hold any out.")
@@ -96,9 +97,10 @@ def _sampler_of(entry: str, letters: int) -> tuple[str, int, list[str]]:
     base, suffixes = match[1], re.findall(_SUFFIX, match[2])
     family = base.rstrip("123456789")
     name = "_".join([_FAMILIES[family], *(f"1_{digit}" for digit in base.removeprefix(family))])
-    if harder := [x if x == "hard" else f"+{x}" for x in suffixes if x in ("depth", "conjs", "hard")]:
-        if (name := _HARDER.get(base + "".join(harder), "")) == "":
+    if harder := "".join(x if x == "hard" else f"+{x}" for x in suffixes if x in ("depth", "conjs", "hard")):
+        if base + harder not in _HARDER:
             raise UsageError(f"There is no set {entry}. The harder sets are: {', '.join(_HARDER)}.")
+        name = _HARDER[base + harder]
     wanted = next((int(suffix[4:]) for suffix in suffixes if suffix.startswith("prop")), letters)
     if wanted > letters:
         raise UsageError(f"{entry} needs {wanted} propositions, and there are {letters}.")
@@ -126,6 +128,16 @@ def split(sampler_name: str, letters: int) -> dict[str, list[Task]]:
         "dup": [tasks[formula] for formula in draws if formula not in unseen][:TRAINING_SIZE],
         "test": [tasks[formula] for formula in draws if formula in unseen][:TEST_SIZE],
     }
+
+
+def _draws(sampler: Either, seed: int, unseen: set[Formula]) -> Source:
+    def draw(number: int) -> Task:
+        rng = random.Random(seeding.derive(seed, number))
+        while (formula := sampler(rng)) in unseen:
+            pass
+        return Task(formula)
+
+    return draw
 
 
 def _passes(tasks: list[Task], seed: int | None) -> Source:

@@ -70,7 +70,7 @@ class _BuiltIn(Encoder):
             raise UsageError(f"--encoder {kind} needs images, and this env observes none. Use auto or mlp.")
         images = [] if kind == "mlp" else preprocess.images
         self._names = list(preprocess.shapes)
-        self._cnns = {name: _CNN(kind, *preprocess.shapes[name], strongest) for name in images}
+        self._cnns = {name: _CNN(kind, preprocess.shapes[name], strongest) for name in images}
         self.cnns = nn.ModuleList(self._cnns.values())
         flat = [shape for name, shape in preprocess.shapes.items() if name not in images]
         self.size = sum(cnn.size for cnn in self._cnns.values()) + sum(map(math.prod, flat))
@@ -86,8 +86,9 @@ class _BuiltIn(Encoder):
 
 
 class _CNN(nn.Module):
-    def __init__(self, kind: str, channels: int, height: int, width: int, strongest: bool) -> None:
+    def __init__(self, kind: str, shape: tuple[int, ...], strongest: bool) -> None:
         super().__init__()
+        channels, height, width = shape
         if kind == "auto":
             kind = "atari" if min(height, width) >= _ATARI_FROM else "cnn"
         self.layers = nn.Sequential()
@@ -120,7 +121,9 @@ def strongest_responses(convolution: nn.Conv2d, images: Tensor) -> Tensor:
     if not torch.is_grad_enabled():
         return largest.flatten(1)
     size, stride, padding = convolution.kernel_size[0], convolution.stride[0], int(convolution.padding[0])
-    padded = F.pad(images.permute(0, 2, 3, 1), (0, 0, *[padding] * 4)) if padding else images.permute(0, 2, 3, 1)
+    padded = (
+        F.pad(images.permute(0, 2, 3, 1), (0, 0, *[padding] * 4)) if padding else images.permute(0, 2, 3, 1)
+    )
     rows, places = torch.arange(len(images), device=images.device)[:, None], places.flatten(1)
     windows = padded.unfold(1, size, stride).unfold(2, size, stride)
     winners = windows[rows, places // maps.shape[3], places % maps.shape[3]]

@@ -58,7 +58,9 @@ class Optimizer:
         """
         gradient = self._gradient
         for index, term in enumerate([loss] if isinstance(loss, Tensor) else loss):
-            parts = [x.reshape(-1) for x in torch.autograd.grad(term, self._parameters, materialize_grads=True)]
+            parts = [
+                x.reshape(-1) for x in torch.autograd.grad(term, self._parameters, materialize_grads=True)
+            ]
             if index == 0:
                 torch.cat(parts, out=gradient)
             else:

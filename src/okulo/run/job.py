@@ -13,12 +13,10 @@ from okulo.envs.atari import is_atari
 from okulo.envs.player import EnvFactory, EnvWrapper
 from okulo.envs.source import EnvSource
 from okulo.errors import UsageError
-from okulo.ltl import requests
 from okulo.run import presets
 from okulo.run.config import Config, check_names, read_settings
 from okulo.run.methods import find_method
 from okulo.settings.base import flag
-from okulo.settings.ltl import TaskSettings
 from okulo.settings.run import AtariSettings
 
 if TYPE_CHECKING:
@@ -82,8 +80,7 @@ def plan(
     )
     config = Config.of(method, name, base | given, origins, bool(own))
     _check_flags_act(config, flags)
-    if isinstance(config.agent, TaskSettings):
-        config = replace(config, agent=requests.settle(config.agent, spaces.propositions))
+    config = replace(config, agent=method.settle(config.agent, spaces))
 
     labels = {
         "env": "" if isinstance(env, str) else "a factory",

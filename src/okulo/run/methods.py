@@ -1,11 +1,13 @@
 """The table of methods. It names each trainer without importing it, so that help needs no torch."""
 
 import importlib
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from okulo.errors import UsageError, suggest
-from okulo.interfaces.spaces import Actions
+from okulo.interfaces.spaces import Actions, Spaces
+from okulo.ltl import requests
 from okulo.settings import agents, ltl
 from okulo.settings.base import Settings
 
@@ -24,6 +26,8 @@ class Method:
     actions: tuple[str, ...]
     labelled: bool = False
     """Whether it needs an env with propositions."""
+    settle: Callable[[Any, Spaces], Settings] = lambda settings, spaces: settings
+    """Checks the settings against the env, and puts what they read from files into them."""
 
     @property
     def trainer(self) -> type["Trainer"]:
@@ -62,14 +66,23 @@ METHODS = {
         ),
         Method("td3", "twin delayed DDPG", agents.TD3Settings, "agents.td3.TD3", ("continuous",)),
         Method("sac", "soft actor-critic", agents.SACSettings, "agents.sac.SAC", ("continuous",)),
-        Method("ltl", "follow LTL instructions", ltl.LTLSettings, "ltl.trainer.LTLTrainer", _ANY, True),
+        Method(
+            "ltl",
+            "follow LTL instructions",
+            ltl.LTLSettings,
+            "ltl.trainer.LTLTrainer",
+            _ANY,
+            labelled=True,
+            settle=requests.settle,
+        ),
         Method(
             "grounder",
             "learn what symbols mean from reward",
             ltl.GrounderSettings,
             "ltl.grounding.trainer.GrounderTrainer",
             _ANY,
-            True,
+            labelled=True,
+            settle=requests.settle,
         ),
     )
 }

@@ -37,7 +37,9 @@ class Tally:
         """The workers' means, the spread of their episodes, and the first worker's gauges."""
         row: dict[str, float] = dict(parts[0].state["gauges"])
         for name in {name for part in parts for name in part.state["sums"]}:
-            totals, counts = zip(*(x.state["sums"][name] for x in parts if name in x.state["sums"]), strict=True)
+            totals, counts = zip(
+                *(x.state["sums"][name] for x in parts if name in x.state["sums"]), strict=True
+            )
             row[name] = sum(totals) / sum(counts)
             if ranges := [part.state["ranges"][name] for part in parts if name in part.state["ranges"]]:
                 squares, lows, highs = zip(*ranges, strict=True)

@@ -45,7 +45,9 @@ def summarize(path: Path, job: Job | None = None) -> Run:
     if config.run.copies > 1:
         copies = tuple(summarize(copy, job) for copy in folder.copy_paths(path, config).values())
         score, best = (_across(copies, name)["mean"] for name in ("score", "best_score"))
-        return Run(*identity, min(copy.steps for copy in copies), score, best, None, copies, copies[0].criterion, job)
+        return Run(
+            *identity, min(copy.steps for copy in copies), score, best, None, copies, copies[0].criterion, job
+        )
     checkpoint = checkpoints.newest(path, policy_only=True)
     assert checkpoint is not None
     about = checkpoint.about_policy()

@@ -8,14 +8,20 @@ from okulo.settings.values import AnyCase, Count, Number, Sizes
 
 Activation = Annotated[Literal["relu", "tanh"], AnyCase]
 OptimizerName = Annotated[Literal["adam", "rmsprop"], AnyCase]
-BuiltInEncoder = Literal["auto", "mlp", "cnn", "atari", "atari-small", "patches", "windows", "pooled", "planes", "wide"]
-ENCODERS = "images: auto, mlp, cnn (fits any size), atari, atari-small, patches, windows, pooled, planes or wide"
+BuiltInEncoder = Literal[
+    "auto", "mlp", "cnn", "atari", "atari-small", "patches", "windows", "pooled", "planes", "wide"
+]
+ENCODERS = (
+    "images: auto, mlp, cnn (fits any size), atari, atari-small, patches, windows, pooled, planes or wide"
+)
 _LSTM = ("lstm", True)
 _PRIORITIZED = ("prioritized", True)
 
 
 class AgentSettings(Settings):
-    encoder: Annotated[Literal[BuiltInEncoder, "custom"], AnyCase] = setting("auto", f"network for {ENCODERS}")
+    encoder: Annotated[Literal[BuiltInEncoder, "custom"], AnyCase] = setting(
+        "auto", f"network for {ENCODERS}"
+    )
     hidden_sizes: Sizes = setting((64, 64), "widths of the dense layers after the encoder", max_length=16)
     activation: Activation = setting("tanh", "activation of the dense layers: relu or tanh")
     normalize_observations: bool = setting(False, "standardise vectors and images by running statistics")

@@ -15,7 +15,9 @@ _Switch = Annotated[
     Literal["auto", "on", "off"],
     BeforeValidator(lambda x: {"true": "on", "false": "off"}.get(word := str(x).strip().lower(), word)),
 ]
-_PPO_ONLY = ("epochs", "batch_size", "clip_range", "value_clip", "sequence_steps")
+_OF_THE_GROUNDER = ("grounder_", "walk_", "warmup_", "freeze_grounder")
+_OF_FORMULAS = ("bootcamp_steps", "task_encoder_from", "freeze_task_encoder", "lookahead")
+_OF_PPO = ("epochs", "batch_size", "clip_range", "value_clip", "sequence_steps")
 GRAPH_SETTINGS = ("graph_rounds", "graph_width", "graph_shared", "graph_readout")
 
 
@@ -39,9 +41,11 @@ class TaskSettings(Settings):
     grounder_batches: Count = setting(32, "batches in a round of learning", live=True, ge=1, le=10**6)
     grounder_accumulation: Count = setting(1, "batches in a gradient step", live=True, ge=1)
     grounder_patience: Count = setting(5, "rounds without gain before it stops; 0: never", live=True, ge=0)
-    grounder_min_delta: Number = setting(1e-3, "least fall in validation loss that is a gain", live=True, ge=0)
+    grounder_min_delta: Number = setting(
+        1e-3, "least fall in validation loss that is a gain", live=True, ge=0
+    )
     grounder_eval_maps: Count = setting(64, "fresh maps on which recall is scored", ge=1, le=10**5)
-    walk_steps: Count = setting(16_384, "steps of random play between rounds", live=True, ge=1)
+    walk_steps: Count = setting(4096, "steps of random play between rounds", live=True, ge=1)
     walk_length: Count = setting(0, "a random walk is cut after this many steps; 0: as a task is", ge=0)
     walk_hold: Count = setting(1, "a random action is held for 1 to this many steps", live=True, ge=1)
 
@@ -81,8 +85,8 @@ class LTLSettings(TaskSettings, ProximalSettings):
         (), "periodic evaluations, each TASKS[:EPISODES][:sampled]; the first picks the best checkpoint"
     )
 
-    task_encoder: Annotated[Literal["rgcn", "gcn", "gru", "lstm", "compositional", "none"], AnyCase] = setting(
-        "rgcn", "rgcn, gcn, gru, lstm, compositional, or none for a policy that is not told its task"
+    task_encoder: Annotated[Literal["rgcn", "gcn", "gru", "lstm", "compositional", "none"], AnyCase] = (
+        setting("rgcn", "rgcn, gcn, gru, lstm, compositional, or none for a policy that is not told its task")
     )
     graph_rounds: Count = setting(8, "rounds of messages; deeper nodes are not seen", ge=1, le=64)
     graph_width: Count = setting(32, "width of a node's state", ge=1, le=1024)
@@ -92,7 +96,10 @@ class LTLSettings(TaskSettings, ProximalSettings):
     task_encoder_from: _RunPath = setting("", "a run whose task encoder to start from", borrows=True)
     freeze_task_encoder: _Switch = setting("auto", "on, off, or auto: if it is pretrained")
 
-    gate_planes: Count = setting(8, "planes that the task picks from the image's features; 0: none", ge=0, le=256)
+    lookahead: bool = setting(False, "also tell the policy what each proposition would do to the formula")
+    gate_planes: Count = setting(
+        8, "planes that the task picks from the image's features; 0: none", ge=0, le=256
+    )
     state_sizes: Sizes = setting((), "widths of the dense layers that actor and critic share", max_length=16)
     hidden_sizes: Sizes = setting((64, 64, 64), "widths of the actor's dense layers", max_length=16)
     activation: Activation = setting("relu", "activation of the actor's layers: relu or tanh")
@@ -133,26 +140,30 @@ class LTLSettings(TaskSettings, ProximalSettings):
     @property
     def task_encoder_is_frozen(self) -> bool:
         is_pretrained = self.has_bootcamp or bool(self.task_encoder_from)
-        return self.reads_formulas and {"auto": is_pretrained, "on": True}.get(self.freeze_task_encoder, False)
+        return self.reads_formulas and {"auto": is_pretrained, "on": True}.get(
+            self.freeze_task_encoder, False
+        )
 
     def why_idle(self, name: str) -> str | None:
-        is_grounders = name.startswith(("grounder_", "walk_")) or name in ("warmup_steps", "freeze_grounder")
-        is_pretraining = name in ("bootcamp_steps", "task_encoder_from", "freeze_task_encoder")
-        is_tasks = name.startswith(("task_", "progress", "one_task", "evaluators")) or name == "grounder"
-        is_told = self.has_tasks and self.task_encoder != "none"
         is_graph = self.reads_formulas and self.task_encoder in ("rgcn", "gcn")
-        is_tree = self.task_encoder == "compositional"
-        reasons = {
-            "with --tasks none": is_tasks and not self.has_tasks,
-            "without a learned grounder": is_grounders and not self.has_grounder,
-            "without an rgcn, gcn, gru or lstm that reads formulas": is_pretraining and not self.reads_formulas,
-            "without an rgcn or gcn that reads formulas": name in GRAPH_SETTINGS and not is_graph,
-            "with --progression partial": name == "task_encoder" and is_told and not self.reads_formulas and not is_tree,  # noqa: E501
-            "without a task encoder": name == "gate_planes" and (is_tree or not is_told),
-            "with --task-encoder-from": name == "bootcamp_steps" and self.task_encoder_from,
-            "with --grounder-from": name.startswith(("warmup_", "walk_")) and self.grounder_from,
-            "with --freeze-grounder": name == "grounder_every" and self.freeze_grounder,
-            "with linear heads": name in ("hidden_sizes", "critic_sizes", "activation") and self.linear_heads,
-            "with --learner a2c": name in _PPO_ONLY and self.learner == "a2c",
-        }  # fmt: skip
-        return next((reason for reason, holds in reasons.items() if holds), super().why_idle(name))
+        has_vector = self.has_tasks and self.task_encoder not in ("compositional", "none")
+        # A reason, whether it holds, and how the names of the settings that it leaves idle begin.
+        rules: list[tuple[str, object, tuple[str, ...]]] = [
+            (
+                "with --tasks none",
+                not self.has_tasks,
+                ("task_", "progress", "one_", "evaluators", "grounder"),
+            ),
+            ("without a learned grounder", not self.has_grounder, _OF_THE_GROUNDER),
+            ("without an rgcn, gcn, gru or lstm that reads formulas", not self.reads_formulas, _OF_FORMULAS),
+            ("without an rgcn or gcn that reads formulas", not is_graph, GRAPH_SETTINGS),
+            ("with --progression partial", has_vector and not self.reads_formulas, ("task_encoder",)),
+            ("without a task encoder", not has_vector, ("gate_planes",)),
+            ("with --task-encoder-from", self.task_encoder_from, ("bootcamp_steps",)),
+            ("with --grounder-from", self.grounder_from, ("warmup_", "walk_", "grounder_empty_bias")),
+            ("with --freeze-grounder", self.freeze_grounder, ("grounder_every",)),
+            ("with linear heads", self.linear_heads, ("hidden_sizes", "critic_sizes", "activation")),
+            ("with --learner a2c", self.learner == "a2c", _OF_PPO),
+        ]
+        reasons = (reason for reason, holds, starts in rules if holds and name.startswith(starts))
+        return next(reasons, super().why_idle(name))

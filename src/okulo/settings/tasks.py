@@ -10,7 +10,9 @@ from okulo.settings.values import Count
 
 TASKS = "sets (e54), samplers (Eventually_1_5_1_4), files or formulas, separated by commas"
 
-_EVALUATOR = re.compile(r"(.*?)(?::([\d.]+[ek]?\d*))?(?::(greedy|argmax|sampled))?", re.IGNORECASE | re.DOTALL)
+_EVALUATOR = re.compile(
+    r"(.*?)(?::([\d.]+[ek]?\d*))?(?::(greedy|argmax|sampled))?", re.IGNORECASE | re.DOTALL
+)
 
 
 def _split(value: Any) -> Any:

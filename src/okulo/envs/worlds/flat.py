@@ -72,7 +72,7 @@ class FlatWorld(World):
 
 
 def _scatter(rng: np.random.Generator) -> np.ndarray:
-    """Centres [some, discs, 2]. Each disc takes the first free place of several; a map without one is dropped."""
+    """Centres [some, discs, 2]. Each disc takes the first free place of several, or its map is dropped."""
     placed = np.empty((_MAPS_AT_ONCE, 0), complex)
     for _ in COLOURS:
         tries = rng.uniform(DISC - EDGE, EDGE - DISC, (len(placed), _TRIES, 2)).view(complex)
@@ -97,7 +97,9 @@ def _floors(centres: np.ndarray, side: int) -> np.ndarray:
     across, down = np.moveaxis((centres[..., None] - _pixel_centres(side)).astype(np.float32) ** 2, 2, 0)
     distances = np.sqrt(down[..., :, None] + across[..., None, :])
     cover = ((DISC - distances) * (side / (2 * EDGE)) + 0.5).clip(0, 1)
-    ink = np.moveaxis(cover, 1, -1).reshape(-1, len(COLOURS)) @ (255 - np.array([*COLOURS.values()], np.float32))
+    ink = np.moveaxis(cover, 1, -1).reshape(-1, len(COLOURS)) @ (
+        255 - np.array([*COLOURS.values()], np.float32)
+    )
     return (255 - ink).clip(0).astype(np.uint8).reshape(-1, side, side, 3)
 
 

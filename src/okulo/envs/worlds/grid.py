@@ -150,7 +150,7 @@ def _planes(letters: int) -> np.ndarray:
 
 
 def _assemble(tiles: np.ndarray, sprites: np.ndarray) -> np.ndarray:
-    """Images from tile numbers [N, 49]. Gathering the sprites' rows in the image's order needs no transpose."""
+    """Images from tile numbers [N, 49]. Taking the sprites' rows in order needs no transpose."""
     side = sprites.shape[1]
     rows = tiles.reshape(-1, SIDE, 1, SIDE) * side + np.arange(side)[:, None]
     return sprites.reshape(-1, side * 3).take(rows, axis=0).reshape(-1, SIDE * side, SIDE * side, 3)

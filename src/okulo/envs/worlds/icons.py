@@ -17,7 +17,9 @@ def _round(x: float, y: float, radius: float, corners: int = 40, inner: float | 
     """A disc, or given an `inner` radius, a star."""
     radii = [radius, inner or radius] * (corners // 2)
     angles = [math.tau * corner / corners for corner in range(corners)]
-    return [(x + r * math.sin(angle), y - r * math.cos(angle)) for r, angle in zip(radii, angles, strict=True)]
+    return [
+        (x + r * math.sin(angle), y - r * math.cos(angle)) for r, angle in zip(radii, angles, strict=True)
+    ]
 
 
 def _box(left: float, top: float, right: float, bottom: float) -> Points:

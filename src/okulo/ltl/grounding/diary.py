@@ -38,7 +38,9 @@ class Diary:
         self.kept = 0
         self.is_open = True
         self._max_steps = settings.grounder_max_steps
-        self._row = np.dtype([(str(i), x.dtype, x.stacked_shape) for i, x in enumerate(spaces.parts.values())])
+        self._row = np.dtype(
+            [(str(i), x.dtype, x.stacked_shape) for i, x in enumerate(spaces.parts.values())]
+        )
         self._names = list(spaces.parts)
         # Each step is a batch and needs no copy, since envs never write to what they have handed out.
         self._pages: list[list[tuple[Observations, int]]] = [[] for _ in range(num_envs)]

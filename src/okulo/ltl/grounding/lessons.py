@@ -106,7 +106,9 @@ class Lessons:
         if not (count := self._workers.total(len(entries))):
             return {}
         loss = sum(self._workers.gather(total)) / count
-        if settings.grounder_patience and count >= min(_FEWEST_TO_JUDGE_BY, self._diary.validation.maxlen or 0):
+        if settings.grounder_patience and count >= min(
+            _FEWEST_TO_JUDGE_BY, self._diary.validation.maxlen or 0
+        ):
             self._waited = 0 if loss < self._best_loss - settings.grounder_min_delta else self._waited + 1
             if self._waited == 0:
                 self._best_loss = loss

@@ -24,7 +24,12 @@ def reward_probabilities(formulas: Sequence[Formula], symbols: Tensor) -> Tensor
     moves, verdicts = zip(*(_machine(formula, symbols.shape[2] - 1) for formula in formulas), strict=True)
     sizes = [len(table) for table in moves]
     starts, owners = np.cumsum([0, *sizes[:-1]]), np.repeat(np.arange(len(sizes)), sizes)
-    arrays = starts, owners, np.concatenate(moves) + starts[owners, None], 3 * owners + np.concatenate(verdicts) + 1
+    arrays = (
+        starts,
+        owners,
+        np.concatenate(moves) + starts[owners, None],
+        3 * owners + np.concatenate(verdicts) + 1,
+    )
     start, owner, target, output = (torch.from_numpy(x.ravel()).to(symbols.device) for x in arrays)
 
     nowhere = symbols.new_zeros(len(owner))

@@ -24,7 +24,9 @@ class Walker:
     def act(self, hold: int) -> np.ndarray:
         """Each action is kept for 1 to `hold` steps, where single steps would cancel out."""
         is_new, count = self._left == 0, len(self._left)
-        self._actions = np.where(is_new[:, None], random_actions(self._space, count, self._rng), self._actions)
+        self._actions = np.where(
+            is_new[:, None], random_actions(self._space, count, self._rng), self._actions
+        )
         self._left = np.where(is_new, self._rng.integers(hold, size=count), self._left - 1)
         return self._space.to_env(self._actions)
 

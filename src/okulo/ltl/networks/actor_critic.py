@@ -12,7 +12,7 @@ from okulo.interfaces.trainer import CustomEncoder
 from okulo.ltl.briefing import TASK
 from okulo.ltl.networks.compositional import Tree
 from okulo.ltl.networks.graph import SIZE
-from okulo.ltl.networks.task_encoders import EffectReader, FormulaReader
+from okulo.ltl.networks.task_encoders import EffectReader, FormulaReader, lookahead
 from okulo.nets.dense import MLP, orthogonal_
 from okulo.nets.distributions import BoundedGaussian, Categorical
 from okulo.nets.encoders import make_encoder
@@ -21,17 +21,17 @@ from okulo.settings.ltl import LTLSettings
 
 
 class Gate(nn.Module):
-    """The task sets the weights of a 1x1 convolution, so a plane can mean "what I want next", whatever that is.
+    """The task sets the weights of a 1x1 convolution, so that a plane can mean "what I want next".
 
     The layers after it then learn to walk there once, and not once for each proposition. The paper has none.
     """
 
-    def __init__(self, cells: int, channels: int, planes: int) -> None:
+    def __init__(self, cells: int, channels: int, planes: int, task_size: int) -> None:
         super().__init__()
         # Features without places would be squeezed into `planes` numbers, so they pass too.
         self._shape, self._passes = (channels, planes), cells == 1
         self.size = cells * planes + channels * self._passes
-        self.dense = MLP(SIZE, (64,), "relu")
+        self.dense = MLP(task_size, (64,), "relu")
         self.weights = nn.Linear(self.dense.size, channels * planes)
         orthogonal_(self.dense, math.sqrt(2))
         orthogonal_(self.weights, 1.0)
@@ -55,9 +55,12 @@ class TaskActorCritic(ValuingPolicy):
         elif settings.has_tasks and settings.task_encoder != "none" and not is_tree:
             self.task_encoder = EffectReader(len(spaces.propositions))
 
+        self._foreseen = len(spaces.propositions) * (settings.lookahead and settings.reads_formulas)
+        task_size = SIZE + 3 * self._foreseen if self.task_encoder else 0
+
         self.gate, size, cells = None, self.encoder.size, self.encoder.cells
         if self.task_encoder and settings.gate_planes:
-            self.gate = Gate(cells, size // cells, settings.gate_planes)
+            self.gate = Gate(cells, size // cells, settings.gate_planes, task_size)
             size = self.gate.size
         # An LSTM as wide as an image's features would have millions of weights.
         projection = (settings.lstm_size,) if settings.lstm and size > settings.lstm_size else ()
@@ -65,7 +68,7 @@ class TaskActorCritic(ValuingPolicy):
         self.lstm = LSTM(self.dense.size, settings.lstm_size) if settings.lstm else None
         self.tree = Tree(self.dense.size, len(spaces.propositions)) if is_tree else None
         size = SIZE if self.tree else self.lstm.hidden_size if self.lstm else self.dense.size
-        size += SIZE if self.task_encoder else 0
+        size += task_size
         self.memory_size = Tree.memory_size if self.tree else 2 * settings.lstm_size * settings.lstm
         self.training_memory_size = self.memory_size
 
@@ -96,6 +99,8 @@ class TaskActorCritic(ValuingPolicy):
     def _features(self, inputs: Inputs, memory: Tensor, first: Tensor | None) -> tuple[Tensor, Tensor]:
         state = self.encoder.forward(self.preprocess.forward(inputs))
         task = self.task_encoder.forward(inputs[TASK]) if self.task_encoder else None
+        if self._foreseen and task is not None:
+            task = torch.cat([task, lookahead(inputs[TASK], self._foreseen).to(task.device)], dim=1)
         if self.gate and task is not None:
             state = self.gate.forward(state, task)
         state = self.dense.forward(state)

@@ -32,7 +32,7 @@ class Tree(nn.Module):
     def unroll(
         self, features: Tensor, tokens: Tensor, memory: Tensor, first: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """As `LSTM.unroll`. Envs with the same formula share each operation, so one task at a time is fast."""
+        """As `LSTM.unroll`. Envs with one formula share each operation, so one task at a time is fast."""
         count, codes = len(memory), codes_in(tokens.cpu().numpy())
         used = max(map(len, codes))
         if used > MAX_NODES:
@@ -47,20 +47,24 @@ class Tree(nn.Module):
             results = []
             for code, envs in groups.items():
                 results.append(self._step(code, features[start : start + count][envs], hidden[envs]))
-            order = torch.tensor([env for envs in groups.values() for env in envs]).argsort().to(memory.device)
+            order = (
+                torch.tensor([env for envs in groups.values() for env in envs]).argsort().to(memory.device)
+            )
             output, hidden = (torch.cat(column)[order] for column in zip(*results, strict=True))
             outputs.append(output)
         return torch.cat(outputs), nn.functional.pad(hidden.flatten(1), (0, (MAX_NODES - used) * _WIDTH))
 
     def _step(self, code: bytes, features: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
         silence, before = features.new_zeros(len(features), SIZE), hidden.unbind(1)
-        after, sent = list(before), []
+        after, sent = list(before), list[Tensor]()
         for node, parent in reversed(list(enumerate(_parents(code)))):  # leaves first
             token = code[node]
             operands = [sent.pop() for _ in range(ARITY[token])]
             from_below = self.merges[token](torch.cat(operands, dim=1)) if operands else silence
             from_above = silence if parent is None else self.messages[code[parent]](before[parent])
-            after[node] = self.cells[token](torch.cat([features, from_below, from_above], dim=1), before[node])
+            after[node] = self.cells[token](
+                torch.cat([features, from_below, from_above], dim=1), before[node]
+            )
             sent.append(self.messages[token](after[node]))
         return sent.pop(), torch.stack(after, dim=1)
 

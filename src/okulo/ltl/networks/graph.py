@@ -111,7 +111,8 @@ class GraphEncoder(nn.Module):
 
 
 def _mean_over_nodes(states: Tensor, codes: Sequence[bytes], forest: Forest) -> Tensor:
-    nodes, offsets = [], []
+    nodes: list[int] = []
+    offsets = []
     for code in codes:
         offsets.append(len(nodes))
         tree = [forest.numbers[code]]

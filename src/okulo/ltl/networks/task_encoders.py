@@ -1,6 +1,7 @@
 """From a batch of briefings to a vector for each."""
 
 import copy
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from okulo.ltl.briefing import codes_in
-from okulo.ltl.formula import TOKENS
+from okulo.ltl.formula import FALSE, TOKENS, decode, implies, progress
 from okulo.ltl.networks.graph import SIZE, GraphEncoder
 from okulo.nets.dense import MLP
 from okulo.settings.ltl import LTLSettings
@@ -86,6 +87,20 @@ class _Cache:
             self._vectors[used] = ((self._encoder(missing) * _GRID).round() / _GRID).numpy()
             rows.update(zip(missing, used, strict=True))
         return self._vectors[[rows[code] for code in codes]]
+
+
+def lookahead(tokens: Tensor, propositions: int) -> Tensor:
+    """[B, 3 propositions]: whether each would fail the task, ease it, or change it otherwise."""
+    rows = [_lookahead(code, propositions) for code in codes_in(tokens.cpu().numpy())]
+    return torch.from_numpy(np.frombuffer(b"".join(rows), np.uint8).astype(np.float32)).view(len(rows), -1)
+
+
+@functools.lru_cache(_REMEMBERED)
+def _lookahead(code: bytes, propositions: int) -> bytes:
+    f = decode(code)
+    following = [progress(f, symbol) for symbol in range(propositions)]
+    kinds = [0 if g is FALSE else None if g is f else 1 if implies(f, g) else 2 for g in following]
+    return bytes(kind == wanted for kind in kinds for wanted in range(3))
 
 
 class EffectReader(nn.Module):

@@ -102,8 +102,10 @@ class Collector:
         rewards, next_values = np.empty(shape, np.float32), np.zeros(shape, np.float32)
         first, terminated, truncated = (np.empty(shape, bool) for _ in range(3))
         decisions, values_so_far, episodes = [], [], []
+        # Held noise explores further than noise that cancels out, at the price of a biased gradient.
+        noises = head.noise(self._rng, -(-shape[0] // settings.noise_hold), shape[1])
 
-        for time, noise in enumerate(head.noise(self._rng, *shape)):
+        for time in range(shape[0]):
             for name, array in envs.observation.items():
                 observations[name][time] = array
             first[time] = envs.first
@@ -115,7 +117,7 @@ class Collector:
             else:
                 parameters, value, self._memory = policy.forward(inputs, memory)
                 values_so_far.append(value)
-            action = head.sample(parameters, noise)
+            action = head.sample(parameters, noises[time // settings.noise_hold])
             decisions.append((memory, parameters, action))
             step = self._play(action.cpu().numpy())
             rewards[time], terminated[time], truncated[time] = step.reward, step.terminated, step.truncated

@@ -37,7 +37,7 @@ class Method:
     def check_fits(self, actions: Actions, env: str) -> None:
         kind = actions.kind if actions.bounded else f"unbounded {actions.kind}"
         if kind not in self.actions:
-            others = ", ".join(method.name for method in METHODS.values() if kind in method.actions)
+            others = ", ".join(x.name for x in METHODS.values() if kind in x.actions and not x.labelled)
             raise UsageError(
                 f"{self.name} needs {' or '.join(self.actions)} actions, but {env} has {kind} ones. "
                 f"Use one of: {others}."

@@ -49,6 +49,7 @@ class ActorCriticSettings(PolicyGradientSettings):
     value_coef: Number = setting(0.5, "weight of the squared value error", live=True, ge=0)
     normalize_advantages: bool = setting(True, "standardise advantages in each batch", live=True)
     normalize_rewards: bool = setting(False, "scale rewards by the running deviation of returns")
+    noise_hold: Count = setting(1, "steps for which the noise in sampled actions is kept", live=True, ge=1)
     lstm: bool = setting(False, "remember with an LSTM after the dense layers")
     lstm_size: Count = setting(64, "width of the LSTM", needs=_LSTM, ge=1, le=16384)
 

@@ -20,6 +20,7 @@ import okulo
 
 EPISODES = 1000
 GRID, LETTERS, FLAT = "okulo/GridWorld-v1", "okulo/LetterWorld-v2", "okulo/FlatWorld-v0"
+WIDE, BEAM = 10_000, 30  # states in a search's frontier; the harder sets have too many to keep them all
 HARDER = ("+depth", "+conjs", "hard")
 
 
@@ -86,7 +87,9 @@ def report(row: Row, out: Path) -> None:
         if row.env == FLAT:
             print(line("random walk, held", [ltl_references.random_walk(*problem, hold=20)], names))
         elif "oracle" not in row.name:
-            print(line("search", [ltl_references.optimum(*problem)], names), flush=True)
+            print(
+                line("search", [ltl_references.optimum(*problem, BEAM if tasks else WIDE)], names), flush=True
+            )
 
 
 def main() -> None:

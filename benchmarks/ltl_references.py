@@ -17,13 +17,13 @@ from okulo.run.evaluation import MOST_ENVS
 from okulo.run.job import find_game
 from okulo.run.saved import fresh_seed
 
-WIDEST_SEARCH = 500
 
-
-def shortest(world: World, layout: np.ndarray, start: int, task: Formula) -> tuple[int | None, bool]:
+def shortest(
+    world: World, layout: np.ndarray, start: int, task: Formula, width: int
+) -> tuple[int | None, bool]:
     """The fewest steps that finish a task, by breadth-first search, and whether that is exact.
 
-    A frontier wider than WIDEST_SEARCH keeps its smallest formulas, and the result is then only a bound.
+    A frontier wider than `width` keeps its smallest formulas, and the result is then only a bound.
     """
     places, actions = world.everywhere(), np.arange(world.spaces()[1].n)
     moves = [world.move(np.full_like(actions, place), actions).tolist() for place in places]
@@ -36,18 +36,18 @@ def shortest(world: World, layout: np.ndarray, start: int, task: Formula) -> tup
         if any(f is TRUE for _, f in reached):
             return steps, is_exact
         frontier = [state for state in reached if state not in seen and state[1] is not FALSE]
-        if len(frontier) > WIDEST_SEARCH:
-            frontier, is_exact = sorted(frontier, key=lambda state: len(state[1].code))[:WIDEST_SEARCH], False
+        if len(frontier) > width:
+            frontier, is_exact = sorted(frontier, key=lambda state: len(state[1].code))[:width], False
         seen.update(frontier)
     return None, is_exact
 
 
-def optimum(env: str, tasks: str, episodes: int, gamma: float, seed: int = 0) -> dict[str, float]:
+def optimum(env: str, tasks: str, episodes: int, gamma: float, width: int, seed: int = 0) -> dict[str, float]:
     worlds, referee = _referee(env, tasks, gamma, seed)
     results = []
     for _ in range(episodes // MOST_ENVS):
         for layout, start, task in zip(worlds.layouts, worlds.positions.tolist(), referee.tasks, strict=True):
-            results.append(shortest(worlds.world, layout, start, task.formula))
+            results.append(shortest(worlds.world, layout, start, task.formula, width))
         referee.restart(np.ones(MOST_ENVS, bool))
     return {
         "success_rate": statistics.fmean(steps is not None for steps, _ in results),

@@ -164,6 +164,18 @@ def test_a_name_may_start_like_an_operator():
     assert check("F(Flag & F(Gem & X Up))").formula == "F(flag & F(gem & X up))"
 
 
+def test_a_known_name_is_never_split():
+    assert show(parse("F Fe & X Go", ("Go", "Fe", "c", "d", "e"))) == "X a & F b"
+    assert check("F Go", "go").verdict == "satisfied"
+    with pytest.warns(okulo.OkuloWarning, match="write F gem"):
+        check("Fgem", "gem")
+
+
+def test_a_way_that_cannot_pay_gets_a_warning():
+    with pytest.warns(okulo.OkuloWarning, match="No episode can finish G !gem"):
+        read_task("(F gem -> F door) & F key", NAMES)
+
+
 def test_a_name_comes_before_a_letter():
     assert show(parse("b U a", ("b", "a"))) == "a U b"
 
@@ -226,6 +238,8 @@ def test_verdicts_do_not_wait_for_progression():
         ("F c & G !a & G !b", "(!a & !b) U c"),
         ("F(a & F b & G !c)", "F(a & (!c U b))"),
         ("(F b & G !a) | F c", "F c | (!a U b)"),
+        ("always not a until b", "!a U b"),
+        ("(G !a & G !c) U b", "(!a & !c) U b"),
         ("(!c U b) & G !a", "(!a & !c) U b"),
     ],
 )

@@ -87,7 +87,9 @@ def test_the_diary_keeps_rewarded_and_mistaken_episodes_only():
     diary = diary_of(grounder_max_steps=4)
     write(diary, [1, 2, 1, 3], +1)
     write(diary, [4, 4], ending="truncated")
-    write(diary, [5] * 5, +1)
+    write(diary, [5] * 6, ending=None)
+    assert len(diary.state()["orders"]) == 4  # it has let go of the episode that is too long
+    write(diary, [5], +1)
     write(diary, [6], -1)
     write(diary, [7, 8], ending="belief")
     assert replayed(diary, diary.training) == [([1, 2, 1, 3], 1), ([6], -1), ([7, 8], 0)]
@@ -106,6 +108,11 @@ def test_every_fifth_episode_validates_and_the_oldest_go(episodes):
     assert replayed(restored, restored.validation) == everything[4::5][-2:]
     assert replayed(restored, restored.training) == [x for i, x in enumerate(everything) if i % 5 != 4][-8:]
     assert sum(count for name, count in restored.sizes().items() if "total" in name) == len(everything)
+
+
+def test_a_warm_up_without_rewards_gets_a_warning():
+    with pytest.warns(okulo.OkuloWarning, match="learned nothing in its warm-up"):
+        train("ltl", GRID, tasks="Sequence_20_20", bootcamp_steps=0)
 
 
 def test_accumulation_averages_the_gradients_of_its_batches():

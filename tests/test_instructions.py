@@ -25,6 +25,7 @@ from okulo.ltl.networks.task_encoders import FormulaReader, lookahead
 from okulo.ltl.referee import Referee
 from okulo.ltl.task import read_task
 from okulo.ltl.task_sets import examples, source_of
+from okulo.ltl.trainer import LTLTrainer
 from okulo.run.job import plan
 from okulo.settings.agents import PPOSettings
 from okulo.settings.ltl import GrounderSettings, LTLSettings
@@ -208,6 +209,19 @@ def test_the_compositional_tree_keeps_envs_and_episodes_apart():
     )
 
 
+def test_the_compositional_baseline_learns_from_whole_rollouts_of_one_task(monkeypatch):
+    def unroll(self, features, tokens, memory, first):
+        if torch.is_grad_enabled():
+            batches.append((len(features) // len(memory), len(memory), len(tokens.unique(dim=0))))
+        return plain(self, features, tokens, memory, first)
+
+    batches, plain = [], Tree.unroll
+    monkeypatch.setattr(Tree, "unroll", unroll)
+    settings = {"preset": "compositional", "encoder": "patches", "progression": "none", "eval_every": 0}
+    okulo.train("ltl", GRID, steps=1, progress=False, **settings)
+    assert batches == [(30, 16, 1)] * 4
+
+
 @pytest.mark.parametrize(
     ("env", "preset", "features", "grounder"),
     [
@@ -288,7 +302,7 @@ def test_every_setting_acts():
         "state_sizes": 8,
         "critic_sizes": 8,
         "linear_heads": True,
-        "warmup_steps": 128,
+        "warmup_steps": 64,
         "freeze_grounder": True,
         "grounder_every": 3,
         "value_clip": 1e-4,
@@ -332,6 +346,9 @@ def test_every_setting_acts():
         ("--task-encoder compositional --progression full", "Use --progression none"),
         ("--task-encoder compositional --tasks e54+conjs", "at most 100 tokens"),
         ("--freeze-grounder --warmup-steps 0", "needs a grounder"),
+        ("--steps 1k --warmup-steps 1k", "could take the whole run"),
+        ("--grounder-from x --freeze-grounder --grounder-lr 1", "no effect with a borrowed, frozen"),
+        ("--env-kwargs letters=2 --tasks ga111 --evaluators ga111test", "too few formulas"),
         ("--warmup-steps 120%", "a share of the run from 0% to 100%"),
         ("--evaluators e54:many", "Syntax error"),
         ("--grounder-from nowhere", "--grounder-from: nowhere is not a run"),
@@ -454,6 +471,19 @@ def test_parts_are_borrowed_frozen_or_trained_on(staged):
     assert list(map(torch.equal, parts(staged), parts("frozen"))) == [True, True]
     assert list(map(torch.equal, parts(staged), parts("thawed"))) == [False, False]
     assert not any(name.startswith(("bootcamp", "warmup")) for row in metrics("thawed") for name in row)
+
+
+def test_a_run_that_is_still_pretraining_lends_nothing(monkeypatch):
+    monkeypatch.setattr(LTLTrainer, "finished", property(lambda self: self.rehearsed > 0))
+    donor = train("ltl", GRID, out="donor", bootcamp_steps=10_000)
+    with pytest.raises(UsageError, match="donor is still in its bootcamp"):
+        train("ltl", GRID, task_encoder_from=donor)
+
+
+def test_a_family_too_small_for_a_test_set_is_scored_on_its_own_tasks():
+    run = train("ltl", BOOTCAMP, env_kwargs="letters=2", tasks="ga111")
+    with pytest.warns(okulo.OkuloWarning, match="tasks that it trained on"):
+        assert okulo.evaluate(run, 1).about["tasks"] == "ga111"
 
 
 def test_parts_come_from_the_bootcamp_and_the_grounder_alone():

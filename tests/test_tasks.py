@@ -217,6 +217,10 @@ def test_a_files_error_names_its_line(text, words):
         tasks_of("tasks.txt")
 
 
+def test_a_formula_of_one_word_is_a_task():
+    assert tasks_of("aUb,XXa,gem", grounder="oracle") == ("aUb", "XXa", "gem")
+
+
 def test_the_config_holds_the_formulas_of_a_file():
     Path("tasks.txt").write_text("\n".join(LINES * 2000))
     config = plan("ltl", GRID, {"tasks": "tasks.txt,e54", "evaluators": "F key:5:sampled,e31,e31"}).config

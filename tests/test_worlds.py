@@ -175,6 +175,12 @@ def test_a_worlds_arguments_are_checked(kwargs, words):
         plan("ltl", "okulo/GridWorld-v1", {"env_kwargs": kwargs})
 
 
+def test_a_letter_world_with_walls_has_maps_or_is_refused():
+    assert len(dealt(world("LetterWorld-v0", wrap=False, letters=8), 32)[0]) == 32
+    with pytest.raises(UsageError, match="more than 8 letters"):
+        world("LetterWorld-v0", wrap=False)
+
+
 def labelled(info, names=("gem", "door")):
     class Labelled(gymnasium.Wrapper):
         propositions = names

@@ -43,7 +43,7 @@ class PPO(Agent[ProximalSettings]):
         # Read before collecting, so that a schedule which ends at 0 does not waste the last rollout.
         lr, clip_range = self.now(settings.lr), self.now(settings.clip_range)
         rollout = self.collector.collect(settings)
-        length = settings.sequence_steps if settings.lstm else 1
+        length = settings.sequence_steps if self.policy.memory_size else 1
 
         updates, ratios = [], []
         for _ in range(settings.epochs):

@@ -44,7 +44,11 @@ def check(formula: str, trace: Iterable[str | None] | str = ()) -> Check:
     Raises:
         UsageError: The formula has a syntax error, is too large, or contradicts itself.
     """
-    names, words = names_in(formula), _words(trace)
+    words = _words(trace)
+    names = names_in(formula, words)
+    for name in set(names) - set(words):
+        if name[0] in "fgx" and name[1:] in words:
+            warn(f"{name} is read as one proposition. For an operator, write {name[0].upper()} {name[1:]}.")
     automaton = automaton_of(as_until(parse(formula, names)))
     if reason := why_never(automaton, names):
         if automaton.verdicts[0] < 0:

@@ -34,7 +34,8 @@ class TaskExaminer(Examiner):
         return [self._trial(self.settings.tasks)]
 
     def test(self, tasks: tuple[str, ...]) -> Trial:
-        return self._trial(tasks or tuple(map(task_sets.held_out, self.settings.tasks)))
+        letters = len(self.policy.spaces.propositions)
+        return self._trial(tasks or tuple(task_sets.held_out(x, letters) for x in self.settings.tasks))
 
     def inspect(self, make_envs: Callable[[int], Envs], seed: int) -> dict[str, float]:
         grounder = self.policy.grounder

@@ -11,7 +11,7 @@ from okulo.interfaces.spaces import Spaces
 from okulo.ltl import task_sets
 from okulo.ltl.automaton import tells_apart
 from okulo.ltl.samplers import FORMS
-from okulo.ltl.syntax import check_names, index_of
+from okulo.ltl.syntax import check_names, parse
 from okulo.ltl.task import read_task
 from okulo.settings.files import read_text
 from okulo.settings.ltl import GrounderSettings, LTLSettings, TaskSettings
@@ -64,7 +64,7 @@ def _expand(entries: tuple[str, ...], names: tuple[str, ...]) -> tuple[str, ...]
             expanded.append(entry)
         elif os.path.isfile(entry) or _FILE.fullmatch(entry[:1000]):  # noqa: PTH113 (it takes any length)
             expanded += _read_file(Path(entry).expanduser(), names)
-        elif re.fullmatch(r"[\w+-]{3,}", entry) and index_of(entry, names) is None:
+        elif re.fullmatch(r"[\w+-]{3,}", entry) and not _parses(entry, names):
             raise UsageError(
                 f"{entry[:80]!r} is no set of tasks, sampler, file or formula. Sets are named like e54, a32, "
                 f"ga321test and e54+depth, and samplers {', '.join(FORMS.values())}."
@@ -73,6 +73,14 @@ def _expand(entries: tuple[str, ...], names: tuple[str, ...]) -> tuple[str, ...]
             read_task(entry, names)
             expanded.append(entry)
     return tuple(expanded)
+
+
+def _parses(text: str, names: tuple[str, ...]) -> bool:
+    try:
+        parse(text, names)
+    except UsageError:
+        return False
+    return True
 
 
 def _read_file(path: Path, names: tuple[str, ...]) -> list[str]:

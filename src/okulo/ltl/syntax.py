@@ -72,12 +72,14 @@ def _parser() -> lark.Lark:
 
 def parse(text: str, names: Sequence[str]) -> Formula:
     """`names` are the propositions, which may also be written as letters: a is the first."""
-    return _build(_tree(text), text, names, MAX_DEPTH)
+    return _build(_tree(text, names), text, names, MAX_DEPTH)
 
 
-def names_in(text: str) -> tuple[str, ...]:
+def names_in(text: str, known: Sequence[str] = ()) -> tuple[str, ...]:
     """The propositions of a formula that belongs to no env, sorted."""
-    words = (str(node.children[0]).lower() for node in _tree(text).iter_subtrees() if node.data == "name")
+    words = (
+        str(node.children[0]).lower() for node in _tree(text, known).iter_subtrees() if node.data == "name"
+    )
     names = sorted(set(words) - _CONSTANTS.keys())
     if len(names) > len(LETTERS):
         raise UsageError(f"The formula has {len(names)} propositions; the limit is {len(LETTERS)}.")
@@ -110,13 +112,14 @@ def check_names(names: Sequence[str]) -> None:
             )
 
 
-def _tree(text: str) -> lark.Tree[lark.Token]:
+def _tree(text: str, known: Sequence[str]) -> lark.Tree[lark.Token]:
     if not isinstance(text, str):
         raise UsageError(f'A formula is text, such as "F(a & F b)"; got {type(text).__name__}.')
     if len(text) > MAX_LENGTH:
         raise UsageError(f"The formula has {len(text):,} characters; the limit is {MAX_LENGTH:,}.")
+    names = {name.lower() for name in known if len(name) > 1}  # so that a name such as Fe is not read as F e
     try:
-        return _parser().parse(text)
+        return _parser().parse(re.sub(NAME, lambda x: x[0].lower() if x[0].lower() in names else x[0], text))
     except lark.UnexpectedInput as error:
         token = getattr(error, "token", None)
         position = len(text.rstrip()) if token is not None and token.type == "$END" else error.pos_in_stream

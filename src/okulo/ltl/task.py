@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from okulo.errors import UsageError
+from okulo.errors import UsageError, warn
 from okulo.ltl import formula as ltl
 from okulo.ltl.automaton import Automaton, automaton_of
 from okulo.ltl.formula import FALSE, TRUE, Formula, Token, progress, show
@@ -30,6 +30,10 @@ def read_task(text: str, names: tuple[str, ...]) -> Task:
     automaton = automaton_of(as_until(parse(text, names)))
     if reason := why_never(automaton, names):
         raise never_succeeds(text, reason)
+    for part in _parts(automaton.states[0]):
+        if part.token == Token.ALWAYS:
+            warn(f"No episode can finish {show(part, names)[:80]}, so only the task's other ways are paid.")
+            break
     return task_of(automaton)
 
 
@@ -59,8 +63,9 @@ def why_never(automaton: Automaton, names: Sequence[str]) -> str | None:
     for part in _parts(automaton.states[0]):
         if part.token == Token.ALWAYS:
             return (
-                f"{show(part, names)[:80]} would have to hold for ever. Say until when, with U, or put a "
-                "goal beside it, as in F b & G !a"
+                f"{show(part, names)[:80]} would have to hold for ever. Say until when, with U. A G is "
+                "read that way only if it has no X, F, G or U inside and is joined by & to all the goals, "
+                "as in F b & G !a"
             )
     return "its parts contradict one another, with one proposition a step"
 
@@ -82,9 +87,18 @@ def as_until(f: Formula) -> Formula:
         return _keeping(ltl.all_of(rule.operands[0] for rule in rules), ltl.all_of(goals))
     if f.token == Token.OR:
         return ltl.any_of(map(as_until, operands))
+    if f.token == Token.UNTIL and not (meanwhile := _while_it_lasts(operands[0])).is_temporal:
+        operands[0] = meanwhile
     if f.token in (Token.NEXT, Token.EVENTUALLY, Token.UNTIL):
         return ltl.rebuild(f.token, [*operands[:-1], as_until(operands[-1])])
     return f
+
+
+def _while_it_lasts(f: Formula) -> Formula:
+    """The left side of "always p until q", without its G."""
+    if f.token == Token.AND:
+        return ltl.all_of(map(_while_it_lasts, f.operands))
+    return f.operands[0] if f.token == Token.ALWAYS else f
 
 
 def _keeping(rule: Formula, f: Formula) -> Formula:

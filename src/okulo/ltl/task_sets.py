@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from okulo import seeding
-from okulo.errors import UsageError
+from okulo.errors import UsageError, warn
 from okulo.ltl.formula import Formula
 from okulo.ltl.samplers import FORMS, Either, parse_sampler
 from okulo.ltl.task import Task, read_task
@@ -65,14 +65,21 @@ def _written(entries: Sequence[str], names: tuple[str, ...]) -> list[Task]:
 
 
 def check_name(entry: str, letters: int) -> None:
-    """Refuse a set or sampler that this alphabet cannot have, without drawing from it."""
+    """Refuse a set or sampler that this alphabet cannot have."""
     _sampler(entry, letters)
+    if "test" in entry.lower():
+        _named(entry, letters, seed=0)
 
 
-def held_out(entry: str) -> str:
+def held_out(entry: str, letters: int) -> str:
     """The test set of a named set. Anything else is its own."""
     match = _SET.fullmatch(entry)
-    return f"{entry}test" if match and "test" not in match[2].lower() else entry
+    if not match or "test" in match[2].lower():
+        return entry
+    if split(*_sampler_of(entry, letters)[:2])["test"]:
+        return f"{entry}test"
+    warn(f"{entry} has too few formulas to hold any out, so these are the tasks that it trained on.")
+    return entry
 
 
 def _sampler(entry: str, letters: int) -> Either:

@@ -10,7 +10,7 @@ from okulo.agents.a2c import A2C
 from okulo.agents.agent import initialising
 from okulo.agents.ppo import PPO
 from okulo.agents.rollouts import rollout_bytes
-from okulo.errors import UsageError
+from okulo.errors import UsageError, warn
 from okulo.interfaces.spaces import Spaces
 from okulo.interfaces.state import State
 from okulo.interfaces.trainer import Context, Stage, Trainer, Work
@@ -65,6 +65,11 @@ class LTLTrainer(Trainer):
 
         self.bootcamp = bootcamp_for(settings, context) if settings.has_bootcamp else None
         self.is_warming_up = bool(self.school and not settings.grounder_from and self._warmup_steps)
+        if self.is_warming_up and self._warmup_steps >= context.total_steps:
+            raise UsageError(
+                f"A warm-up of {self._warmup_steps:,} steps could take the whole run. Lower --warmup-steps, "
+                "or use `okulo train grounder` for the grounder alone."
+            )
         self.steps = self._rehearsed = self._updates = 0
 
     @staticmethod
@@ -103,6 +108,11 @@ class LTLTrainer(Trainer):
         self.steps = self.learner.steps = self.steps + steps
         if school.lessons.has_stopped or self.steps >= self._warmup_steps:
             self.is_warming_up = False
+            if school.lessons.rounds == 0:
+                warn(
+                    "The grounder learned nothing in its warm-up: too few random walks were rewarded. Raise "
+                    "--warmup-steps or --walk-hold, or add short tasks."
+                )
             school.lessons.keep_best()
             school.lessons.start_over()
             follower.restart(np.ones(follower.num_envs, bool))

@@ -25,6 +25,10 @@ def _read(path: Path) -> Borrowed:
     config, checkpoint = folder.read_single(path), checkpoints.required(path)
     try:
         about = checkpoint.about_policy()
+        if stage := about.get("stage"):
+            raise UsageError(
+                f"{path} is still in its {stage}. To finish it: okulo resume {folder.quoted(path)}"
+            )
         weights = checkpoint.weights("last" if about["best_step"] is None else "best")
         return Borrowed(str(path), dict(config.agent), Spaces.from_json(about["spaces"]), weights)
     except (KeyError, TypeError) as error:

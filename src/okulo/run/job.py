@@ -126,7 +126,7 @@ def _check_flags_act(config: Config, flags: Mapping[str, Any]) -> None:
             f"--env-processes {envs.env_processes} needs as many envs; --num-envs is {envs.num_envs}."
         )
     for name in flags:
-        if name in type(agent).model_fields and (reason := agent.why_idle(name)):
+        if reason := agent.why_idle(name):
             raise UsageError(f"{flag(name)} has no effect {reason}.")
 
 

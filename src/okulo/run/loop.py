@@ -177,6 +177,7 @@ class Loop:
         about = {
             "step": trainer.steps,
             "score": ledger.eval_score if ledger.evaluated == trainer.steps else None,
+            "stage": trainer.stage and trainer.stage.name,
             "criterion": self._examiner.criterion,
             "best_step": ledger.best_step,
             "best_score": ledger.best_score,

@@ -75,7 +75,7 @@ class Settings(BaseModel):
 
     def why_idle(self, name: str) -> str | None:
         """The end of "It has no effect ...", if the other settings leave this one without any."""
-        needs = self.traits(name).needs
+        needs = self.traits(name).needs if name in type(self).model_fields else None
         if needs and getattr(self, needs[0]) != needs[1]:
             return f"without {flag(needs[0])}" + ("" if needs[1] is True else f" {needs[1]}")
         return None

@@ -17,13 +17,17 @@ _Switch = Annotated[
 ]
 _OF_THE_GROUNDER = ("grounder_", "walk_", "warmup_", "freeze_grounder")
 _OF_FORMULAS = ("bootcamp_steps", "task_encoder_from", "freeze_task_encoder", "lookahead")
+_OF_LESSONS = tuple(
+    f"grounder_{x}"
+    for x in ("loss", "lr", "buffer", "learning", "batch", "max", "min", "accumulation", "patience")
+)
 _OF_PPO = ("epochs", "batch_size", "clip_range", "value_clip", "sequence_steps")
 GRAPH_SETTINGS = ("graph_rounds", "graph_width", "graph_shared", "graph_readout")
 
 
 class TaskSettings(Settings):
     tasks: Tasks = setting(("e54",), f"what to train on: {TASKS}", min_length=1)
-    task_steps: Count = setting(0, "an episode is cut after this many steps; 0: the env's own limit", ge=0)
+    task_steps: Count = setting(0, "cut an episode sooner than the env does; 0: never", ge=0)
 
     grounder_from: _RunPath = setting("", "a run whose grounder to start from", borrows=True)
     grounder_encoder: Annotated[BuiltInEncoder, AnyCase] = setting("auto", f"its network for {ENCODERS}")
@@ -46,7 +50,7 @@ class TaskSettings(Settings):
     )
     grounder_eval_maps: Count = setting(64, "fresh maps on which recall is scored", ge=1, le=10**5)
     walk_steps: Count = setting(4096, "steps of random play between rounds", live=True, ge=1)
-    walk_length: Count = setting(0, "a random walk is cut after this many steps; 0: as a task is", ge=0)
+    walk_length: Count = setting(0, "cut a random walk sooner than the env does; 0: as a task", ge=0)
     walk_hold: Count = setting(1, "a random action is held for 1 to this many steps", live=True, ge=1)
 
     @model_validator(mode="after")
@@ -162,8 +166,12 @@ class LTLSettings(TaskSettings, ProximalSettings):
             ("with --task-encoder-from", self.task_encoder_from, ("bootcamp_steps",)),
             ("with --grounder-from", self.grounder_from, ("warmup_", "walk_", "grounder_empty_bias")),
             ("with --freeze-grounder", self.freeze_grounder, ("grounder_every",)),
+            ("with a borrowed, frozen grounder", self.grounder_from and self.freeze_grounder, _OF_LESSONS),
+            ("without a warm-up", not steps_in(self.warmup_steps, 100), ("walk_steps", "walk_length")),
+            ("on the rewards of tasks", self.has_tasks, ("clip_rewards",)),
             ("with linear heads", self.linear_heads, ("hidden_sizes", "critic_sizes", "activation")),
             ("with --learner a2c", self.learner == "a2c", _OF_PPO),
         ]
         reasons = (reason for reason, holds, starts in rules if holds and name.startswith(starts))
-        return next(reasons, super().why_idle(name))
+        unrolls_tree = name == "sequence_steps" and self.task_encoder == "compositional"
+        return next(reasons, None if unrolls_tree else super().why_idle(name))

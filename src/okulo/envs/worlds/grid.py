@@ -2,11 +2,11 @@
 
 import functools
 import string
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import gymnasium
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from okulo.envs.worlds import icons
 from okulo.envs.worlds.world import World
@@ -20,6 +20,7 @@ _UP_RIGHT_DOWN_LEFT = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])
 _FIXED = [(0, 0), (0, 3), (0, 6), (1, 1), (1, 4), (1, 6), (2, 1), (2, 5), (3, 0), (3, 3)]  # (x, y), a to e
 _PICTURE_TILE = 48
 _CANDIDATES = 2048
+_MOST_LETTERS_WITHIN_WALLS = 8
 
 
 class GridWorld(World):
@@ -94,6 +95,14 @@ class LetterWorld(GridWorld):
     observation: Annotated[Literal["image", "symbols"], AnyCase] = GridWorld.with_default(
         "observation", "symbols"
     )
+
+    @model_validator(mode="after")
+    def _has_maps(self) -> Self:
+        if not self.wrap and self.letters > _MOST_LETTERS_WITHIN_WALLS:
+            raise ValueError(
+                f"Without wrapping, more than {_MOST_LETTERS_WITHIN_WALLS} letters leave no maps."
+            )
+        return self
 
     @property
     def propositions(self) -> tuple[str, ...]:

@@ -44,15 +44,19 @@ class Diary:
         self._names = list(spaces.parts)
         # Each step is a batch and needs no copy, since envs never write to what they have handed out.
         self._pages: list[list[tuple[Observations, int]]] = [[] for _ in range(num_envs)]
+        self._is_too_long = [False] * num_envs
 
     def write(self, step: Step, tasks: Sequence[Task], mistaken: np.ndarray | bool = False) -> None:
         if not self.is_open:
             return
         for env, page in enumerate(self._pages):
-            if len(page) <= self._max_steps:
+            if len(page) == self._max_steps:
+                page.clear()
+                self._is_too_long[env] = True
+            elif not self._is_too_long[env]:
                 page.append((step.next_observation, env))
         for env in np.flatnonzero((step.reward != 0) | mistaken).tolist():
-            if len(self._pages[env]) <= self._max_steps and _has_automaton(tasks[env]):
+            if not self._is_too_long[env] and _has_automaton(tasks[env]):
                 self.kept += 1
                 entry = Entry(tasks[env].formula, int(step.reward[env]), *self._pack(self._pages[env]))
                 (self.training if self.kept % _VALIDATE_EVERY else self.validation).append(entry)
@@ -60,7 +64,7 @@ class Diary:
 
     def tear_out(self, which: np.ndarray) -> None:
         for env in np.flatnonzero(which).tolist():
-            self._pages[env] = []
+            self._pages[env], self._is_too_long[env] = [], False
 
     def close(self) -> None:
         """Keep nothing, now or later."""
@@ -91,6 +95,7 @@ class Diary:
         return {
             "is_open": self.is_open,
             "kept": self.kept,
+            "is_too_long": self._is_too_long,
             "training": len(self.training),
             "tasks": [(entry.formula.code.hex(), entry.reward) for entry in entries],
             "sizes": np.array([(len(frames), len(order)) for frames, order in packed]),
@@ -100,7 +105,7 @@ class Diary:
 
     def restore(self, state: State) -> None:
         self.close()
-        self.is_open, self.kept = state["is_open"], state["kept"]
+        self.is_open, self.kept, self._is_too_long = state["is_open"], state["kept"], [*state["is_too_long"]]
         ends = state["sizes"].cumsum(0)[:-1]
         frames = (array.tobytes() for array in np.split(state["frames"], ends[:, 0]))
         packed = zip(frames, np.split(state["orders"].copy(), ends[:, 1]), strict=True)

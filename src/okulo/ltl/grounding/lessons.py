@@ -45,7 +45,7 @@ class Lessons:
         training = list(self._diary.training)
         if self._workers.total(len(training) < settings.grounder_learning_starts):
             return {}
-        if self.rounds == 0:  # once, so that what it has learned stays true
+        if self.rounds == 0 and not settings.grounder_from:  # once, so that what it has learned stays true
             frames, _ = self._diary.unpack([entry.frames for entry in training[:_EPISODES_TO_NORMALISE_BY]])
             self._grounder.preprocess.update(to_inputs(frames, self._device), self._workers)
             self._grounder.preprocess.level()

@@ -21,7 +21,6 @@ import okulo
 EPISODES = 1000
 GRID, LETTERS, FLAT = "okulo/GridWorld-v1", "okulo/LetterWorld-v2", "okulo/FlatWorld-v0"
 WIDE, BEAM = 10_000, 30  # states in a search's frontier; the harder sets have too many to keep them all
-HARDER = ("+depth", "+conjs", "hard")
 
 
 class Row(NamedTuple):
@@ -34,17 +33,13 @@ class Row(NamedTuple):
 
 
 ROWS = [
-    *(
-        row
-        for tasks in ("e54", "ga321")
-        for row in (
-            Row(f"grid-{tasks}", "ltl", GRID, {"tasks": tasks}, also=tuple(tasks + x for x in HARDER)),
-            Row(f"grid-{tasks}-oracle", "ltl", GRID, {"tasks": tasks, "grounder": "oracle"}),
-        )
-    ),
+    Row("grid-e54", "ltl", GRID, {"tasks": "e54"}, also=("e54+depth", "e54+conjs", "e54hard")),
+    Row("grid-e54-oracle", "ltl", GRID, {"tasks": "e54", "grounder": "oracle"}),
+    Row("grid-ga321", "ltl", GRID, {"tasks": "ga321"}, also=("ga321+depth", "ga321+conjs", "ga321hard")),
     Row("grounder", "grounder", GRID, {}),
     Row("grounder-shuffled", "grounder", GRID, {"shuffle_tasks": True}),
-    *(Row(f"letters-{x}", "ltl", LETTERS, {"tasks": x, "grounder": "oracle"}, (0,)) for x in ("a32", "e54")),
+    Row("letters-a32", "ltl", LETTERS, {"tasks": "a32online", "grounder": "oracle"}, (0,)),
+    Row("letters-e54", "ltl", LETTERS, {"tasks": "e54online", "grounder": "oracle"}, (0,)),
     Row("flat", "ltl", FLAT, {}, (0,)),
 ]
 

@@ -4,8 +4,8 @@ BIN := .venv/bin
 .PHONY: demo test lint format
 
 demo: .venv/.base
-	$(BIN)/okulo train ppo okulo/Catch-v0 --out runs/demo
-	$(BIN)/okulo eval runs/demo --episodes 1000 --video runs/demo/media/catch.mp4
+	$(BIN)/okulo train ltl okulo/GridWorld-v1 --tasks e31dup,ga211dup --steps 500k --warmup-steps 100k --out runs/demo
+	$(BIN)/okulo eval runs/demo --task "F(gem & F door)" --episodes 200 --video runs/demo/media/obey.mp4
 
 test: .venv/.dev
 	$(BIN)/pytest -n auto --maxprocesses 8

@@ -13,6 +13,7 @@ from toy_envs import AnySpaces
 import okulo
 from okulo.envs.spaces import describe
 from okulo.interfaces.workers import Workers
+from okulo.nets.encoders import _Points
 from okulo.nets.preprocess import Preprocess
 from okulo.run.job import plan
 
@@ -232,3 +233,10 @@ def test_act_refuses_what_is_not_one_observation(observation, says):
     policy = make_trainer("ppo", functools.partial(AnySpaces, VECTOR, BOUNDED)).policy
     with pytest.raises(okulo.UsageError, match=says):
         policy.act(observation)
+
+
+def test_points_are_where_their_colours_are():
+    image = torch.ones(1, 3, 10, 18)
+    image[0, :, :2, -2:], image[0, 1:, 4:6, 4:6] = 0, 0  # black at the top right, and red left of the middle
+    x, y = _Points((3, 10, 18))(image).view(2, -1)[:, :2].tolist()
+    assert (x, y) == (pytest.approx([1, -0.5], abs=1e-3), pytest.approx([-1, 0], abs=1e-3))

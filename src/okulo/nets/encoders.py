@@ -33,6 +33,7 @@ _FIXED = {
     "wide": [Layer(64, 3, pooled=True), Layer(128, 3), Layer(128, 3, pooled=True)],  # Kuo et al., 2020
 }
 _PATCHES_A_SIDE = 7
+_POINTS, _SHARPNESS = 16, 50
 _ATARI_FROM = 64  # the shorter side from which `auto` means the Atari CNN
 _LARGEST_FEATURE_MAP = 8
 
@@ -70,7 +71,10 @@ class _BuiltIn(Encoder):
             raise UsageError(f"--encoder {kind} needs images, and this env observes none. Use auto or mlp.")
         images = [] if kind == "mlp" else preprocess.images
         self._names = list(preprocess.shapes)
-        self._cnns = {name: _CNN(kind, preprocess.shapes[name], strongest) for name in images}
+        shapes = preprocess.shapes
+        self._cnns = {
+            x: _Points(shapes[x]) if kind == "points" else _CNN(kind, shapes[x], strongest) for x in images
+        }
         self.cnns = nn.ModuleList(self._cnns.values())
         flat = [shape for name, shape in preprocess.shapes.items() if name not in images]
         self.size = sum(cnn.size for cnn in self._cnns.values()) + sum(map(math.prod, flat))
@@ -111,6 +115,34 @@ class _CNN(nn.Module):
             return strongest_responses(cast(nn.Conv2d, self.layers[0]), images).relu()
         maps = self.layers(images).permute(0, 2, 3, 1)  # in memory order, which needs no copy
         return maps.amax((1, 2)) if self._strongest else maps.flatten(1)
+
+
+class _Points(nn.Module):
+    """Where each of some learned colours is: a spatial softmax (Levine et al., 2016) over 2x2 blocks.
+
+    The features are every colour's x and then every colour's y, in -1..1. They suit pictures of a few things
+    that move freely, where a dense layer would have to learn each place apart.
+    """
+
+    cells, size = 2, 2 * _POINTS
+    places: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        channels, height, width = shape
+        # The corners of the colour cube, and of one inside it. Random filters all drift to the same thing.
+        numbers = torch.arange(_POINTS)[:, None]
+        signs = 2.0 * (numbers >> torch.arange(channels) % 3 & 1) - 1
+        self.colours = nn.Parameter(0.5 + signs * torch.where(numbers < 8, 0.5, 0.3))
+        down, across = (torch.linspace(-1, 1, side // 2) for side in (height, width))
+        self.register_buffer("places", torch.cartesian_prod(down, across).flip(1), persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        pixels = F.avg_pool2d(images, 2).flatten(2).contiguous()
+        # -|pixel - colour|^2, without the term that is the same for every pixel
+        colours = (2 * _SHARPNESS * self.colours).expand(len(pixels), -1, -1)
+        nearness = torch.baddbmm(pixels.square().sum(1, keepdim=True), colours, pixels, beta=-_SHARPNESS)
+        return (nearness.softmax(2) @ self.places).transpose(1, 2).flatten(1)
 
 
 def strongest_responses(convolution: nn.Conv2d, images: Tensor) -> Tensor:

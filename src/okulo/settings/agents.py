@@ -9,11 +9,9 @@ from okulo.settings.values import AnyCase, Count, Number, Sizes
 Activation = Annotated[Literal["relu", "tanh"], AnyCase]
 OptimizerName = Annotated[Literal["adam", "rmsprop"], AnyCase]
 BuiltInEncoder = Literal[
-    "auto", "mlp", "cnn", "atari", "atari-small", "patches", "windows", "pooled", "planes", "wide"
+    "auto", "mlp", "cnn", "atari", "atari-small", "patches", "points", "windows", "pooled", "planes", "wide"
 ]
-ENCODERS = (
-    "images: auto, mlp, cnn (fits any size), atari, atari-small, patches, windows, pooled, planes or wide"
-)
+ENCODERS = "images: auto, mlp, cnn (fits any size), atari, atari-small, patches, points, windows, pooled, planes or wide"
 _LSTM = ("lstm", True)
 _PRIORITIZED = ("prioritized", True)
 

@@ -20,7 +20,7 @@ class Grounder(nn.Module):
         super().__init__()
         self.preprocess = Preprocess(spaces, any(x.kind != "categories" for x in spaces.parts.values()))
         pool = settings.grounder_pool
-        if pool and (settings.grounder_encoder == "mlp" or not spaces.has_images):
+        if pool and (settings.grounder_encoder in ("mlp", "points") or not spaces.has_images):
             raise UsageError("--grounder-pool needs images, and a convolution to read them.")
         try:
             self.encoder = make_encoder(settings.grounder_encoder, self.preprocess, None, strongest=pool)

@@ -1,6 +1,6 @@
 """Settings of the standard agents."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from okulo.settings.base import Settings, setting
 from okulo.settings.schedule import AnySchedule, PositiveSchedule, ProbabilitySchedule
@@ -11,7 +11,7 @@ OptimizerName = Annotated[Literal["adam", "rmsprop"], AnyCase]
 BuiltInEncoder = Literal[
     "auto", "mlp", "cnn", "atari", "atari-small", "patches", "points", "windows", "pooled", "planes", "wide"
 ]
-ENCODERS = "images: auto, mlp, cnn (fits any size), atari, atari-small, patches, points, windows, pooled, planes or wide"
+ENCODERS = f"images: {', '.join(get_args(BuiltInEncoder))}; cnn fits any size"
 _LSTM = ("lstm", True)
 _PRIORITIZED = ("prioritized", True)
 

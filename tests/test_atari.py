@@ -26,7 +26,7 @@ def source(name="ALE/Breakout-v5", **settings):
 
 def trace(envs, steps):
     rng, count = np.random.default_rng(0), envs.spaces.actions.counts[0]
-    return [tuple(envs.step(rng.integers(count, size=1))) for _ in range(steps)]
+    return [envs.step(rng.integers(count, size=1)) for _ in range(steps)]
 
 
 @pytest.mark.parametrize("grayscale", [True, False])
@@ -91,13 +91,13 @@ def test_the_agent_learns_per_life_from_clipped_rewards_but_scores_are_whole_gam
         source("ALE/SpaceInvaders-v5").for_evaluation(1, 0),
     )
     learned, scored = trace(training, 1000), trace(scoring, 1000)
-    (_, score, length), *_ = (episode for step in learned for episode in step[-1])
-    assert sum(step[2][0] for step in learned[:length]) == 3  # lives
-    assert sum(step[2][0] for step in scored[:length]) == 1
+    (_, score, length, _), *_ = (episode for step in learned for episode in step.episodes)
+    assert sum(step.terminated[0] for step in learned[:length]) == 3  # lives
+    assert sum(step.terminated[0] for step in scored[:length]) == 1
     assert (
-        sum(step[1][0] for step in scored[:length])
+        sum(step.reward[0] for step in scored[:length])
         == score
-        > sum(step[1][0] for step in learned[:length])
+        > sum(step.reward[0] for step in learned[:length])
         > 0
     )
     assert scored[length - 1][-1] == learned[length - 1][-1]
@@ -105,7 +105,7 @@ def test_the_agent_learns_per_life_from_clipped_rewards_but_scores_are_whole_gam
 
 def test_the_frame_limit_truncates():
     steps = trace(source("ALE/Pong-v5", env_kwargs="max_num_frames_per_episode=100").for_training(0), 30)
-    assert [(step[2][0], step[3][0]) for step in steps if step[-1]] == [(False, True)]
+    assert [(step.terminated[0], step.truncated[0]) for step in steps if step.episodes] == [(False, True)]
 
 
 @pytest.mark.parametrize(

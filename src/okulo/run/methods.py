@@ -29,6 +29,9 @@ class Method:
     settle: Callable[[Any, Spaces], Settings] = lambda settings, spaces: settings
     """Checks the settings against the env, and puts what they read from files into them."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return find_method, (self.name,)  # so that another process has the table's row, not a copy
+
     @property
     def trainer(self) -> type["Trainer"]:
         module, _, name = self.trainer_path.rpartition(".")

@@ -148,6 +148,18 @@ def test_early_stopping_ends_the_run_with_the_best_weights():
     assert run.steps == okulo.resume(run).steps == 3 * 2048
 
 
+def test_early_stopping_compares_weights_on_the_same_episodes():
+    """The episodes get harder each round, so no loss beats the first, though the grounder always gains."""
+    trainer = make_trainer("grounder", GRID, grounder_patience=1, grounder_buffer_size=16, walk_steps=2000)
+    lessons, losses = trainer.school.lessons, []
+    bias = list(trainer.policy.parameters())[-1]
+    lessons.loss = lambda entries, kind: 10 * lessons.rounds + 10 * bias.sum()
+    for _ in range(3):
+        losses.append(trainer.work().metrics["grounder/validation_loss"])
+    assert losses == sorted(losses)
+    assert not trainer.finished
+
+
 def test_a_grounder_learns_from_reward_alone_and_fails_with_shuffled_tasks(cli):
     settings = {
         "tasks": "ga211",

@@ -1,6 +1,5 @@
 """Rounds of learning for a grounder, with early stopping."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,7 +18,7 @@ from okulo.nets.optimizer import Optimizer
 from okulo.settings.agents import AgentSettings
 from okulo.settings.ltl import TaskSettings
 
-_FEWEST_TO_JUDGE_BY = 32  # validation episodes; fewer could show a low loss by luck, never to be beaten
+_FEWEST_TO_JUDGE_BY = 32  # validation episodes; with fewer, luck would end the lessons
 _EPISODES_TO_NORMALISE_BY = 32
 
 
@@ -36,8 +35,8 @@ class Lessons:
         self.start_over()
 
     def start_over(self) -> None:
-        """Forget the best loss so far, as when the episodes start to come from another policy."""
-        self.has_stopped, self._waited, self._best_loss = False, 0, math.inf
+        """Forget the best weights so far, as when the episodes start to come from another policy."""
+        self.has_stopped, self._waited = False, 0
         self._best: dict[str, Tensor] = {}
 
     def take_round(self, settings: TaskSettings) -> dict[str, float]:
@@ -81,8 +80,7 @@ class Lessons:
             self._grounder.load_state_dict(self._best)
 
     def state(self) -> State:
-        best_loss = self._best_loss if self._best else None  # JSON has no infinity
-        stopping = {"has_stopped": self.has_stopped, "waited": self._waited, "best_loss": best_loss}
+        stopping = {"has_stopped": self.has_stopped, "waited": self._waited}
         parts = {"diary": self._diary.state(), "optimizer": self._optimizer.state(), "best": self._best}
         return {"rounds": self.rounds, "rng": self._rng.bit_generator.state, **stopping, **parts}
 
@@ -90,7 +88,6 @@ class Lessons:
         self.rounds, self._rng.bit_generator.state = state["rounds"], state["rng"]
         self.has_stopped, self._waited = state["has_stopped"], state["waited"]
         self._best = {name: tensor.clone() for name, tensor in state["best"].items()}
-        self._best_loss = state["best_loss"] if self._best else math.inf
         self._diary.restore(state["diary"])
         self._optimizer.restore(state["optimizer"])
 
@@ -99,20 +96,28 @@ class Lessons:
         return formulas[1:] + formulas[:1] if self._shuffled else formulas
 
     @torch.no_grad()
-    def _validate(self, settings: TaskSettings) -> dict[str, float]:
+    def _summed_validation_loss(self, settings: TaskSettings) -> float:
         entries, size = list(self._diary.validation), settings.grounder_batch_size
         batches = [entries[start : start + size] for start in range(0, len(entries), size)]
         total = sum(float(self.loss(batch, settings.grounder_loss)) * len(batch) for batch in batches)
-        if not (count := self._workers.total(len(entries))):
+        return sum(self._workers.gather(total))
+
+    def _validate(self, settings: TaskSettings) -> dict[str, float]:
+        if not (count := self._workers.total(len(self._diary.validation))):
             return {}
-        loss = sum(self._workers.gather(total)) / count
+        loss = self._summed_validation_loss(settings) / count
         if settings.grounder_patience and count >= min(
             _FEWEST_TO_JUDGE_BY, self._diary.validation.maxlen or 0
         ):
-            self._waited = 0 if loss < self._best_loss - settings.grounder_min_delta else self._waited + 1
-            if self._waited == 0:
-                self._best_loss = loss
-                self._best = {name: tensor.clone() for name, tensor in self._grounder.state_dict().items()}
+            present = {name: tensor.clone() for name, tensor in self._grounder.state_dict().items()}
+            gains = True
+            if self._best:  # judged again, because the episodes keep changing, and may get harder
+                self.keep_best()
+                gains = loss < self._summed_validation_loss(settings) / count - settings.grounder_min_delta
+                self._grounder.load_state_dict(present)
+            self._waited = 0 if gains else self._waited + 1
+            if gains:
+                self._best = present
             elif self._waited >= settings.grounder_patience:
                 self.has_stopped = True
                 self.keep_best()

@@ -40,7 +40,8 @@ ROWS = [
     Row("grounder-shuffled", "grounder", GRID, {"shuffle_tasks": True}),
     Row("letters-a32", "ltl", LETTERS, {"tasks": "a32online", "grounder": "oracle"}, (0,)),
     Row("letters-e54", "ltl", LETTERS, {"tasks": "e54online", "grounder": "oracle"}, (0,)),
-    Row("flat", "ltl", FLAT, {}, (0,), also=("e32",)),
+    Row("flat-frozen", "ltl", FLAT, {}, (1,), also=("e32",)),
+    Row("flat-joint", "ltl", FLAT, {"freeze_grounder": False}, (0,), also=("e32",)),
 ]
 
 

@@ -13,7 +13,7 @@ from toy_envs import AnySpaces
 import okulo
 from okulo.envs.spaces import describe
 from okulo.interfaces.workers import Workers
-from okulo.nets.encoders import _Points
+from okulo.nets.encoders import _CNN, _Points
 from okulo.nets.preprocess import Preprocess
 from okulo.run.job import plan
 
@@ -157,6 +157,14 @@ def test_categories_become_one_hot():
 def test_the_encoder_follows_the_observations(space, encoder, kernels):
     policy = make_trainer("dqn", functools.partial(AnySpaces, space, ACTIONS[0]), encoder=encoder).policy
     assert [layer.kernel_size[0] for layer in policy.modules() if isinstance(layer, nn.Conv2d)] == kernels
+
+
+def test_a_large_batch_in_pieces_gives_each_image_its_own_features():
+    network, images = _CNN("pooled", (3, 256, 256), False), torch.rand(9, 3, 256, 256)
+    sizes = []
+    network.layers.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    torch.testing.assert_close(network(images), torch.cat([network(x[None]) for x in images]))
+    assert sizes[:3] == [4, 4, 1]
 
 
 def test_the_paper_preset_has_the_atari_cnn():

@@ -36,6 +36,7 @@ _PATCHES_A_SIDE = 7
 _POINTS, _SHARPNESS = 16, 50
 _ATARI_FROM = 64  # the shorter side from which `auto` means the Atari CNN
 _LARGEST_FEATURE_MAP = 8
+_VALUES_AT_ONCE = 1 << 22  # a CPU computes a larger first layer faster in pieces that stay in its cache
 
 
 class Encoder(nn.Module):
@@ -109,8 +110,13 @@ class _CNN(nn.Module):
         self.cells = 1 if strongest else rows * columns
         self.size = channels * self.cells
         self._strongest, self._is_single = strongest, len(layers) == 1
+        self._at_once = max(
+            1, _VALUES_AT_ONCE * layers[0].stride ** 2 // (layers[0].channels * height * width)
+        )
 
     def forward(self, images: Tensor) -> Tensor:
+        if len(images) > self._at_once and images.is_cpu:
+            return torch.cat([self.forward(piece) for piece in images.split(self._at_once)])
         if self._strongest and self._is_single:
             return strongest_responses(cast(nn.Conv2d, self.layers[0]), images).relu()
         maps = self.layers(images).permute(0, 2, 3, 1)  # in memory order, which needs no copy

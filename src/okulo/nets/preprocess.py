@@ -87,6 +87,8 @@ class _Image(nn.Module):
     def _as_float(self, images: Tensor) -> Tensor:
         # Channels stay last in memory, where CPU convolutions are about half as fast again.
         planes = images.reshape(len(images), *self._frames).unbind(1)
+        if len(planes) == 1:
+            return planes[0].to(torch.float32, copy=True, memory_format=torch.contiguous_format)
         return torch.cat(planes, dim=-1).float()
 
 

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -88,12 +89,16 @@ class GraphEncoder(nn.Module):
     def forward(self, codes: Sequence[bytes]) -> Tensor:
         """[len(codes), SIZE], for distinct formulas."""
         forest, like = plant(codes, self._rounds if self._from_root else None), self.output.weight
-        tokens, sources = (torch.tensor(x, device=like.device) for x in (forest.tokens, forest.sources))
+        tokens, sources = (
+            torch.from_numpy(np.array(x)).to(like.device) for x in (forest.tokens, forest.sources)
+        )
         is_real = (tokens > 0).to(like.dtype)[:, None]
         given = F.one_hot(tokens, TOKENS).to(like.dtype)
         given = (self.embedding(given) if self.embedding else given) * is_real
-        degrees = is_real.new_tensor([1 + arity for arity in ARITY])[tokens]
-        weights = None if self._typed else (degrees[sources] * degrees[:, None]).rsqrt()[..., None]
+        weights = None
+        if not self._typed:
+            degrees = is_real.new_tensor([1 + arity for arity in ARITY])[tokens]
+            weights = (degrees[sources] * degrees[:, None]).rsqrt()[..., None]
 
         def gather(states: Tensor, count: int) -> Tensor:
             sent = states.index_select(0, sources[:count].view(-1)).view(count, _EDGE_TYPES, -1)

@@ -84,7 +84,8 @@ class _Cache:
             self._vectors = np.empty((max(_REMEMBERED, len(codes)), SIZE), np.float32)
         if missing := [code for code in dict.fromkeys(codes) if code not in rows]:
             used = range(len(rows), len(rows) + len(missing))
-            self._vectors[used] = ((self._encoder(missing) * _GRID).round() / _GRID).numpy()
+            with torch.inference_mode():
+                self._vectors[used] = np.rint(self._encoder(missing).numpy() * _GRID) / _GRID
             rows.update(zip(missing, used, strict=True))
         return self._vectors[[rows[code] for code in codes]]
 

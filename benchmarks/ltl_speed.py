@@ -16,18 +16,21 @@ import machine
 import okulo
 
 SETTINGS = {"tasks": "e54", "grounder": "oracle", "num_envs": 16, "rollout_steps": 128, "batch_size": 256}
-SETTINGS |= {"epochs": 4, "bootcamp_steps": 20_000, "eval_every": 0, "log_every": 2048}
-CASES = [("default", 1, 100_000), ("default", 2, 100_000), ("paper", 1, 10_000), ("paper", 2, 10_000)]
+SETTINGS |= {"epochs": 4, "bootcamp_steps": 20_000, "eval_every": 0, "log_every": 2048, "threads": 2}
+CASES = [(network, seed) for network in ("default", "paper") for seed in (0, 1, 2)]
+STEPS = {"default": 100_000, "paper": 10_000}
 
 
-def measure(network: str, threads: int, steps: int) -> None:
+def measure(network: str, seed: int) -> None:
     with tempfile.TemporaryDirectory() as out:
-        settings = SETTINGS | {"preset": "paper" if network == "paper" else None, "threads": threads}
-        run = okulo.train("ltl", "okulo/GridWorld-v1", steps=steps, out=out, progress=False, **settings)
+        settings = SETTINGS | {"preset": "paper" if network == "paper" else None, "seed": seed}
+        run = okulo.train(
+            "ltl", "okulo/GridWorld-v1", steps=STEPS[network], out=out, progress=False, **settings
+        )
         rows = map(json.loads, (run.path / "metrics.jsonl").read_text().splitlines())
         speed = statistics.harmonic_mean([row["steps_per_second"] for row in rows if row["step"]])
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    print(f"| {network} | {threads} | {run.steps:,} | {speed:,.0f} | {gigabytes:.2f} |")
+    print(f"| {network} | {seed} | {run.steps:,} | {speed:,.0f} | {gigabytes:.2f} |")
 
 
 if __name__ == "__main__":
@@ -36,7 +39,7 @@ if __name__ == "__main__":
     else:
         print(
             machine.describe(),
-            "| Network | Threads | Steps | Frames a second | Peak GB |",
+            "| Network | Seed | Steps | Frames a second | Peak GB |",
             sep="\n",
             flush=True,
         )

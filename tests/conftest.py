@@ -4,9 +4,12 @@ import pytest
 import torch
 from hypothesis import settings
 
+from okulo.children import collect_garbage_seldom
+
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
+collect_garbage_seldom()
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -16,6 +19,7 @@ def _private_environment(tmp_path_factory):
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         patch.setenv("PYTHONPATH", os.path.dirname(__file__), prepend=os.pathsep)  # noqa: PTH120
         patch.setenv("OMP_NUM_THREADS", "1")
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each would compile okulo anew
         yield
 
 

@@ -15,17 +15,20 @@ from okulo.run.job import plan
 
 ON_POLICY = ["ppo", "a2c", "reinforce"]
 CONTINUOUS = ["ddpg", "td3", "sac"]
-OFF_POLICY = ["dqn", *CONTINUOUS]
+OFF_POLICY = ["dqn", "drqn", *CONTINUOUS]
 AGENTS = ON_POLICY + OFF_POLICY
 WITH_VALUES = [method for method in AGENTS if method != "reinforce"]
 OKULO = [sys.executable, "-m", "okulo"]
 
 _REPLAY = {"num_envs": 2, "batch_size": 32, "learning_starts": 32, "buffer_size": 2000, "train_every": 2}
+_VISION = {"frames": 110, "batch_size": 4, "keypoints": 2}
 _SMALL = {
     "ppo": {"num_envs": 4, "rollout_steps": 16, "batch_size": 32, "epochs": 2},
     "a2c": {"num_envs": 4, "rollout_steps": 8},
     "reinforce": {"num_envs": 2, "batch_episodes": 8},
     "dqn": _REPLAY | {"target_every": 20, "epsilon": 0.3},
+    "drqn": _REPLAY | {"epsilon": 0.3, "batch_size": 8, "lstm_size": 16, "sequence_steps": 3, "tau": 0.1},
+    **dict.fromkeys(["permakey", "transporter"], _VISION),
     **dict.fromkeys(CONTINUOUS, _REPLAY),
 }
 
@@ -34,7 +37,7 @@ def small(method, **settings):
     """Settings at which a method takes milliseconds."""
     if method not in _SMALL:
         return {"config": Path(__file__).parent / "data" / f"small-{method}.toml"} | settings
-    return {"hidden_sizes": "16"} | _SMALL[method] | settings
+    return ({"hidden_sizes": "16"} if method in AGENTS else {}) | _SMALL[method] | settings
 
 
 def toy(env, method, **kwargs):

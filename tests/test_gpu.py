@@ -27,6 +27,13 @@ def test_ltl_trains_on_a_gpu_and_goes_on_without(encoder):
     assert okulo.evaluate(run, 2, device="cuda").episodes == 2
 
 
+@pytest.mark.parametrize(("method", "encoder"), [("permakey", "gnn"), ("transporter", "cnn")])
+def test_keypoints_train_on_a_gpu_and_an_agent_plays_from_them(method, encoder):
+    eyes = train(method, "okulo/Catch-v0", out="eyes", device="cuda")
+    run = train("drqn", "okulo/Catch-v0", vision=eyes, encoder=encoder, device="cuda")
+    assert okulo.evaluate(run, 2, device="cuda").episodes == 2
+
+
 def test_ppo_learns_on_a_gpu():
     run = okulo.train("ppo", "CartPole-v1", device="cuda", progress=False)
     assert okulo.evaluate(run).mean > 400

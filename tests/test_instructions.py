@@ -270,6 +270,7 @@ def test_every_option_trains_resumes_exactly_and_plays(options):
     assert 0 <= okulo.evaluate(whole, 2, task="!b U a").success_rate <= 1
 
 
+@pytest.mark.filterwarnings("ignore:The grounder learned nothing")
 def test_every_setting_acts():
     """Each changes the weights of a short run, or is shown to act by the test named."""
     changes = {

@@ -9,27 +9,39 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import OKULO, assert_same_run, flags, logged_step, small, start, wait_for_step
+from helpers import OKULO, assert_same_run, flags, logged_step, small, start, train, wait_for_step
 
 from okulo.run.methods import METHODS
 
-CADENCE = {"log_every": 100, "eval_every": 700, "eval_episodes": 2, "checkpoint_every": 300}
+CADENCE = {"log_every": 100, "eval_every": 700, "eval_episodes": 1, "checkpoint_every": 300}
 ALL_OF_DQN = {"dueling": True, "n_step": 3, "prioritized": True, "noisy": True, "buffer_size": 500}
 NORMALIZED = {"normalize_observations": True, "normalize_rewards": True}
+SELDOM = {"train_every": 8}
 ATARI = {"num_envs": 2, "steps": 1500, "eval_max_steps": 50, "threads": 1}
 CASES = {
-    "ppo": ("ppo", "Pendulum-v1", {"steps": 4000, "lstm": True, "lr": "linear:1e-3:0"} | NORMALIZED),
-    "a2c": ("a2c", "Acrobot-v1", {"steps": 8000} | NORMALIZED),
-    "reinforce": ("reinforce", "CartPole-v1", {"steps": 8000}),
-    "dqn": ("dqn", "okulo/Catch-v0", {"steps": 1500, "threads": 1} | ALL_OF_DQN),
-    "ddpg": ("ddpg", "Pendulum-v1", {"steps": 2000, "noise": "ou"}),
-    "td3": ("td3", "toy_envs:Walk-v0", {"steps": 2000, "env_kwargs": "continuous=true", "env_processes": 2}),
-    "sac": ("sac", "Pendulum-v1", {"steps": 1500, "buffer_size": 400}),
+    "ppo": ("ppo", "Pendulum-v1", {"steps": 2000, "lstm": True, "lr": "linear:1e-3:0"} | NORMALIZED),
+    "a2c": ("a2c", "Acrobot-v1", {"steps": 3000} | NORMALIZED),
+    "reinforce": ("reinforce", "CartPole-v1", {"steps": 4000}),
+    "dqn": ("dqn", "okulo/Catch-v0", {"steps": 1500, "threads": 1} | SELDOM | ALL_OF_DQN),
+    "ddpg": ("ddpg", "Pendulum-v1", {"steps": 1500, "noise": "ou"} | SELDOM),
+    "td3": (
+        "td3",
+        "toy_envs:Walk-v0",
+        {"steps": 2000, "env_kwargs": "continuous=true", "env_processes": 2} | SELDOM,
+    ),
+    "sac": ("sac", "Pendulum-v1", {"steps": 1500, "buffer_size": 400} | SELDOM),
     "ppo on Atari": ("ppo", "ALE/Pong-v5", ATARI),
-    "dqn on Atari": ("dqn", "ALE/Breakout-v5", ATARI | {"buffer_size": 400, "train_every": 16}),
-    "grounder": ("grounder", "okulo/GridWorld-v1", {"steps": 12_000, "grounder_patience": 0}),
-    "ltl on two workers": ("ltl", "okulo/GridWorld-v1", {"steps": 4000, "workers": 2, "warmup_steps": "40%"}),
-    "two workers": ("ppo", "CartPole-v1", {"steps": 6000, "workers": 2} | NORMALIZED),
+    "dqn on Atari": ("dqn", "ALE/Breakout-v5", ATARI | {"buffer_size": 400, "train_every": 32}),
+    "grounder": ("grounder", "okulo/GridWorld-v1", {"steps": 4000, "grounder_patience": 0}),
+    "ltl on two workers": ("ltl", "okulo/GridWorld-v1", {"steps": 2400, "workers": 2, "warmup_steps": "40%"}),
+    "drqn": ("drqn", "okulo/Catch-v0", {"steps": 1500, "vision": "eyes", "bars": "both"} | SELDOM),
+    "permakey": (
+        "permakey",
+        "okulo/Catch-v0",
+        {"steps": 1400, "readout": "pointnet", "decoder": "conv", "screen_size": 16},
+    ),
+    "transporter": ("transporter", "okulo/Catch-v0", {"steps": 2000}),
+    "two workers": ("ppo", "CartPole-v1", {"steps": 3000, "workers": 2} | NORMALIZED),
 }
 
 
@@ -64,6 +76,8 @@ def test_every_method_is_a_case():
 def test_a_killed_run_ends_as_an_unbroken_one(cli, case):
     steps = CASES[case][2]["steps"]
     opening_rows = set()
+    if "vision" in CASES[case][2]:
+        train("permakey", "okulo/Catch-v0", out="eyes")
     for words, share in [(command(case, "killed"), 0.25), (["resume", "killed"], 0.5)]:
         process = start(*words)
         wait_for_step(process, "killed", share * steps)
@@ -84,9 +98,9 @@ def test_a_killed_run_ends_as_an_unbroken_one(cli, case):
 
 def test_ltl_is_killed_in_each_stage_and_ends_as_an_unbroken_run(cli):
     settings = CADENCE | {
-        "steps": 6000,
+        "steps": 4000,
         "bootcamp_steps": 12_000,
-        "warmup_steps": 3000,
+        "warmup_steps": 2000,
         "tasks": "ga211,Sequence_1_3",
     }
     words = ["train", "ltl", "okulo/GridWorld-v1", *flags(small("ltl", **settings))]
@@ -99,7 +113,7 @@ def test_ltl_is_killed_in_each_stage_and_ends_as_an_unbroken_run(cli):
         process.kill()
         progress = process.communicate()[1]
         assert f"{following}/score" not in log.read_text()
-        assert logged_step("killed") < 6000
+        assert logged_step("killed") < 4000
         assert progress.startswith("ltl okulo/GridWorld-v1: 0 of") == (stage == "bootcamp")
     assert cli("resume", "killed")[0] == cli(*words, "--out", "unbroken")[0] == 0
     assert_same_run("killed", "unbroken")
@@ -130,11 +144,11 @@ def test_a_signal_stops_copies_and_they_go_on(cli):
     children = family(process)
     process.terminate()
     assert "okulo resume copies" in process.communicate()[1]
-    assert logged_step("copies/seed-0") < 8000
+    assert logged_step("copies/seed-0") < 4000
     assert_all_end(children)
     assert cli("resume", "copies")[0] == cli(*command("reinforce", "alone"))[0] == 0
     assert_same_run("copies/seed-0", "alone")
-    assert logged_step("copies/seed-2") == 8000
+    assert logged_step("copies/seed-2") == 4000
 
 
 def test_a_second_process_on_the_same_run_is_refused():

@@ -34,6 +34,8 @@ def test_workers_keep_identical_weights_on_different_experience(method):
     assert one["steps"] == other["steps"] == run.steps == 256
     assert one["rng"] != other["rng"]
     assert one["envs"]["inner"]["players"][0]["rewards"] != other["envs"]["inner"]["players"][0]["rewards"]
+    if method == "drqn":  # the LSTM's state belongs to a worker's own episodes
+        assert not torch.equal(one.pop("memory"), other.pop("memory"))
     assert len(tensors(one)) > 5
     assert all(map(torch.equal, tensors(one), tensors(other)))
 

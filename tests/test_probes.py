@@ -6,7 +6,7 @@ import torch
 import toy_envs
 from helpers import AGENTS, CONTINUOUS, ON_POLICY, WITH_VALUES, make_trainer, toy, work_until
 
-STEPS = {"ppo": 4000, "a2c": 6000, "reinforce": 2400} | dict.fromkeys(["dqn", *CONTINUOUS], 600)
+STEPS = {"ppo": 4000, "a2c": 6000, "reinforce": 2400} | dict.fromkeys(["dqn", "drqn", *CONTINUOUS], 600)
 ALL_OF_DQN = {"double": True, "dueling": True, "n_step": 3, "prioritized": True, "noisy": True}
 
 
@@ -100,6 +100,17 @@ def test_an_lstm_recalls_a_cue(method, shared_network):
     for cue in (-1.0, 1.0, -1.0):
         trainer.policy.reset()
         assert [choice(trainer, seen) for seen in (cue, 0.0, 0.0, 0.0)][-1] == cue
+
+
+def test_drqn_recalls_a_cue_that_dqn_cannot():
+    answers = {}
+    for method, settings in [("drqn", {"sequence_steps": 4}), ("dqn", {})]:
+        trainer = trained(method, toy_envs.Recall, longer=2, **settings)
+        for cue in (-1.0, 1.0):
+            trainer.policy.reset()
+            answers[method, cue] = [choice(trainer, seen) for seen in (cue, 0.0, 0.0, 0.0)][-1]
+    assert (answers["drqn", -1], answers["drqn", 1]) == (-1, 1)
+    assert answers["dqn", -1] == answers["dqn", 1]
 
 
 def test_a_frame_stack_recalls_a_cue():

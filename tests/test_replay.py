@@ -62,6 +62,32 @@ def now(envs):
 
 @given(
     num_envs=st.integers(1, 4),
+    length=st.integers(1, 9),
+    n_step=st.integers(1, 4),
+    steps=st.integers(1, 90),
+    seed=st.integers(0, 1000),
+)
+def test_every_window_is_true_and_stops_with_its_episode(num_envs, length, n_step, steps, seed):
+    envs = counters(num_envs, 1, seed)
+    replay = Replay(envs.spaces, num_envs, 40)
+    fill(replay, envs, steps)
+    drawn = replay.windows(10, length, n_step, 0.5, np.random.default_rng(seed))
+    seen = drawn.observations["observation"].astype(int)[drawn.places]
+    for window, (episode, start) in enumerate(seen[0].tolist()):
+        last = min(Counter.length(episode), now(envs).get(episode, 99))
+        assert drawn.real[:, window].tolist() == [start + time < last for time in range(length)]
+        for time, step in enumerate(range(start, min(start + length, last))):
+            end = min(step + n_step, last)
+            is_terminal = end == Counter.length(episode) and Counter.terminates(episode)
+            assert seen[time, window].tolist() == [episode, step]
+            assert seen[drawn.ends[time, window], window].tolist() == [episode, end]
+            assert drawn.actions[time, window] == step % 2
+            assert drawn.rewards[time, window] == sum(0.5**k * (step + k + 1) for k in range(end - step))
+            assert drawn.discounts[time, window] == (0 if is_terminal else 0.5 ** (end - step))
+
+
+@given(
+    num_envs=st.integers(1, 4),
     stack=st.integers(1, 4),
     n_step=st.integers(1, 5),
     capacity=st.integers(24, 60),
@@ -167,11 +193,11 @@ def test_sample_counts_follow_the_priorities(size):
 @pytest.mark.parametrize("method", OFF_POLICY)
 def test_agents_replay_what_surprises_them(method):
     """Steps pay 0 or 1. Told that only the 1s surprise, an agent draws only those."""
-    trainer = make_trainer(
-        method, toy(toy_envs.PaysLater, method), prioritized=True, priority_alpha=1, batch_size=64
-    )
+    settings = {"prioritized": True, "priority_alpha": 1, "batch_size": 64, "n_step": 1}
+    settings |= {"sequence_steps": 1} if method == "drqn" else {}
+    trainer = make_trainer(method, toy(toy_envs.PaysLater, method), **settings)
     batches = []
-    trainer.update = lambda batch: batches.append(batch) or ({}, batch.rewards + 0.01)
+    trainer.update = trainer.descend = lambda batch, *_: batches.append(batch) or ({}, batch.rewards + 0.01)
     work_until(trainer, 200)
     rewards, weights = (
         torch.cat([getattr(batch, name) for batch in batches[20:]]) for name in ("rewards", "weights")

@@ -34,6 +34,7 @@ from okulo.envs.source import EnvSource
 from okulo.interfaces.examiner import Trial
 from okulo.run import evaluation
 from okulo.run.methods import METHODS
+from okulo.settings.agents import SightSettings
 from okulo.settings.run import EnvSettings
 
 
@@ -147,7 +148,8 @@ SETTINGS = [
     (method, name)
     for method in AGENTS
     for name in [*METHODS[method].settings.model_fields, *EnvSettings.model_fields]
-    if name != "env_processes"  # which must change nothing: see test_envs
+    # The first must change nothing: see test_envs. The others need images: see test_sighted.
+    if name not in ("env_processes", "bars", *SightSettings.model_fields)
 ]
 
 

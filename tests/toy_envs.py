@@ -191,5 +191,41 @@ class AnySpaces(gymnasium.Env):
         return self.observation_space.sample(), float(np.sum(action)), False, self.time == 4, {}
 
 
-for _env in (Walk, Faulty, Unseeded, Chatty, Bandit):
+class Sprites(gymnasium.Env):
+    """Over a lattice of dots: a small square and a wide bar that jump about, and a square that stays."""
+
+    observation_space = spaces.Box(0, 255, (48, 48, 3), np.uint8)
+    action_space = spaces.Discrete(2)
+    SIZES, COLOURS = np.array([(3, 3), (3, 13), (5, 5)]), [(255, 60, 0), (0, 220, 90), (230, 230, 255)]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.corners = 0, np.zeros((3, 2), int)
+        return self.draw(moving=3), {}
+
+    def step(self, action):
+        self.time += 1
+        return self.draw(moving=2), float(action), False, self.time == 10, {}
+
+    def draw(self, moving):
+        frame = np.full((48, 48, 3), (10, 20, 70), np.uint8)
+        frame[np.ix_(*[np.arange(48) % 8 // 3 == 1] * 2)] = 255, 255, 70
+        for index, (size, colour) in enumerate(zip(self.SIZES, self.COLOURS, strict=True)):
+            if index < moving:  # each in its own third
+                self.corners[index] = self.np_random.integers(
+                    (16 * index + 2, 1), (16 * index + 14, 47) - size
+                )
+            (top, left), (height, width) = self.corners[index], size
+            frame[top : top + height, left : left + width] = colour
+        self.centres = self.corners + (self.SIZES - 1) / 2
+        return frame
+
+
+def labelled_sprites(count=30):
+    env = Sprites()
+    frames, centres = zip(*((env.reset(seed=seed)[0], env.centres) for seed in range(count)), strict=True)
+    return {"frames": np.array(frames), "centres": np.array(centres, np.float32)}
+
+
+for _env in (Walk, Faulty, Unseeded, Chatty, Bandit, Sprites):
     gymnasium.register(f"{_env.__name__}-v0", f"toy_envs:{_env.__name__}")

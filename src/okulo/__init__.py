@@ -16,7 +16,7 @@ from okulo.errors import EnvError, Interrupted, OkuloError, OkuloWarning, UsageE
 from okulo.version import __version__
 
 if TYPE_CHECKING:
-    from okulo import ltl
+    from okulo import keypoints, ltl
     from okulo.interfaces.policy import Policy
     from okulo.run.evaluation import Evaluation
     from okulo.run.saved import evaluate, load
@@ -34,6 +34,7 @@ __all__ = [
     "UsageError",
     "__version__",
     "evaluate",
+    "keypoints",
     "load",
     "ltl",
     "resume",
@@ -55,8 +56,8 @@ _builtin.register()
 if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
 
     def __getattr__(name: str) -> Any:
-        if name == "ltl":
-            return importlib.import_module("okulo.ltl")
+        if name in ("keypoints", "ltl"):
+            return importlib.import_module(f"okulo.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'okulo' has no attribute {name!r}")
         return getattr(importlib.import_module(_HOMES[name]), name)

@@ -4,7 +4,9 @@ Unlike multiprocessing's, these take lambdas, need no `__main__` guard in the us
 their parent is killed. Pickle carries messages over the child's own socket only; it never reaches a file.
 """
 
+import atexit
 import contextlib
+import gc
 import os
 import pickle
 import signal
@@ -27,6 +29,12 @@ _START = (
     "import signal, sys; [signal.signal(s, lambda *_: None) for s in (signal.SIGINT, signal.SIGTERM)];"
     "sys.path[:] = sys.argv[3:]; from okulo.children import _main; _main(*map(int, sys.argv[1:3]))"
 )
+
+
+def collect_garbage_seldom() -> None:
+    """For okulo's own processes. Else a third of their start and end goes on scanning torch's objects."""
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
 
 
 class Channel:
@@ -97,6 +105,7 @@ def _main(parent: int, descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
     channel = Channel(Connection(descriptor))
     show_warnings_plainly()
+    collect_garbage_seldom()
     threading.Thread(target=_exit_without, args=(parent,), daemon=True).start()
     try:
         task, arguments = pickle.loads(channel.receive())

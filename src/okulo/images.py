@@ -9,12 +9,25 @@ _LUMA = np.array([0.2989, 0.587, 0.114])
 
 
 def to_grey(image: np.ndarray) -> np.ndarray:
-    """[H, W, 3] -> [H, W], with the weights of ALE's own grey palette."""
+    """[..., 3] -> [...], with the weights of ALE's own grey palette."""
     return np.rint(image @ _LUMA).astype(np.uint8)
+
+
+def to_colour(image: np.ndarray) -> np.ndarray:
+    """[..., 1] or [..., 3] -> [..., 3]"""
+    return image.repeat(3 // image.shape[-1], axis=-1)
+
+
+def fitted(height: int, width: int, side: int) -> tuple[int, int]:
+    """The size of the same proportions whose longer side is at most `side`. 0 sets no limit."""
+    scale = min(1.0, side / max(height, width)) if side else 1.0
+    return max(1, round(height * scale)), max(1, round(width * scale))
 
 
 def resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
     """Resize [H, W] or [H, W, C] by averaging over the area that each new pixel covers."""
+    if image.shape[:2] == (height, width):
+        return image
     if image.ndim == 3:
         return np.stack([resize(plane, height, width) for plane in np.moveaxis(image, -1, 0)], axis=-1)
     down, across = _area_weights(image.shape[0], height), _area_weights(image.shape[1], width)

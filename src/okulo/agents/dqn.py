@@ -24,25 +24,35 @@ from okulo.settings.agents import DQNSettings
 class QPolicy(AgentPolicy):
     """Takes the action of the highest value. At temperature T it samples softmax(Q / T)."""
 
-    def __init__(self, settings: DQNSettings, spaces: Spaces, encoder: CustomEncoder | None) -> None:
+    def __init__(
+        self, settings: DQNSettings, spaces: Spaces, encoder: CustomEncoder | None, head_inputs: int = 0
+    ) -> None:
         super().__init__(settings, spaces)
         noisy_std = settings.noisy_std if settings.noisy else 0.0
         self.encoder = make_encoder(settings.encoder, self.preprocess, encoder)
         self.dense = MLP(self.encoder.size, settings.hidden_sizes, settings.activation, noisy_std)
-        self.actions = Dense(self.dense.size, spaces.actions.counts[0], noisy_std)
+        self.actions = Dense(head_inputs or self.dense.size, spaces.actions.counts[0], noisy_std)
         # The two streams share the hidden layers, where Wang et al. (2016) give each its own last one.
-        self.value = Dense(self.dense.size, 1, noisy_std) if settings.dueling else None
+        self.value = Dense(self.actions.in_features, 1, noisy_std) if settings.dueling else None
 
     def forward(self, inputs: Inputs, rng: np.random.Generator | None = None) -> Tensor:
         """Q [B, actions] of preprocessed inputs. Noisy layers are silent without an `rng`."""
-        features = self.dense.forward(self.encoder.forward(inputs), rng)
+        return self.head(self.dense.forward(self.encoder.forward(inputs), rng), rng)
+
+    def head(self, features: Tensor, rng: np.random.Generator | None) -> Tensor:
         q = self.actions.forward(features, rng)
         return q if self.value is None else self.value.forward(features, rng) + q - q.mean(1, keepdim=True)
+
+    def values(
+        self, inputs: Inputs, memory: Tensor, rng: np.random.Generator | None
+    ) -> tuple[Tensor, Tensor]:
+        """Q of one step of each env, and the next memory."""
+        return self.forward(inputs, rng), memory
 
     def decide(
         self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
-        q = self.forward(self.preprocess(inputs))
+        q, memory = self.values(self.preprocess(inputs), memory, None)
         return (q + temperature * gumbel(rng, q.shape, q.device)).argmax(1, keepdim=True), memory
 
 
@@ -59,33 +69,44 @@ class DQN(OffPolicyAgent[DQNSettings]):
 
     def work(self) -> Work:
         before, work = self.steps, super().work()
-        if self.steps // self.settings.target_every > before // self.settings.target_every:
+        if (every := self.settings.target_every) and self.steps // every > before // every:
             self.target.sync(self.settings.tau)
         return work
 
     def explore(self) -> np.ndarray:
         epsilon = self.now(self.settings.epsilon)
         actions, is_random = self.random.draw(epsilon, self.settings.epsilon_hold, self.envs.first, self.rng)
-        if not is_random.all():
-            inputs = self.policy.preprocess.forward(to_inputs(self.envs.observation, self.device))
-            best = self.policy.forward(inputs, self.rng).cpu().numpy().argmax(1)
-            actions = np.where(is_random, actions, best)
+        if self.policy.memory_size or not is_random.all():  # a memory must see the random steps too
+            actions = np.where(is_random, actions, self.current_values().cpu().numpy().argmax(1))
         return actions[:, None]
+
+    def current_values(self) -> Tensor:
+        inputs = self.policy.preprocess.forward(to_inputs(self.envs.observation, self.device))
+        return self.policy.forward(inputs, self.rng)
 
     def update(self, batch: Batch) -> tuple[Metrics, Tensor]:
         settings, online, rng = self.settings, self.policy, self.rng
         with torch.no_grad():
             next_inputs = online.preprocess.forward(batch.next_inputs)
             next_q = self.target.network.forward(next_inputs, rng)
-            chooser = (
-                online.forward(next_inputs, rng) if settings.double else next_q
-            )  # van Hasselt et al., 2016
-            targets = batch.targets(next_q.gather(1, chooser.argmax(1, keepdim=True)).view(-1))
+            chooser = online.forward(next_inputs, rng) if settings.double else next_q
+        return self.descend(
+            batch, online.forward(online.preprocess.forward(batch.inputs), rng), next_q, chooser
+        )
 
-        q = online.forward(online.preprocess.forward(batch.inputs), rng).gather(1, batch.actions).view(-1)
+    def descend(self, batch: Batch, q: Tensor, next_q: Tensor, chooser: Tensor) -> tuple[Metrics, Tensor]:
+        """Bring `q` nearer to the target's value of the action that `chooser` values most.
+
+        Letting the online network choose is double Q-learning (van Hasselt et al., 2016).
+        """
+        settings = self.settings
+        targets = batch.targets(next_q.gather(1, chooser.argmax(1, keepdim=True)).view(-1))
+        q = q.gather(1, batch.actions).view(-1)
         distance = F.huber_loss if settings.loss == "huber" else F.mse_loss
         loss = (batch.weights * distance(q, targets, reduction="none")).mean()
         norm = self.optimizer.step(loss, self.now(settings.lr), settings)
+        if not settings.target_every:
+            self.target.sync(settings.tau)
         return {"value_loss": loss, "q": q.detach().mean(), "gradient_norm": norm}, q.detach() - targets
 
     def schedules(self) -> dict[str, float]:

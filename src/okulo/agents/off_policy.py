@@ -1,4 +1,4 @@
-"""Play, remember, replay: the unit of work of DQN, DDPG, TD3 and SAC."""
+"""Play, remember, replay: the unit of work of DQN, DRQN, DDPG, TD3 and SAC."""
 
 from abc import abstractmethod
 from typing import NamedTuple, TypeVar
@@ -76,11 +76,7 @@ class OffPolicyAgent(Agent[S]):
         return Work(average(updates) | self.schedules(), episodes)
 
     def random_actions(self) -> np.ndarray:
-        actions = self.envs.spaces.actions
-        shape = (self.envs.num_envs, actions.size)
-        if actions.kind == "continuous":
-            return self.rng.uniform(-1, 1, shape).astype(np.float32)
-        return self.rng.integers(actions.counts[0], size=shape)
+        return self.envs.spaces.actions.random(self.envs.num_envs, self.rng)
 
     def state(self) -> State:
         return super().state() | {"updates": self.updates}
@@ -89,22 +85,29 @@ class OffPolicyAgent(Agent[S]):
         super().restore(state)
         self.updates = state["updates"]
 
-    def _replay_once(self) -> Metrics:
-        settings, priorities = self.settings, self.replay.priorities
+    def learn(self) -> tuple[np.ndarray, Metrics, Tensor]:
+        """Draw a batch and learn from it. Returns its slots, the metrics, and an error for each slot."""
+        settings = self.settings
         drawn = self.replay.sample(settings.batch_size, settings.n_step, settings.gamma, self.rng)
-        if priorities:
-            weights = priorities.weights(drawn.slots, self.now(settings.priority_beta))
-        else:
-            weights = np.ones_like(drawn.rewards)
-        actions, rewards, discounts, importance = (
-            torch.from_numpy(array).to(self.device)
-            for array in (drawn.actions, drawn.rewards, drawn.discounts, weights)
+        actions, rewards, discounts, weights = self.on_device(
+            drawn.actions, drawn.rewards, drawn.discounts, self.importance(drawn.slots)
         )
         inputs, next_inputs = (
             to_inputs(x, self.device) for x in (drawn.observations, drawn.next_observations)
         )
+        return drawn.slots, *self.update(Batch(inputs, actions, rewards, discounts, next_inputs, weights))
+
+    def importance(self, slots: np.ndarray) -> np.ndarray:
+        if priorities := self.replay.priorities:
+            return priorities.weights(slots, self.now(self.settings.priority_beta))
+        return np.ones(len(slots), np.float32)
+
+    def on_device(self, *arrays: np.ndarray) -> list[Tensor]:
+        return [torch.from_numpy(array).to(self.device) for array in arrays]
+
+    def _replay_once(self) -> Metrics:
         self.updates += 1
-        metrics, errors = self.update(Batch(inputs, actions, rewards, discounts, next_inputs, importance))
-        if priorities:
-            priorities.update(drawn.slots, errors.detach().cpu().numpy())
+        slots, metrics, errors = self.learn()
+        if priorities := self.replay.priorities:
+            priorities.update(slots, errors.detach().cpu().numpy())
         return {name: value.detach() for name, value in metrics.items()}

@@ -27,10 +27,31 @@ class Transitions(NamedTuple):
     next_observations: Observations
 
 
-def replay_bytes(settings: OffPolicySettings, spaces: Spaces, num_envs: int) -> tuple[int, str]:
+class Windows(NamedTuple):
+    """Runs of W successive steps. Arrays are [W, B] unless noted, and are padded where not `real`."""
+
+    slots: np.ndarray
+    """[B]: where each window starts."""
+    observations: Observations
+    """Those of all windows, without padding."""
+    places: np.ndarray
+    """[W + n, B]: which of the observations stands at each time of each window."""
+    real: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    discounts: np.ndarray
+    ends: np.ndarray
+    """The time whose value each step's target bootstraps from."""
+
+
+def replay_bytes(
+    settings: OffPolicySettings, spaces: Spaces, num_envs: int, stacks: int = 2
+) -> tuple[int, str]:
     row = sum(part.frame_bytes for part in spaces.parts.values()) + 8 * spaces.actions.size + 32
-    # A batch holds two stacks for each transition, once as stored and once as floats.
-    transition = sum(2 * x.stack * (x.frame_bytes + 4 * math.prod(x.shape)) for x in spaces.parts.values())
+    # A batch holds so many stacks for each of its members, once as stored and once as floats.
+    transition = sum(
+        stacks * x.stack * (x.frame_bytes + 4 * math.prod(x.shape)) for x in spaces.parts.values()
+    )
     memory, batch = settings.buffer_size * row, settings.batch_size * transition
     return memory + batch, "--buffer-size" if memory > batch else "--batch-size"
 
@@ -83,20 +104,21 @@ class Replay:
             self.priorities.admit(sources, retired % ring.size)
 
     def sample(self, count: int, n_step: int, gamma: float, rng: np.random.Generator) -> Transitions:
-        """A window is shorter than `n_step` where its episode, or the memory, ends sooner."""
-        columns, size = self._ring.columns, self._ring.size
-        slots = self.priorities.sample(count, rng) if self.priorities else self._uniform(count, rng)
-        ends = self._following[slots] % size
-        actions, rewards = columns["action"][ends], columns["reward"][ends]
-        discounts = np.full(count, gamma, np.float32)
-        for _ in range(n_step - 1):
-            following = self._following[ends]
-            goes_on = following != _NONE
-            ends = np.where(goes_on, following % size, ends)
-            rewards += goes_on * discounts * columns["reward"][ends]
-            discounts[goes_on] *= gamma
-        discounts[columns["terminated"][ends]] = 0
+        """A return sums fewer than `n_step` rewards where its episode, or the memory, ends sooner."""
+        slots = self._draw(count, rng)
+        actions, rewards, discounts, ends = self._returns(slots, n_step, gamma)
         return Transitions(slots, self._stacks(slots), actions, rewards, discounts, self._stacks(ends))
+
+    def windows(self, count: int, steps: int, n_step: int, gamma: float, rng: np.random.Generator) -> Windows:
+        """Any step is as likely to start one: an episode by its length, then a uniform start."""
+        slots = np.tile(self._draw(count, rng), (steps + n_step, 1))
+        exists = np.ones(slots.shape, bool)
+        for time in range(1, len(slots)):
+            slots[time], exists[time] = self._advance(slots[time - 1])
+        places = np.where(exists, exists.cumsum().reshape(exists.shape) - 1, 0)
+        ends = np.minimum(np.arange(steps)[:, None] + n_step, exists.sum(0) - 1)
+        returns = self._returns(slots[:steps], n_step, gamma)[:3]
+        return Windows(slots[0], self._stacks(slots[exists]), places, exists[1 : steps + 1], *returns, ends)
 
     def state(self) -> State:
         priorities = self.priorities.state() if self.priorities else None
@@ -113,6 +135,29 @@ class Replay:
         linked = ring.columns["is_step"][rows % ring.size] & (previous >= ring.count - ring.size)
         self._following[:] = _NONE
         self._following[previous[linked] % ring.size] = rows[linked]
+
+    def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return self.priorities.sample(count, rng) if self.priorities else self._uniform(count, rng)
+
+    def _advance(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The slots a step later, or the same where there is none; and where there is one."""
+        following = self._following[slots]
+        goes_on = following != _NONE
+        return np.where(goes_on, following % self._ring.size, slots), goes_on
+
+    def _returns(
+        self, slots: np.ndarray, n_step: int, gamma: float
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The actions taken from `slots`, the sums of rewards, and the discounts of the slots reached."""
+        columns, (ends, _) = self._ring.columns, self._advance(slots)
+        actions, rewards = columns["action"][ends], columns["reward"][ends]
+        discounts = np.full(slots.shape, gamma, np.float32)
+        for _ in range(n_step - 1):
+            ends, goes_on = self._advance(ends)
+            rewards += goes_on * discounts * columns["reward"][ends]
+            discounts[goes_on] *= gamma
+        discounts[columns["terminated"][ends]] = 0
+        return actions, rewards, discounts, ends
 
     def _append(self, previous: np.ndarray, values: dict[str, np.ndarray]) -> np.ndarray:
         rows = self._ring.append(len(previous), values | {"previous": previous})

@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from okulo.children import collect_garbage_seldom
 from okulo.cli import commands
 from okulo.cli.arguments import parse
 from okulo.errors import Interrupted, OkuloError, UsageError, show_warnings_plainly
@@ -14,6 +15,8 @@ from okulo.errors import Interrupted, OkuloError, UsageError, show_warnings_plai
 def main(argv: Sequence[str] | None = None) -> int:
     """Exits 0 when done, 2 for a request that was refused, 1 for a failure, and 128 + N after signal N."""
     show_warnings_plainly()
+    if argv is None:
+        collect_garbage_seldom()
     try:
         command, arguments = parse(sys.argv[1:] if argv is None else argv)
         with contextlib.redirect_stdout(sys.stderr):  # whatever the user's env prints

@@ -8,7 +8,7 @@ import contextlib
 import re
 import sys
 import typing
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
 from okulo.errors import UsageError, suggest
@@ -17,7 +17,7 @@ from okulo.run.config import groups_of
 from okulo.run.job import plan
 from okulo.run.methods import METHODS, Method, find_method
 from okulo.settings.base import Settings, flag
-from okulo.settings.run import EnvSettings, EvalSettings, RunSettings
+from okulo.settings.run import EnvSettings, EvalSettings, RunSettings, ShowSettings
 from okulo.version import __version__
 
 _COMMANDS = {
@@ -25,6 +25,7 @@ _COMMANDS = {
     "resume": "go on with a run, or extend it",
     "eval": "score runs on fresh episodes, and film them",
     "ltl": "show a formula's automaton, and follow it along a trace",
+    "keypoints": "draw or list the keypoints that runs find",
     "list": "show the methods, envs or presets",
 }
 _NUMBER = re.compile(r"-(\.?\d.*|inf|nan)", re.IGNORECASE)
@@ -48,7 +49,8 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
         hint = suggest(command, _COMMANDS, f"Choose from: {', '.join(_COMMANDS)}.")
         raise UsageError(f"Unknown command {argv[0]!r}. {hint}")
     parser = _Parser(prog=f"okulo {command}", description=_COMMANDS[command].capitalize() + ".")
-    {"train": _train, "resume": _resume, "eval": _eval, "ltl": _ltl, "list": _list}[command](parser, words)
+    adders = {"train": _train, "resume": _resume, "eval": _eval, "ltl": _ltl, "keypoints": _keypoints}
+    (adders | {"list": _list})[command](parser, words)
     namespace, unknown = parser.parse_known_args(words)
     arguments = {name: _joined(name, value) for name, value in vars(namespace).items()}
     if unknown and not unknown[0].startswith("--"):
@@ -108,10 +110,11 @@ def _train(parser: _Parser, words: Sequence[str]) -> None:
     parser.epilog = (
         "`okulo train METHOD ENV --help` shows every setting with the default that is tuned for that env. "
         "Counts may be written 1e6 or 100k, and schedules linear:START:END[:SPAN], "
-        "exponential:START:RATE:SPAN[:FLOOR] or stepped:START:RATE:SPAN[:FLOOR]."
+        "or exponential, stepped or inverse:START:RATE:SPAN[:FLOOR]."
     )
     parser.add_argument("method", metavar="METHOD", help=", ".join(METHODS))
-    parser.add_argument("env", metavar="ENV", help="a Gymnasium id, or module:Id for your own")
+    footage = "" if method and method.plays else "; for keypoints also a video, or a folder of pictures"
+    parser.add_argument("env", metavar="ENV", help=f"a Gymnasium id, or module:Id for your own{footage}")
     parser.add_argument("--out", metavar="RUN", help="the run's folder (default: runs/METHOD-ENV-sSEED)")
     parser.add_argument("--preset", metavar="NAME", help="a group of settings from `okulo list presets`")
     parser.add_argument(
@@ -119,8 +122,10 @@ def _train(parser: _Parser, words: Sequence[str]) -> None:
     )
     _add_watching(parser, "the trained agent")
     defaults = _tuned_defaults(method, words) if method and {"-h", "--help"} & {*words} else {}
+    added: set[str] = set()  # a method may share a setting with Atari
     for group in groups_of(method) if method else (RunSettings, EnvSettings):
-        _add_settings(parser, group, defaults)
+        _add_settings(parser, group, defaults, added)
+        added |= group.model_fields.keys()
 
 
 def _tuned_defaults(method: Method, words: Sequence[str]) -> dict[str, Any]:
@@ -143,6 +148,7 @@ def _eval(parser: _Parser, words: Sequence[str]) -> None:
     parser.add_argument("--env", help="another env with the same observations and actions")
     parser.add_argument("--device", help="where the policy runs (default: cpu)")
     parser.add_argument("--json", action="store_true", dest="as_json", help="print one JSON object")
+    parser.add_argument("--labels", metavar="FILE", help="score keypoints on an .npz of frames and centres")
     _add_watching(parser, "the first run")
     _add_settings(parser, EvalSettings, {})
 
@@ -151,6 +157,18 @@ def _ltl(parser: _Parser, words: Sequence[str]) -> None:
     parser.add_argument("formula", metavar="FORMULA", nargs="+", help='such as "F(gem & F door)"')
     parser.add_argument("--trace", nargs="+", metavar="a,_,b", help="each step's proposition, or _ for none")
     parser.add_argument("--json", action="store_true", dest="as_json", help="print one JSON object")
+
+
+def _keypoints(parser: _Parser, words: Sequence[str]) -> None:
+    parser.usage = "okulo keypoints RUN [RUN ...] [INPUT] --out FILE"
+    about = (
+        "runs to show side by side; then a picture, a video or a folder of them, or nothing for fresh play"
+    )
+    parser.add_argument("run", metavar="RUN", nargs="+", help=about)
+    parser.add_argument("--out", metavar="FILE", required=True, help="a .png, .gif, .mp4 or .csv file")
+    parser.add_argument("--env", help="another env to play in than the first run's")
+    parser.add_argument("--device", help="where the vision runs (default: cpu)")
+    _add_settings(parser, ShowSettings, {})
 
 
 def _list(parser: _Parser, words: Sequence[str]) -> None:
@@ -164,9 +182,13 @@ def _add_watching(parser: _Parser, whom: str) -> None:
     parser.add_argument("--render", action="store_true", help=f"show {whom} in a window")
 
 
-def _add_settings(parser: _Parser, settings: type[Settings], defaults: dict[str, Any]) -> None:
+def _add_settings(
+    parser: _Parser, settings: type[Settings], defaults: dict[str, Any], skipped: Collection[str] = ()
+) -> None:
     group = parser.add_argument_group(settings.__doc__)
     for name, field in settings.model_fields.items():
+        if name in skipped:
+            continue
         default = defaults.get(name, field.default)
         default = ",".join(map(str, default)) if isinstance(default, tuple | list) else default
         default = ("off", "on")[default] if isinstance(default, bool) else default

@@ -29,6 +29,8 @@ def evaluate(as_json: bool = False, **arguments: Any) -> str:
         return json.dumps(result.as_dict())
     lines = [_describe_evaluation(part) for part in result.parts or [result]]
     lines += [f"All: {_scores(result)}"] if result.parts else []
+    if median := result.median_seed:
+        lines.append(f"Median seed {median['seed']}: mean {median['mean']:.4g} ± {median['std']:.3g}")
     return "\n".join([*lines, *_video_line(arguments.get("video"))])
 
 
@@ -56,6 +58,12 @@ def ltl(formula: str, trace: str = "", as_json: bool = False) -> str:
     return "\n".join(lines)
 
 
+def keypoints(run: list[str], out: str, **arguments: Any) -> str:
+    from okulo.run.showing import show
+
+    return f"Wrote the keypoints of {show(run, out, **arguments):,} frames: {out}"
+
+
 def list_(what: str) -> str:
     sections = {"methods": _methods, "envs": _envs, "presets": _presets}
     if what != "all":
@@ -70,6 +78,7 @@ COMMANDS: dict[str, Callable[..., str]] = {
     "resume": resume,
     "eval": evaluate,
     "ltl": ltl,
+    "keypoints": keypoints,
     "list": list_,
 }
 
@@ -98,23 +107,25 @@ def _spread(values: list[float]) -> str:
 
 def _describe_evaluation(result: "Evaluation") -> str:
     about = result.about or {}
+    place = about.get("labels") or about["env"]
     protocol = f"; {about['protocol']}" if "protocol" in about else ""
     protocol += f"; tasks: {about['tasks']}" if "tasks" in about else ""
     return (
         f"{about['run']}: {_scores(result)}\n"
-        f"  {about['checkpoint']} checkpoint (step {about['step']:,}) on {about['env']}, "
+        f"  {about['checkpoint']} checkpoint (step {about['step']:,}) on {place}, "
         f"seed {about['seed']}{protocol}"
     )
 
 
 def _scores(result: "Evaluation") -> str:
     spread = f"mean {result.mean:.4g} ± {result.std:.3g}, median {result.median:.4g}"
+    unit = "frames" if "labels" in ((result.parts or [result])[0].about or {}) else "episodes"
     groups: dict[str, list[str]] = {}
     for name, value in result.measures.items():
         group, _, own = name.replace("_", " ").rpartition("/")
         groups.setdefault(group, []).append(f"{name.rpartition('/')[2] if group else own} {value:.3g}")
     lines = [f"  {group}{': ' * bool(group)}{', '.join(figures)}" for group, figures in groups.items()]
-    return "\n".join([f"{spread}, over {result.episodes} episodes", *lines])
+    return "\n".join([f"{spread}, over {result.episodes} {unit}", *lines])
 
 
 def _video_line(video: str | None) -> list[str]:

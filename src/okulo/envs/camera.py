@@ -5,6 +5,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from okulo import images
 from okulo.errors import UsageError
 from okulo.interfaces.spaces import Spaces
 
@@ -34,8 +35,4 @@ class Camera:
         part, image = next(
             pair for pair in zip(self._parts, observation, strict=True) if pair[0].kind == "image"
         )
-        image = image[-1] if image.ndim == 4 else np.atleast_3d(image)
-        if len(part.shape) > 2 and not part.channels_last:
-            image = np.moveaxis(image, 0, -1)
-        image = image if image.shape[-1] == 3 else image[..., [-1] * 3]
-        return (image * (255 / part.scale)).clip(0, 255).astype(np.uint8)
+        return images.to_colour(part.pictures(image[None])[0])

@@ -14,6 +14,8 @@ from okulo.errors import UsageError, suggest
 def find(env_id: str) -> EnvSpec:
     """The registered env of that id, or of Gymnasium's `module:Id` form, in any letter case."""
     module, _, name = env_id.strip().rpartition(":")
+    if "/" in module:
+        raise UsageError(f"Unknown env {env_id!r}. Write your own as module:Id, with dots between folders.")
     if module:
         search_working_directory()
         try:

@@ -11,8 +11,10 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from okulo.envs.atari import AtariGame, is_atari
+from okulo.envs.bars import Bars
 from okulo.envs.builtin import WORLD
 from okulo.envs.catch import CatchEnvs
+from okulo.envs.footage import Footage, FootageEnvs
 from okulo.envs.gym import EnvFailure, GymEnvs, explain
 from okulo.envs.player import EnvFactory, EnvWrapper, GymEnv, Player, Recipe
 from okulo.envs.processes import ProcessEnvs
@@ -23,6 +25,7 @@ from okulo.interfaces.envs import Envs
 from okulo.interfaces.spaces import Spaces
 from okulo.settings.run import AtariSettings, EnvSettings
 
+Game = EnvSpec | EnvFactory | Footage
 _Use = Literal["training", "evaluation", "filming"]
 _GYMNASIUMS_OWN = {"max_episode_steps", "render_mode", "disable_env_checker"}
 
@@ -32,20 +35,29 @@ class EnvSource:
     """Makes any number of one kind of env."""
 
     name: str
-    game: EnvSpec | EnvFactory
+    game: Game
     settings: EnvSettings
     atari: AtariSettings | None = None
     wrappers: Sequence[EnvWrapper] = ()
     eval_max_steps: int | None = None
     labelled: bool = False
     """Whether the envs are to name their propositions, and report the one that holds."""
+    side: int = 84
+    """Footage is shrunk to this longer side as it is read."""
 
     def probe(self) -> tuple[Spaces, str]:
         """Make one env to see that it can be made. Returns its spaces, before any frame stack, and name."""
+        if isinstance(self.game, Footage):
+            settings = self.settings
+            if self.wrappers or settings.env_kwargs or settings.env_processes or settings.num_envs > 1:
+                raise UsageError("Footage takes no wrappers, --env-kwargs, --env-processes or --num-envs.")
+            return self._make("training", self.name, 1, seed=0, stride=1).spaces, self.name
         if self._is_batched and self.settings.env_processes:
             raise UsageError(f"{self.name} steps a whole batch at once; leave out --env-processes.")
         try:
             with contextlib.closing(Player(self._recipe("training"), seed=0)) as player:
+                if self.settings.bars != "none" and not player.spaces.has_images:
+                    raise UsageError(f"--bars needs images, and {self.name} observes none.")
                 return player.spaces, player.name
         except OkuloError:
             raise
@@ -91,7 +103,9 @@ class EnvSource:
         envs: Envs
         processes = 0 if use == "filming" else min(self.settings.env_processes, num_envs)
         try:
-            if self._is_batched:
+            if isinstance(self.game, Footage):
+                envs = FootageEnvs(self.game.read(self.side), num_envs, held_out=use != "training")
+            elif self._is_batched:
                 envs = self._batch(use, num_envs, seed)
             elif processes:
                 envs = ProcessEnvs(self._recipe(use), seed, num_envs, processes)
@@ -100,10 +114,13 @@ class EnvSource:
             envs = Checked(envs, name, stride)
         except EnvFailure as failure:
             raise failure.named(name, 0) from failure.__cause__
+        if self.settings.bars != "none":
+            envs = Bars(envs, self.settings.bars, seed, use == "filming")
         return FrameStack(envs, self.settings.frame_stack) if self.settings.frame_stack > 1 else envs
 
     def _recipe(self, use: _Use) -> Recipe:
         make: EnvFactory
+        assert not isinstance(self.game, Footage)
         kwargs = self.settings.env_kwargs
         if not isinstance(self.game, EnvSpec):
             make = functools.partial(self.game, **kwargs)

@@ -14,6 +14,7 @@ class Wrapper(Envs):
     def __init__(self, inner: Envs) -> None:
         self.inner = inner
         self.num_envs, self.spaces, self.fps = inner.num_envs, inner.spaces, inner.fps
+        self.length = inner.length
         self.observation, self.first = inner.observation, inner.first
 
     def step(self, actions: np.ndarray) -> Step:

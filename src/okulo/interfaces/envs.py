@@ -52,6 +52,8 @@ class Envs(ABC):
     """[N] bool: `observation` opens an episode, so nothing before it is to be remembered."""
     fps: float = 30
     """Steps a second at which `frames` look natural."""
+    length: int | None = None
+    """For footage: the observations after which it begins again."""
 
     @abstractmethod
     def step(self, actions: np.ndarray) -> Step:

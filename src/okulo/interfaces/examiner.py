@@ -27,6 +27,10 @@ class Examiner:
 
     criterion = "mean"
     """The figure of the first trial by which the best checkpoint is chosen."""
+    sign = 1
+    """-1 if the criterion is a loss."""
+    patience = 0
+    """The run ends after so many evaluations in a row without gain. 0: never."""
 
     def __init__(self, settings: Any, policy: Policy) -> None:
         self.settings, self.policy = settings, policy

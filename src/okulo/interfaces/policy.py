@@ -76,6 +76,10 @@ class Policy(nn.Module, ABC):
     ) -> tuple[Tensor, Tensor]:
         """Standard actions [N, size] and the next memory [N, memory_size]."""
 
+    def about(self) -> dict[str, Any]:
+        """Plain data to save with it: what it takes to build it again, beyond settings and spaces."""
+        return {}
+
     def _complete(self, batch: Observations) -> Observations:
         """Add to a batch of one what the method's own wrappers of `Envs` added in training."""
         return batch

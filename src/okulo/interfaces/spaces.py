@@ -36,6 +36,21 @@ class Part:
     def frame_bytes(self) -> int:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
+    def planes(self, batch: np.ndarray) -> np.ndarray:
+        """A view of a batch of images as [N, frames, H, W, channels], whatever their own layout."""
+        if self.channels_last:
+            return batch.reshape(len(batch), -1, *self.shape[-3:])
+        return np.moveaxis(batch.reshape(len(batch), -1, *(1, *self.shape)[-3:]), 2, -1)
+
+    def pictures(self, batch: np.ndarray) -> np.ndarray:
+        """The newest frames of a batch of images as bytes: [N, H, W, 3] of RGB or RGBA, else [N, H, W, 1]."""
+        newest = self.planes(batch)[:, -1]
+        is_colour = newest.shape[-1] == 3 or (newest.shape[-1] == 4 and self.channels_last)
+        newest = newest[..., :3] if is_colour else newest[..., -1:]
+        if (self.dtype, self.scale) == ("uint8", 255):
+            return newest
+        return np.rint(newest * (255 / self.scale)).clip(0, 255).astype(np.uint8)
+
     def pick(self, observation: Any) -> np.ndarray:
         """This part of an observation in the env's own form."""
         for key in self.path:
@@ -94,6 +109,12 @@ class Actions:
     @property
     def bounded(self) -> bool:
         return all(map(math.isfinite, self.low + self.high))
+
+    def random(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Standard actions [count, size], uniformly."""
+        if self.kind == "continuous":
+            return rng.uniform(-1, 1, (count, self.size)).astype(np.float32)
+        return rng.integers(self.counts, size=(count, self.size))
 
     def to_env(self, standard: np.ndarray) -> np.ndarray:
         """Standard actions [N, size] as the env takes them, [N, *shape]."""

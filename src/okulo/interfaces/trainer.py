@@ -26,6 +26,7 @@ class Borrowed(NamedTuple):
     settings: Mapping[str, Any]
     spaces: Spaces
     weights: Mapping[str, Tensor]
+    policy: Callable[[], Policy]
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class Context:
     """For an agent that serves another method: the policy to train, instead of making its own."""
     borrowed: Mapping[str, Borrowed] = field(default_factory=dict)
     """By the setting that names the run. Empty on resuming, when the checkpoint holds those parts."""
+    resuming: bool = False
+    """Whether `restore` will follow, so that whatever the state holds need not be prepared."""
 
 
 class Work(NamedTuple):
@@ -101,6 +104,15 @@ class Trainer(ABC):
     @abstractmethod
     def work(self) -> Work:
         """Do the smallest piece of work after which `state` is complete."""
+
+    @property
+    def is_preparing(self) -> bool:
+        """Whether what the policy is for has yet to be learned. Its scores then choose no best checkpoint."""
+        return False
+
+    def validate(self) -> dict[str, float]:
+        """Figures on data that it holds out, for the periodic evaluation. It changes nothing."""
+        return {}
 
     @abstractmethod
     def state(self) -> State:

@@ -58,6 +58,8 @@ def make_encoder(
     """
     if (kind == "custom") != (custom is not None):
         raise UsageError("A custom encoder comes from Python: pass encoder=<your module> to each call.")
+    if kind == "gnn":
+        raise UsageError("--encoder gnn reads keypoints. Add --vision with a run of permakey or transporter.")
     if custom is None:
         return _BuiltIn(kind, preprocess, strongest)
     return _Custom(custom, preprocess.shapes, steady)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from okulo.interfaces.state import State
 from okulo.interfaces.workers import Workers
-from okulo.settings.agents import AgentSettings
+from okulo.settings.agents import OptimizerSettings
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -51,7 +51,7 @@ class Optimizer:
             for tensor in module.state_dict().values():
                 workers.sum_(tensor.zero_() if workers.rank else tensor)
 
-    def step(self, loss: Tensor | Iterable[Tensor], lr: float, settings: AgentSettings) -> Tensor:
+    def step(self, loss: Tensor | Iterable[Tensor], lr: float, settings: OptimizerSettings) -> Tensor:
         """Descend `loss`, in this module's parameters only. Returns the gradient's norm before clipping.
 
         Several losses are summed. From a generator, only one graph is in memory at a time.
@@ -84,6 +84,11 @@ class Optimizer:
             self._square.lerp_(gradient.square(), 1 - _RMSPROP_DECAY)
             self.flat.addcdiv_(gradient, self._square.sqrt().add_(settings.optimizer_eps), value=-lr)
         return norm
+
+    def reset(self) -> None:
+        """Forget the moments. Else a part that has had no gradient yet takes steps several times too long."""
+        for tensor in self.state().values():
+            tensor.zero_()
 
     def state(self) -> State:
         return {"mean": self._mean, "square": self._square, "updates": self._updates}

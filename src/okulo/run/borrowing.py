@@ -5,7 +5,7 @@ from pathlib import Path
 from okulo.errors import UsageError
 from okulo.interfaces.spaces import Spaces
 from okulo.interfaces.trainer import Borrowed
-from okulo.run import checkpoints, folder
+from okulo.run import assembly, checkpoints, folder
 from okulo.settings.base import Settings, flag
 
 
@@ -30,6 +30,13 @@ def _read(path: Path) -> Borrowed:
                 f"{path} is still in its {stage}. To finish it: okulo resume {folder.quoted(path)}"
             )
         weights = checkpoint.weights("last" if about["best_step"] is None else "best")
-        return Borrowed(str(path), dict(config.agent), Spaces.from_json(about["spaces"]), weights)
+        spaces = Spaces.from_json(about["spaces"])
+        return Borrowed(
+            str(path),
+            dict(config.agent),
+            spaces,
+            weights,
+            lambda: assembly.load_policy(config, checkpoint)[0],
+        )
     except (KeyError, TypeError) as error:
         raise checkpoint.misfit(error) from error

@@ -53,6 +53,11 @@ class Config:
         config = cls.of(method, header["env"], values, origins, is_atari="sticky_actions" in values)
         return replace(config, from_python=labels)
 
+    @property
+    def vision(self) -> str:
+        """The run whose keypoints the agent plays from, if any."""
+        return getattr(self.agent, "vision", "")
+
     def values(self) -> dict[str, Any]:
         groups = (self.run, self.envs, self.atari, self.agent)
         return {name: x for group in groups if group for name, x in group.model_dump(mode="json").items()}

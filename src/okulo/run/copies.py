@@ -40,8 +40,9 @@ def launch_copies(job: Job, path: Path, report: Report, stop: Stop) -> int:
     with contextlib.closing(folder.Claim(path, job.config)) as claim:
         for seed, copy in jobs.items():
             folder.check(paths[seed], copy.config)
-        with built(job, Workers(), resuming=any(copy.exists() for copy in paths.values())):
-            pass  # whatever a copy would refuse is refused before a folder is made
+        if not any(copy.exists() for copy in paths.values()):
+            with built(job, Workers(), None):
+                pass  # whatever a copy would refuse is refused before a folder is made
         claim.begin()
         abandon = threading.Event()
         with ThreadPoolExecutor(at_once(job.config)) as pool:

@@ -59,11 +59,32 @@ class Evaluation:
     def mean_length(self) -> float:
         return statistics.fmean(self.lengths)
 
+    @property
+    def median_seed(self) -> dict[str, float] | None:
+        """With several seeds, the protocol of Gopalakrishnan et al. (2021): `seed`, `mean` and `std`.
+
+        Each seed has the mean of the runs' means, and the root of the mean of their variances. This is the
+        seed whose mean is the median, or the lower of two.
+        """
+        by_seed: dict[int, list[Evaluation]] = {}
+        for part in self.parts:
+            by_seed.setdefault((part.about or {})["seed"], []).append(part)
+        rows = [
+            {
+                "seed": seed,
+                "mean": statistics.fmean(part.mean for part in parts),
+                "std": statistics.fmean(part.std**2 for part in parts) ** 0.5,
+            }
+            for seed, parts in by_seed.items()
+        ]
+        return sorted(rows, key=lambda row: row["mean"])[(len(rows) - 1) // 2] if len(rows) > 1 else None
+
     def as_dict(self) -> dict[str, Any]:
         """What `okulo eval --json` prints."""
         names = ("mean", "std", "median", "episodes", "mean_length", "cut")
         detail = {"parts": [part.as_dict() for part in self.parts]} if self.parts else self.about or {}
         figures = {name: getattr(self, name) for name in names} | self.measures
+        figures |= {"median_seed": self.median_seed} if self.median_seed else {}
         return figures | {"scores": list(self.scores)} | detail
 
     def __repr__(self) -> str:

@@ -19,7 +19,11 @@ _LOCK = ".lock"
 
 def default_path(config: Config) -> Path:
     """The same for the same command, so that repeating the command finds its run."""
-    env = re.sub(r"[^\w.-]+", "-", config.env.rpartition(":")[2])
+    env = re.sub(
+        r"[^\w.-]+",
+        "-",
+        Path(config.env).name if config.env.startswith("/") else config.env.rpartition(":")[2],
+    )
     return Path("runs", f"{config.method.name}-{env}-s{config.run.seed}")
 
 

@@ -1,6 +1,8 @@
 """From what the user asked for to a job: settings resolved, and the env known to fit."""
 
 import functools
+import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,17 +12,20 @@ from gymnasium.envs.registration import EnvSpec
 
 from okulo.envs import registry
 from okulo.envs.atari import is_atari
+from okulo.envs.footage import Footage
 from okulo.envs.player import EnvFactory, EnvWrapper
-from okulo.envs.source import EnvSource
+from okulo.envs.source import EnvSource, Game
 from okulo.errors import UsageError
 from okulo.run import presets
 from okulo.run.config import Config, check_names, read_settings
-from okulo.run.methods import find_method
+from okulo.run.methods import Method, find_method
 from okulo.settings.base import flag
 from okulo.settings.run import AtariSettings
 
 if TYPE_CHECKING:
     from okulo.interfaces.trainer import CustomEncoder
+
+_PATH = re.compile(r"^[./~]|/$|\.\w{2,4}$")  # what no env's id looks like
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,7 @@ class Job:
     """A config, and the code that goes with it."""
 
     config: Config
-    game: EnvSpec | EnvFactory
+    game: Game
     wrappers: Sequence[EnvWrapper] = ()
     encoder: "CustomEncoder | None" = None
 
@@ -36,7 +41,10 @@ class Job:
     def source(self) -> EnvSource:
         config = self.config
         limit, labelled = config.run.eval_max_steps, config.method.labelled
-        return EnvSource(config.env, self.game, config.envs, config.atari, self.wrappers, limit, labelled)
+        side = getattr(config.agent, "screen_size", 0)
+        return EnvSource(
+            config.env, self.game, config.envs, config.atari, self.wrappers, limit, labelled, side
+        )
 
     def with_values(self, **changes: Any) -> "Job":
         return replace(self, config=self.config.with_values(**changes))
@@ -44,7 +52,7 @@ class Job:
 
 def plan(
     method_name: str,
-    env: str | EnvFactory,
+    env: str | os.PathLike[str] | EnvFactory,
     flags: Mapping[str, Any],
     *,
     preset: str | None = None,
@@ -58,32 +66,42 @@ def plan(
     origins = {name: origin for name, origin in origins.items() if name not in flags}
     given = from_file | dict(flags) | ({} if encoder is None else {"encoder": "custom"})
     check_names(method, given, origins)
-    game, name = find_game(env)
+    game, name = find_game(env, method)
     wrappers = check_wrappers(wrappers)
     own = atari_defaults(game)
-    if not own and (strays := [key for key in given if key in AtariSettings.model_fields]):
+    for_atari = AtariSettings.model_fields.keys() - method.settings.model_fields.keys()
+    if not own and (strays := [key for key in given if key in for_atari]):
         raise UsageError(
             f"{origins.get(strays[0], flag(strays[0]))} is for Atari only, and {name} is not Atari."
         )
 
     # Which tuned settings apply depends on what the env observes, so look at it first.
-    shared = {key: value for key, value in given.items() if key not in method.settings.model_fields}
+    shared = {
+        key: value
+        for key, value in given.items()
+        if key not in method.settings.model_fields or key in AtariSettings.model_fields
+    }
     draft = Config.of(method, name, own | shared, origins, bool(own))
     spaces, identity = Job(draft, game, wrappers).source.probe()
-    name = name if isinstance(env, str) else identity
+    name = identity if callable(env) else name
     method.check_fits(spaces.actions, name)
     tags = {"pixels" if spaces.has_images else "vectors", *(["atari"] if own else [])}
     tags |= {game.id, game.id.partition("-")[0]} if isinstance(game, EnvSpec) else set()
     tags |= {f"{key}={x.strip().lower()}" for key, x in given.items() if isinstance(x, str)}
+    tags |= {key for key, x in given.items() if x}
     base = (
         own | presets.tuned(method.name, tags) | (presets.named(method.name, preset, tags) if preset else {})
     )
     config = Config.of(method, name, base | given, origins, bool(own))
     _check_flags_act(config, flags)
+    if isinstance(game, Footage):
+        if recording := [name for name in ("frames", "policy") if name in flags]:
+            raise UsageError(f"{flag(recording[0])} is for recording an env. Footage is used whole.")
+        config = config.with_values(frames=len(game.read(Job(config, game).source.side).first), policy="")
     config = replace(config, agent=method.settle(config.agent, spaces))
 
     labels = {
-        "env": "" if isinstance(env, str) else "a factory",
+        "env": "a factory" if callable(env) else "",
         "wrappers": ", ".join(map(_label, wrappers)),
         "encoder": "" if encoder is None else _label(encoder),
     }
@@ -91,10 +109,21 @@ def plan(
     return Job(config, game, wrappers, encoder)
 
 
-def find_game(env: str | EnvFactory) -> tuple[EnvSpec | EnvFactory, str]:
-    """The env's spec or factory, and its name in the usual spelling."""
-    if isinstance(env, str):
-        spec = registry.find(env)
+def find_game(env: str | os.PathLike[str] | EnvFactory, method: Method) -> tuple[Game, str]:
+    """The env's spec, factory or footage, and its name in the usual spelling."""
+    if isinstance(env, str | os.PathLike):
+        env = os.fspath(env)
+        try:
+            spec = registry.find(env)
+        except UsageError:
+            path = Path(os.path.expanduser(env))  # noqa: PTH111 (it leaves an unknown user alone)
+            if not (env and os.path.exists(path)) and (method.plays or not _PATH.search(env)):  # noqa: PTH110
+                raise
+            if method.plays:
+                raise UsageError(
+                    f"{method.name} needs an env to act in, and {env} is a file or folder."
+                ) from None
+            return Footage(path.resolve()), str(path.resolve())
         module = env.strip().rpartition(":")[0]
         return spec, f"{module}:{spec.id}" if module else spec.id
     if not callable(env):
@@ -111,7 +140,7 @@ def check_wrappers(wrappers: Sequence[EnvWrapper]) -> tuple[EnvWrapper, ...]:
     return tuple(wrappers)
 
 
-def atari_defaults(game: EnvSpec | EnvFactory) -> dict[str, Any]:
+def atari_defaults(game: Game) -> dict[str, Any]:
     """An Atari id brings its own protocol; other envs bring nothing."""
     if isinstance(game, EnvSpec) and is_atari(game):
         return {"sticky_actions": game.kwargs.get("repeat_action_probability", 0.25)}
@@ -125,6 +154,8 @@ def _check_flags_act(config: Config, flags: Mapping[str, Any]) -> None:
         raise UsageError(
             f"--env-processes {envs.env_processes} needs as many envs; --num-envs is {envs.num_envs}."
         )
+    if "patience" in flags and not config.run.eval_every:
+        raise UsageError("--patience has no effect with --eval-every 0.")
     for name in flags:
         if reason := agent.why_idle(name):
             raise UsageError(f"{flag(name)} has no effect {reason}.")

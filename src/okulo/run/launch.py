@@ -9,8 +9,9 @@ import torch
 from okulo import seeding
 from okulo.interfaces.trainer import Context, Trainer
 from okulo.interfaces.workers import Workers
-from okulo.run import checkpoints, distributed, machine
+from okulo.run import assembly, checkpoints, distributed, machine
 from okulo.run.borrowing import borrow
+from okulo.run.checkpoints import Checkpoint
 from okulo.run.folder import Claim
 from okulo.run.job import Job
 from okulo.run.loop import Loop
@@ -37,8 +38,8 @@ def launch(job: Job, path: Path, report: Report, stop: Stop) -> int:
 
 
 @contextlib.contextmanager
-def built(job: Job, workers: Workers, resuming: bool) -> Iterator[Trainer]:
-    """A new trainer, with its envs open and torch set up for it."""
+def built(job: Job, workers: Workers, checkpoint: Checkpoint | None) -> Iterator[Trainer]:
+    """A trainer that is new, or ready to restore `checkpoint`, with its envs open and torch set up."""
     config, settings = job.config, job.config.run
     device = torch.device(machine.device_for(settings.device, workers.local_rank))
     if device.type == "cuda":
@@ -48,14 +49,17 @@ def built(job: Job, workers: Workers, resuming: bool) -> Iterator[Trainer]:
         machine.torch_for_run(settings.threads),
         contextlib.closing(job.source.for_training(seed, workers.rank, workers.size)) as envs,
     ):
+        resuming = checkpoint is not None
         borrowed = {} if resuming else borrow(config.agent)
-        context = Context(envs, settings.seed, settings.steps, device, workers, job.encoder, None, borrowed)
-        yield config.method.trainer(config.agent, context)
+        context = Context(
+            envs, settings.seed, settings.steps, device, workers, job.encoder, None, borrowed, resuming
+        )
+        yield assembly.trainer_type(config, checkpoint)(config.agent, context)
 
 
 def _train(workers: Workers, job: Job, path: Path, claim: Claim | None, report: Report, stop: Stop) -> int:
     checkpoint = workers.gather(checkpoints.newest(path) if claim else None)[0]
-    with built(job, workers, resuming=checkpoint is not None) as trainer:
+    with built(job, workers, checkpoint) as trainer:
         loop = Loop(job, trainer, workers, checkpoint)
         if claim:
             claim.begin()

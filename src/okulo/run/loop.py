@@ -40,6 +40,8 @@ class Ledger:
     eval_score: float | None = None
     best_score: float | None = None
     best_step: int | None = None
+    stale: int = 0  # evaluations since the last gain
+    budget: int = 0  # the run's steps at that evaluation
 
 
 class Loop:
@@ -73,6 +75,9 @@ class Loop:
                 if log:
                     self._evaluate(log, stop)
                     self._film(path, stop)
+                if self._examiner.patience:
+                    self._ledger.stale = workers.gather(self._ledger.stale)[0]
+                    self._log(log)  # the last row, if the run has just ended early
                 stopping = workers.total(bool(stop)) > 0
                 leaving = stopping or self._is_over
                 if leaving or self._is_due(settings.checkpoint_every, self._saved[0], self._effort):
@@ -90,7 +95,11 @@ class Loop:
 
     @property
     def _is_over(self) -> bool:
-        return self._trainer.steps >= self._settings.steps or self._trainer.finished
+        return self._trainer.steps >= self._settings.steps or self._trainer.finished or self._is_stale
+
+    @property
+    def _is_stale(self) -> bool:
+        return 0 < self._examiner.patience <= self._ledger.stale
 
     def _is_due(self, every: int, done_at: int, now: int) -> bool:
         """On passing a multiple of `every`, and at the end."""
@@ -141,11 +150,16 @@ class Loop:
                 prefix = f"{trial.name}/" if index else ""
                 names = ("mean", "std", "median", "mean_length", *result.measures)
                 figures |= {prefix + name: getattr(result, name) for name in names}
-            figures |= evaluation.inspect(self._examiner, self._source, seed)
+            figures |= evaluation.inspect(self._examiner, self._source, seed) | self._trainer.validate()
         log.write({"step": step} | {f"eval/{name}": value for name, value in figures.items()})
         score = figures[self._examiner.criterion]
         ledger.evaluated, ledger.eval_score = step, score
-        if ledger.best_score is None or score >= ledger.best_score:  # a tie goes to the more trained
+        if self._trainer.is_preparing:
+            return
+        gain = math.inf if ledger.best_score is None else self._examiner.sign * (score - ledger.best_score)
+        ledger.stale = 0 if gain > 0 else ledger.stale + 1
+        ledger.budget = settings.steps
+        if gain >= 0:  # a tie goes to the more trained
             ledger.best_score, ledger.best_step = score, step
             self._best = {name: tensor.clone() for name, tensor in policy.state_dict().items()}
 
@@ -154,7 +168,8 @@ class Loop:
         if self._is_due(settings.video_every, self._ledger.filmed, step) and not stop:
             file, seed = path / "media" / f"step-{step}.mp4", seeding.derive(settings.seed, "validation")
             with torch.random.fork_rng(devices=[]):
-                video.film(self._trainer.policy, self._source, file, self._trials()[0], seed)
+                trials = self._trials() or [replace(self._examiner.test(()), episodes=settings.eval_episodes)]
+                video.film(self._trainer.policy, self._source, file, trials[0], seed)
             self._ledger.filmed = step
 
     def _save(self, writer: CheckpointWriter, log: MetricsLog | None) -> None:
@@ -182,6 +197,7 @@ class Loop:
             "best_step": ledger.best_step,
             "best_score": ledger.best_score,
             "spaces": trainer.policy.spaces.to_json(),
+            **trainer.policy.about(),
         }
         writer.save(
             trainer.steps, state, about, {"last": last} | ({"best": self._best} if self._best else {})
@@ -201,6 +217,8 @@ class Loop:
         self._ledger, self._tally = Ledger(**state["ledger"]), Tally(state["tally"])
         self._work_seconds, self._earlier_seconds = state["seconds"]
         torch.set_rng_state(state["torch_rng"])
+        if self._is_stale and self._settings.steps > self._ledger.budget:  # more steps renew its patience
+            self._ledger.stale = 0
         if self._ledger.best_step is not None:
             self._best = checkpoint.weights("best")
 
@@ -208,6 +226,7 @@ class Loop:
         scores = {"score": self._ledger.train_score, "eval": self._ledger.eval_score}
         notes = [f"{name} {score:.4g}" for name, score in scores.items() if score is not None]
         notes += [f"{self._speed:,.0f} steps/s"] if self._speed else []
+        notes += ["ended early, for want of gain (--patience)"] * self._is_stale
         label = f"{self._config.method.name} {self._config.env}"
         if stage := self._trainer.stage:
             return Status(label, stage.steps, stage.total, "  ".join([stage.name, *notes[-1:]]))

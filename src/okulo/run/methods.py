@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 from okulo.errors import UsageError, suggest
 from okulo.interfaces.spaces import Actions, Spaces
 from okulo.ltl import requests
-from okulo.settings import agents, ltl
+from okulo.settings import agents, ltl, vision
 from okulo.settings.base import Settings
 
 if TYPE_CHECKING:
     from okulo.interfaces.trainer import Trainer
 
+_VISION = "vision.trainer.VisionTrainer"
 _ANY = ("discrete", "multi-discrete", "continuous", "unbounded continuous")
 
 
@@ -29,6 +30,11 @@ class Method:
     settle: Callable[[Any, Spaces], Settings] = lambda settings, spaces: settings
     """Checks the settings against the env, and puts what they read from files into them."""
 
+    @property
+    def plays(self) -> bool:
+        """One that does not only watches, and so can learn from footage too."""
+        return not issubclass(self.settings, vision.VisionSettings)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return find_method, (self.name,)  # so that another process has the table's row, not a copy
 
@@ -40,7 +46,9 @@ class Method:
     def check_fits(self, actions: Actions, env: str) -> None:
         kind = actions.kind if actions.bounded else f"unbounded {actions.kind}"
         if kind not in self.actions:
-            others = ", ".join(x.name for x in METHODS.values() if kind in x.actions and not x.labelled)
+            others = ", ".join(
+                x.name for x in METHODS.values() if kind in x.actions and x.plays and not x.labelled
+            )
             raise UsageError(
                 f"{self.name} needs {' or '.join(self.actions)} actions, but {env} has {kind} ones. "
                 f"Use one of: {others}."
@@ -60,6 +68,7 @@ METHODS = {
             _ANY,
         ),
         Method("dqn", "deep Q-learning", agents.DQNSettings, "agents.dqn.DQN", ("discrete",)),
+        Method("drqn", "recurrent deep Q-learning", agents.DRQNSettings, "agents.drqn.DRQN", ("discrete",)),
         Method(
             "ddpg",
             "deep deterministic policy gradient",
@@ -87,6 +96,8 @@ METHODS = {
             labelled=True,
             settle=requests.settle,
         ),
+        Method("permakey", "find keypoints where pixels surprise", vision.PermaKeySettings, _VISION, _ANY),
+        Method("transporter", "find keypoints where things move", vision.TransporterSettings, _VISION, _ANY),
     )
 }
 

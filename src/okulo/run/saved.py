@@ -6,8 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from okulo import seeding
 from okulo.envs import atari
 from okulo.envs.player import EnvFactory, EnvWrapper
@@ -15,10 +13,9 @@ from okulo.envs.source import EnvSource
 from okulo.errors import UsageError, warn
 from okulo.interfaces.examiner import Trial
 from okulo.interfaces.policy import Policy
-from okulo.interfaces.spaces import Spaces
 from okulo.interfaces.trainer import CustomEncoder
 from okulo.ltl import requests
-from okulo.run import checkpoints, evaluation, folder, machine, trust
+from okulo.run import assembly, checkpoints, evaluation, folder, labelled, machine, trust
 from okulo.run import video as videos
 from okulo.run.config import Config
 from okulo.run.evaluation import Evaluation
@@ -57,7 +54,9 @@ def evaluate(
     eval_max_steps: int = 0,
     task: str | None = None,
     tasks: PathLike | Sequence[PathLike] | None = None,
-    env: str | EnvFactory | None = None,
+    bars: str | None = None,
+    labels: PathLike | None = None,
+    env: PathLike | EnvFactory | None = None,
     env_kwargs: dict[str, Any] | None = None,
     wrappers: Sequence[EnvWrapper] = (),
     encoder: CustomEncoder | None = None,
@@ -76,6 +75,8 @@ def evaluate(
         eval_max_steps: Cut an episode after this many steps. 0 keeps the run's own limit.
         task: For a run that follows instructions, a formula to follow.
         tasks: Or a set, a sampler, a file or a list of them. By default, those held out from the run's.
+        bars: Other distractors than the run's: `none`, `horizontal`, `vertical` or `both`.
+        labels: For a run with keypoints, an .npz of frames and true centres to score them on.
         env: Another env with the same observations and actions, or the factory that the run was given.
         env_kwargs: Arguments of the env, over those that the run saved.
         wrappers: The wrappers that the run was given, as far as they change observations or actions.
@@ -85,21 +86,27 @@ def evaluate(
         device: Where the policy is to run.
     """
     given = {"episodes": episodes, "seeds": seeds, "checkpoint": checkpoint, "temperature": temperature}
-    given |= {"env_kwargs": env_kwargs or {}, "eval_max_steps": eval_max_steps}
+    given |= {"env_kwargs": env_kwargs or {}, "eval_max_steps": eval_max_steps, "bars": bars or ""}
     settings = EvalSettings.of(given | {"tasks": () if tasks is None else tasks})
     if task is not None and tasks is not None:
         raise UsageError("Give --task or --tasks, not both.")
+    if labels is not None:
+        unused = {"env": env, "task": task, "video": video, "render": render, "wrappers": wrappers}
+        runs = [(path, config) for path, config, _ in _members(run)]
+        return labelled.evaluate(runs, Path(labels).expanduser(), settings, device, unused)
     subjects = []
     for path, config, known in _members(run):
         policy, about = _load(path, config, settings.checkpoint, device, _encoder(encoder, known))
         game = known.game if known and env is None and callable(known.game) else env
         around = known.wrappers if known and not wrappers else check_wrappers(wrappers)
-        job = _job(config, game, settings.env_kwargs, around)
+        job = job_for(config, game, settings.env_kwargs, around)
         job = job.with_values(eval_max_steps=settings.eval_max_steps or config.run.eval_max_steps)
-        if (found := job.source.spaces()) != policy.spaces:
-            raise UsageError(f"The policy is for {policy.spaces}, but {job.config.env} has {found}.")
+        job = job.with_values(bars=settings.bars or config.envs.bars)
+        if settings.temperature and not config.method.plays:
+            raise UsageError(f"--temperature has no effect on {config.method.name}, which plays at random.")
+        fit(policy, job)
         protocol = {"protocol": atari.protocol(job.config.atari)} if job.config.atari else {}
-        examiner = config.method.trainer.examiner(config.agent, policy)
+        examiner = assembly.examiner(config, policy)
         trial = examiner.test(requests.asked_for(task, settings.tasks, policy.spaces.propositions))
         about = {"run": str(path), "env": job.config.env, **about, **protocol, **trial.about}
         trial = replace(trial, episodes=settings.episodes, temperature=settings.temperature, about=about)
@@ -120,6 +127,15 @@ def evaluate(
     if pooled.cut:
         warn(f"{pooled.cut} episodes were cut short. --eval-max-steps lifts the limit.")
     return pooled
+
+
+def fit(policy: Policy, job: Job) -> None:
+    """Refuse an env that the policy cannot play. One that only watches takes any."""
+    found = job.source.spaces()
+    if not job.config.method.plays:
+        policy.spaces = found
+    elif found != policy.spaces:
+        raise UsageError(f"The policy is for {policy.spaces}, but {job.config.env} has {found}.")
 
 
 def watch(
@@ -155,25 +171,15 @@ def _load(
     path: Path, config: Config, which: str, device: str, encoder: CustomEncoder | None
 ) -> tuple[Policy, dict[str, Any]]:
     device = machine.find_device(device)
-    checkpoint = checkpoints.required(path)
-    try:
-        about = checkpoint.about_policy()
-        which = "last" if about["best_step"] is None else which
-        with torch.random.fork_rng(devices=[]):
-            policy = config.method.trainer.make_policy(
-                config.agent, Spaces.from_json(about["spaces"]), encoder
-            )
-        policy.load_state_dict(checkpoint.weights(which))
-        step = about["step" if which == "last" else "best_step"]
-    except UsageError:
-        raise
-    except (KeyError, RuntimeError, ValueError, TypeError) as error:
-        raise checkpoint.misfit(error) from error
-    return policy.to(device).eval(), {"checkpoint": which, "step": step}
+    policy, about = assembly.load_policy(config, checkpoints.required(path), which, encoder)
+    return policy.to(device), about
 
 
-def _job(
-    config: Config, env: str | EnvFactory | None, env_kwargs: dict[str, Any], wrappers: Sequence[EnvWrapper]
+def job_for(
+    config: Config,
+    env: PathLike | EnvFactory | None,
+    env_kwargs: dict[str, Any],
+    wrappers: Sequence[EnvWrapper],
 ) -> Job:
     """The env to evaluate on. Another env than the run's keeps the preprocessing but not the arguments."""
     if env is None and "env" in config.from_python:
@@ -184,12 +190,12 @@ def _job(
         warn(f"Evaluating without the wrappers that the run trained with ({config.from_python['wrappers']}).")
     if env is None:
         trust.check(config.env)
-    game, name = find_game(config.env if env is None else env)
+    game, name = find_game(config.env if env is None else env, config.method)
     name = config.env if callable(env) else name
     trust.remember(name if isinstance(env, str) else "")
     if name != config.env or callable(env) != ("env" in config.from_python):
         own = atari_defaults(game)
-        preprocessing = AtariSettings.of((dict(config.atari) if config.atari else {}) | own) if own else None
+        preprocessing = AtariSettings.of(config.values() | own) if own else None
         kept = {key: x for key, x in config.envs.env_kwargs.items() if own and key in _ATARI_SPACE_KWARGS}
         config = replace(config.with_values(env_kwargs=kept), env=name, atari=preprocessing)
     return Job(config, game, wrappers).with_values(env_kwargs=config.envs.env_kwargs | env_kwargs)

@@ -10,7 +10,7 @@ from typing import Any
 from okulo.envs.player import EnvFactory, EnvWrapper
 from okulo.errors import Interrupted, UsageError, warn
 from okulo.interfaces.trainer import CustomEncoder
-from okulo.run import copies, distributed, folder, machine, saved, trust
+from okulo.run import assembly, checkpoints, copies, distributed, folder, machine, saved, trust
 from okulo.run import video as videos
 from okulo.run.folder import PathLike
 from okulo.run.job import Job, find_game, plan
@@ -24,7 +24,7 @@ _THREADS_FROM = 64 * 64  # values in a frame
 
 def train(
     method: str,
-    env: str | EnvFactory,
+    env: PathLike | EnvFactory,
     *,
     out: PathLike | None = None,
     preset: str | None = None,
@@ -39,8 +39,10 @@ def train(
     """Train an agent, or go on with the run in `out` if it has the same settings.
 
     Args:
-        method: `ppo`, `a2c`, `reinforce`, `dqn`, `ddpg`, `td3`, `sac`, `ltl` or `grounder`.
+        method: `ppo`, `a2c`, `reinforce`, `dqn`, `drqn`, `ddpg`, `td3`, `sac`, `ltl`, `grounder`,
+            `permakey` or `transporter`.
         env: A Gymnasium id, `module:Id`, or a function that makes one env. Its rewards are the score.
+            For `permakey` and `transporter`, also a video file or a folder of pictures and videos.
         out: The run's folder. By default `runs/METHOD-ENV-sSEED`.
         preset: A named group of settings, such as `paper`.
         config: A TOML file of settings. It overrides the preset.
@@ -69,7 +71,7 @@ def train(
     run = _carry_out(job, path, progress)
     if (video or render) and not distributed.is_follower():
         policy = saved.load(run.copies[0] if run.copies else run)
-        trial = job.config.method.trainer.examiner(job.config.agent, policy).test(())
+        trial = assembly.examiner(job.config, policy).test(())
         saved.watch(policy, job.source, replace(trial, episodes=job.config.run.eval_episodes), video, render)
     return run
 
@@ -102,7 +104,7 @@ def resume(
         )
     if env is None:
         trust.check(config.env)
-    game, name = find_game(env or config.env)
+    game, name = find_game(env or config.env, config.method)
     if name != config.env:
         raise UsageError(f"{path} trains on {config.env}, not {name}.")
     changes = {"steps": steps, "device": device, "threads": threads}
@@ -143,7 +145,11 @@ def _fit_machine(job: Job, path: Path) -> Job:
     spaces = job.source.spaces()
     local_workers = int(os.environ["LOCAL_WORLD_SIZE"]) if size else settings.workers
     processes = copies.at_once(config) * local_workers
-    needed, remedy = config.method.trainer.memory_bytes(config.agent, spaces, config.envs.num_envs)
+    own = next(iter(folder.copy_paths(path, config).values())) if config.run.copies > 1 else path
+    trainer = assembly.trainer_type(
+        config, checkpoints.newest(own, policy_only=True) if config.vision else None
+    )
+    needed, remedy = trainer.memory_bytes(config.agent, spaces, config.envs.num_envs)
     if processes * needed > (limit := machine.memory_bytes()):
         raise UsageError(
             f"Stored experience would need {processes * needed / 1e9:,.1f} GB of memory, and this "

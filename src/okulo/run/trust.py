@@ -18,7 +18,7 @@ from okulo.errors import UsageError
 
 def remember(env_id: str) -> None:
     """Note that the user named `env_id` themselves."""
-    if module := env_id.rpartition(":")[0]:
+    if module := _module(env_id):
         with contextlib.suppress(OSError, RuntimeError):  # without a home, they name it again with --env
             mark = _mark(module)
             mark.parent.mkdir(parents=True, exist_ok=True)
@@ -26,7 +26,7 @@ def remember(env_id: str) -> None:
 
 
 def check(env_id: str) -> None:
-    module = env_id.strip().rpartition(":")[0]
+    module = _module(env_id)
     if not module or module in sys.modules:
         return
     with contextlib.suppress(OSError, RuntimeError, ValueError):
@@ -37,6 +37,11 @@ def check(env_id: str) -> None:
         f"This run's env needs the module {module!r}, which is either out of reach from here or one that you "
         f"have not named before. To import it, which runs its code, add --env with the id {env_id!r}."
     )
+
+
+def _module(env_id: str) -> str:
+    module = env_id.strip().rpartition(":")[0]
+    return "" if "/" in module else module  # a path of footage, which imports nothing
 
 
 def _mark(module: str) -> Path:

@@ -17,7 +17,7 @@ from okulo.interfaces.envs import Envs
 from okulo.interfaces.examiner import Trial
 from okulo.interfaces.policy import Policy
 from okulo.run.evaluation import play
-from okulo.run.files import PARTIAL
+from okulo.run.files import check_writable, replacing
 
 MAX_GIF_FRAMES = 1000  # a GIF is built in memory
 _SHORTEST_FILM_SECONDS = 10
@@ -35,9 +35,7 @@ def check(source: EnvSource, video: Path | None, render: bool) -> None:
     if video and video.suffix.lower() not in (".mp4", ".gif"):
         raise UsageError(f"--video must name an .mp4 or .gif file; got {video}.")
     if video:
-        nearest = next(folder for folder in video.absolute().parents if folder.exists())
-        if video.is_dir() or not nearest.is_dir() or not os.access(nearest, os.W_OK):
-            raise UsageError(f"Cannot write the video {video}. Choose another place.")
+        check_writable(video, "the video")
     if render:
         _open_display()
     if video or render:
@@ -46,15 +44,13 @@ def check(source: EnvSource, video: Path | None, render: bool) -> None:
 
 def film(policy: Policy, source: EnvSource, path: Path, trial: Trial, seed: int) -> None:
     """Film whole episodes until there are ten seconds of them, or the trial has no more."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(path.name + PARTIAL)
-    try:
-        with contextlib.closing(source.for_filming(seed)) as envs:
-            frames = _frames(policy, envs, trial, _SHORTEST_FILM_SECONDS * envs.fps, seed)
-            (_write_gif if path.suffix.lower() == ".gif" else _write_mp4)(partial, frames, envs.fps)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with contextlib.closing(source.for_filming(seed)) as envs:
+        write(path, _frames(policy, envs, trial, _SHORTEST_FILM_SECONDS * envs.fps, seed), envs.fps)
+
+
+def write(path: Path, frames: Iterator[np.ndarray], fps: float) -> None:
+    with replacing(path) as partial:
+        (_write_gif if path.suffix.lower() == ".gif" else _write_mp4)(partial, frames, fps)
 
 
 def show(policy: Policy, source: EnvSource, trial: Trial, seed: int) -> None:

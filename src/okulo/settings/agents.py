@@ -4,7 +4,7 @@ from typing import Annotated, Literal, get_args
 
 from okulo.settings.base import Settings, setting
 from okulo.settings.schedule import AnySchedule, PositiveSchedule, ProbabilitySchedule
-from okulo.settings.values import AnyCase, Count, Number, Sizes
+from okulo.settings.values import AnyCase, Count, Number, RunPath, Sizes
 
 Activation = Annotated[Literal["relu", "tanh"], AnyCase]
 OptimizerName = Annotated[Literal["adam", "rmsprop"], AnyCase]
@@ -13,28 +13,56 @@ BuiltInEncoder = Literal[
 ]
 ENCODERS = f"images: {', '.join(get_args(BuiltInEncoder))}; cnn fits any size"
 _LSTM = ("lstm", True)
+_VISION = ("vision", True)
 _PRIORITIZED = ("prioritized", True)
 
 
-class AgentSettings(Settings):
-    encoder: Annotated[Literal[BuiltInEncoder, "custom"], AnyCase] = setting(
-        "auto", f"network for {ENCODERS}"
-    )
-    hidden_sizes: Sizes = setting((64, 64), "widths of the dense layers after the encoder", max_length=16)
-    activation: Activation = setting("tanh", "activation of the dense layers: relu or tanh")
-    normalize_observations: bool = setting(False, "standardise vectors and images by running statistics")
+class OptimizerSettings(Settings):
     optimizer: OptimizerName = setting("adam", "adam or rmsprop")
     optimizer_eps: Number = setting(1e-5, "added to the optimiser's denominator", live=True, gt=0, le=1)
     lr: PositiveSchedule = setting(3e-4, "learning rate, or a schedule", live=True)
     max_grad_norm: Number = setting(0.5, "longest gradient; 0 turns clipping off", live=True, ge=0)
+
+
+class AgentSettings(OptimizerSettings):
+    encoder: Annotated[Literal[BuiltInEncoder, "gnn", "custom"], AnyCase] = setting(
+        "auto", f"network for {ENCODERS}. With --vision: gnn or cnn"
+    )
+    hidden_sizes: Sizes = setting((64, 64), "widths of the dense layers after the encoder", max_length=16)
+    activation: Activation = setting("tanh", "activation of the dense layers: relu or tanh")
+    normalize_observations: bool = setting(False, "standardise vectors and images by running statistics")
     gamma: Number = setting(0.99, "discount of future rewards", live=True, ge=0, le=1)
+
+
+class SightSettings(Settings):
+    """What an agent that can play from keypoints has."""
+
+    vision: RunPath = setting("", "a run of permakey or transporter: play from its keypoints")
+    keypoint_std: Number = setting(
+        0.15, "width of the blob around a keypoint, in half frames", needs=_VISION, ge=0.001, le=10
+    )
+    mask_threshold: Number = setting(
+        0.2, "features count where that blob is at least this high", needs=_VISION, gt=0, le=1
+    )
+    keypoint_channels: Count = setting(
+        32, "channels of the cnn, or length of the gnn's position code", needs=_VISION, ge=1, le=1024
+    )
+    graph_rounds: Count = setting(1, "rounds of messages", needs=("encoder", "gnn"), ge=1, le=100)
+    batch_norm: bool = setting(False, "batch norm in the encoder of keypoints", needs=_VISION)
+
+    def why_idle(self, name: str) -> str | None:
+        if name in ("batch_norm", "keypoint_channels") and getattr(self, "encoder", "") == "custom":
+            return "on an encoder from Python"
+        if name == "batch_norm" and isinstance(self, PolicyGradientSettings):
+            return "on a policy gradient, which must learn from the same policy that acted"
+        return super().why_idle(name)
 
 
 class PolicyGradientSettings(AgentSettings):
     entropy_coef: Number = setting(0.0, "weight of the entropy bonus", live=True, ge=0)
 
 
-class ReinforceSettings(PolicyGradientSettings):
+class ReinforceSettings(SightSettings, PolicyGradientSettings):
     """REINFORCE"""
 
     lr: PositiveSchedule = AgentSettings.with_default("lr", 1e-3)
@@ -52,7 +80,7 @@ class ActorCriticSettings(PolicyGradientSettings):
     lstm_size: Count = setting(64, "width of the LSTM", needs=_LSTM, ge=1, le=16384)
 
 
-class TrunksSettings(ActorCriticSettings):
+class TrunksSettings(SightSettings, ActorCriticSettings):
     shared_network: bool = setting(False, "policy and value share all but their last layer")
 
 
@@ -83,7 +111,7 @@ class PPOSettings(ProximalSettings, TrunksSettings):
     """PPO"""
 
 
-class OffPolicySettings(AgentSettings):
+class OffPolicySettings(SightSettings, AgentSettings):
     hidden_sizes: Sizes = AgentSettings.with_default("hidden_sizes", (256, 256))
     activation: Activation = AgentSettings.with_default("activation", "relu")
     optimizer_eps: Number = AgentSettings.with_default("optimizer_eps", 1e-8)
@@ -111,7 +139,9 @@ class DQNSettings(OffPolicySettings):
     batch_size: Count = OffPolicySettings.with_default("batch_size", 64)
     train_every: Count = OffPolicySettings.with_default("train_every", 4)
     tau: Number = OffPolicySettings.with_default("tau", 1.0)
-    target_every: Count = setting(250, "steps between syncs of the target network", live=True, ge=1)
+    target_every: Count = setting(
+        250, "steps between syncs of the target; 0: after each update", live=True, ge=0
+    )
     epsilon: ProbabilitySchedule = setting(
         "linear:1:0.05:10k", "chance of a random action, or a schedule", live=True
     )
@@ -121,6 +151,18 @@ class DQNSettings(OffPolicySettings):
     dueling: bool = setting(False, "estimate the state's value and the actions' advantages apart")
     noisy: bool = setting(False, "learn noise on the dense layers; add --epsilon 0 to explore by it alone")
     noisy_std: Number = setting(0.5, "initial noise of a noisy layer", needs=("noisy", True), gt=0, le=100)
+
+
+class DRQNSettings(DQNSettings):
+    """DRQN"""
+
+    hidden_sizes: Sizes = AgentSettings.with_default("hidden_sizes", (128,))
+    batch_size: Count = setting(16, "windows in an update", live=True, ge=1, le=10**6)
+    n_step: Count = OffPolicySettings.with_default("n_step", 3)
+    tau: Number = OffPolicySettings.with_default("tau", 0.005)
+    target_every: Count = DQNSettings.with_default("target_every", 0)
+    lstm_size: Count = setting(128, "width of the LSTM", ge=1, le=16384)
+    sequence_steps: Count = setting(8, "steps of a window that are learned from", live=True, ge=1, le=1000)
 
 
 class ContinuousSettings(OffPolicySettings):

@@ -16,7 +16,7 @@ class Traits:
     live: bool
     """It may change between two units of work."""
     needs: tuple[str, Any] | None
-    """It acts only if that setting is so."""
+    """It acts only if that setting is so. True stands for any value that is not off or empty."""
     borrows: bool
     """It names another run, from which a new run takes a part."""
 
@@ -76,9 +76,11 @@ class Settings(BaseModel):
     def why_idle(self, name: str) -> str | None:
         """The end of "It has no effect ...", if the other settings leave this one without any."""
         needs = self.traits(name).needs if name in type(self).model_fields else None
-        if needs and getattr(self, needs[0]) != needs[1]:
-            return f"without {flag(needs[0])}" + ("" if needs[1] is True else f" {needs[1]}")
-        return None
+        if needs is None:
+            return None
+        if needs[1] is True:
+            return None if getattr(self, needs[0]) else f"without {flag(needs[0])}"
+        return None if getattr(self, needs[0]) == needs[1] else f"without {flag(needs[0])} {needs[1]}"
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
         """A copy with new values for settings that may change during a run."""

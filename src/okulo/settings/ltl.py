@@ -1,6 +1,5 @@
 """Settings of the methods that follow instructions."""
 
-import os
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
@@ -8,9 +7,8 @@ from pydantic import BeforeValidator, model_validator
 from okulo.settings.agents import ENCODERS, Activation, BuiltInEncoder, ProximalSettings
 from okulo.settings.base import Settings, setting
 from okulo.settings.tasks import TASKS, Evaluators, Tasks
-from okulo.settings.values import AnyCase, Budget, Count, Number, Sizes, steps_in
+from okulo.settings.values import AnyCase, Budget, Count, Number, RunPath, Sizes, steps_in
 
-_RunPath = Annotated[str, BeforeValidator(lambda x: os.fspath(x) if isinstance(x, os.PathLike) else x)]
 _Switch = Annotated[
     Literal["auto", "on", "off"],
     BeforeValidator(lambda x: {"true": "on", "false": "off"}.get(word := str(x).strip().lower(), word)),
@@ -29,7 +27,7 @@ class TaskSettings(Settings):
     tasks: Tasks = setting(("e54",), f"what to train on: {TASKS}", min_length=1)
     task_steps: Count = setting(0, "cut an episode sooner than the env does; 0: never", ge=0)
 
-    grounder_from: _RunPath = setting("", "a run whose grounder to start from", borrows=True)
+    grounder_from: RunPath = setting("", "a run whose grounder to start from", borrows=True)
     grounder_encoder: Annotated[BuiltInEncoder, AnyCase] = setting("auto", f"its network for {ENCODERS}")
     grounder_pool: bool = setting(False, "keep each feature's largest value over the image, not its place")
     grounder_sizes: Sizes = setting((64,), "widths of its dense layers", max_length=16)
@@ -97,7 +95,7 @@ class LTLSettings(TaskSettings, ProximalSettings):
     graph_shared: bool = setting(True, "every round has the same weights")
     graph_readout: Annotated[Literal["root", "mean"], AnyCase] = setting("root", "root, or the nodes' mean")
     bootcamp_steps: Budget = setting("10%", "pretraining of the task encoder, on top of --steps")
-    task_encoder_from: _RunPath = setting("", "a run whose task encoder to start from", borrows=True)
+    task_encoder_from: RunPath = setting("", "a run whose task encoder to start from", borrows=True)
     freeze_task_encoder: _Switch = setting("auto", "on, off, or auto: if it is pretrained")
 
     lookahead: bool = setting(False, "also tell the policy what each proposition would do to the formula")

@@ -8,6 +8,11 @@ from okulo.settings.base import Settings, setting
 from okulo.settings.tasks import TASKS, Tasks
 from okulo.settings.values import AnyCase, Count, Keywords, Number, Seeds
 
+_BARS = "bars that cross each frame at a random place: none, horizontal, vertical or both"
+BarKind = Literal["none", "horizontal", "vertical", "both"]
+_OtherBars = Annotated[Literal[BarKind, ""], AnyCase]
+_Checkpoint = Annotated[Literal["best", "last"], AnyCase]
+
 
 class RunSettings(Settings):
     """The run"""
@@ -31,12 +36,24 @@ class EvalSettings(Settings):
 
     episodes: Count = setting(20, "episodes for each run and seed", ge=1, le=10**6)
     seeds: Seeds = setting((0,), "each seed gives its own set of episodes", min_length=1)
-    checkpoint: Annotated[Literal["best", "last"], AnyCase] = setting("best", "best or last")
+    checkpoint: _Checkpoint = setting("best", "best or last")
     temperature: Number = setting(0.0, "0 takes the best action; 1 samples as in training", ge=0)
     eval_max_steps: Count = setting(0, "cut an episode after this many steps; 0: as in the run", ge=0)
     env_kwargs: Keywords = setting({}, "arguments of the env, over those that the run saved")
+    bars: _OtherBars = setting("", f"{_BARS}; by default the run's")
     task: str = setting("", 'a formula to follow, such as "F(gem & F door)"')
     tasks: Tasks = setting((), f"{TASKS}; by default those held out from the run's")
+
+
+class ShowSettings(Settings):
+    """What is shown"""
+
+    frames: Count = setting(
+        0, "how many; 0: all of an input or 300 of play, of which a .png shows 6", ge=0, le=10**7
+    )
+    seed: Count = setting(0, "seed of the play", ge=0)
+    checkpoint: _Checkpoint = EvalSettings.with_default("checkpoint", "best")
+    bars: _OtherBars = EvalSettings.with_default("bars", "")
 
 
 class EnvSettings(Settings):
@@ -47,6 +64,7 @@ class EnvSettings(Settings):
     env_kwargs: Keywords = setting({}, "arguments of the env: name=value pairs or a JSON object")
     frame_stack: Count = setting(1, "latest observations that the agent sees at once", ge=1, le=64)
     clip_rewards: bool = setting(False, "learn from the sign of the reward; scores stay raw")
+    bars: Annotated[BarKind, AnyCase] = setting("none", f"distracting {_BARS}")
 
 
 class AtariSettings(Settings):

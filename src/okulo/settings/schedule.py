@@ -8,8 +8,8 @@ from pydantic import PlainSerializer, PlainValidator
 from okulo.settings.values import MAX_MAGNITUDE, parse_count
 
 _FORMS = (
-    "a number, linear:START:END[:SPAN], exponential:START:RATE:SPAN[:FLOOR] or "
-    "stepped:START:RATE:SPAN[:FLOOR], where SPAN is steps (50k) or a share of the run (20%)"
+    "a number, linear:START:END[:SPAN], or exponential, stepped or inverse:START:RATE:SPAN[:FLOOR], "
+    "where SPAN is steps (50k) or a share of the run (20%)"
 )
 
 
@@ -17,7 +17,8 @@ _FORMS = (
 class Schedule:
     """Constant; linear from `start` to `end` over a span; or multiplied by `rate` each span, down to `end`.
 
-    An exponential schedule falls smoothly and a stepped one at the end of each span.
+    An exponential schedule falls smoothly and a stepped one at the end of each span. An inverse one is
+    `start / (1 + rate * whole spans)`.
     """
 
     kind: str
@@ -31,6 +32,8 @@ class Schedule:
         spans = step / (self.span * total_steps / 100 if self.span_is_percent else self.span)
         if self.kind in ("constant", "linear"):
             return self.start + (self.end - self.start) * min(spans, 1.0)
+        if self.kind == "inverse":
+            return max(self.start / (1 + self.rate * int(spans)), self.end)
         return max(self.start * self.rate ** (int(spans) if self.kind == "stepped" else spans), self.end)
 
     def written(self) -> float | str:
@@ -53,7 +56,7 @@ def parse_schedule(value: Any) -> Schedule:
             return Schedule("linear", _level(start), _level(end))
         case ["linear", start, end, span]:
             return Schedule("linear", _level(start), _level(end), 1.0, *_span(span))
-        case ["exponential" | "stepped" as kind, start, rate, span, *rest] if len(rest) <= 1:
+        case ["exponential" | "stepped" | "inverse" as kind, start, rate, span, *rest] if len(rest) <= 1:
             floor = _level(rest[0]) if rest else 0.0
             if not 0 < _level(rate) <= 1 or floor > _level(start):
                 raise ValueError("must decay: RATE above 0 and at most 1, FLOOR at most START")

@@ -5,6 +5,7 @@ import contextlib
 import json
 import math
 import numbers
+import os
 import re
 import warnings
 from decimal import Decimal
@@ -118,3 +119,4 @@ Sizes = Annotated[tuple[Annotated[Count, Field(ge=1, le=16384)], ...], BeforeVal
 Seeds = Annotated[tuple[Annotated[Count, Field(ge=0)], ...], BeforeValidator(_parse_list)]
 Keywords = Annotated[dict[str, Any], BeforeValidator(_parse_keywords)]
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+RunPath = Annotated[str, BeforeValidator(lambda x: os.fspath(x) if isinstance(x, os.PathLike) else x)]

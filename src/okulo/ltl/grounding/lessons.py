@@ -15,7 +15,7 @@ from okulo.ltl.grounding.diary import Diary, Entry
 from okulo.ltl.grounding.grounder import Grounder
 from okulo.ltl.grounding.machine import reward_loss, reward_probabilities
 from okulo.nets.optimizer import Optimizer
-from okulo.settings.agents import AgentSettings
+from okulo.settings.agents import OptimizerSettings
 from okulo.settings.ltl import TaskSettings
 
 _FEWEST_TO_JUDGE_BY = 32  # validation episodes; with fewer, luck would end the lessons
@@ -30,7 +30,7 @@ class Lessons:
         self._device, self._workers = context.device, context.workers
         self._rng = seeding.stream(context.seed, "grounder", context.workers.rank)
         self._optimizer = Optimizer(grounder, context.workers)
-        self._adam = AgentSettings.of({"optimizer_eps": 1e-8, "max_grad_norm": 0})
+        self._adam = OptimizerSettings.of({"optimizer_eps": 1e-8, "max_grad_norm": 0})
         self.rounds = 0
         self.start_over()
 

@@ -17,7 +17,6 @@ from okulo.ltl import pretrained
 from okulo.ltl.examiner import GrounderExaminer
 from okulo.ltl.grounding.grounder import Grounder
 from okulo.ltl.grounding.school import School
-from okulo.ltl.grounding.walks import random_actions
 from okulo.ltl.policy import InstructedPolicy
 from okulo.ltl.referee import Referee
 from okulo.ltl.task_sets import source_of
@@ -37,7 +36,7 @@ class Wanderer(InstructedPolicy):
     def decide(
         self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
-        actions = torch.from_numpy(random_actions(self.spaces.actions, len(memory), rng)).to(memory.device)
+        actions = torch.from_numpy(self.spaces.actions.random(len(memory), rng)).to(memory.device)
         holds = torch.from_numpy(rng.integers(self._hold, size=(len(memory), 1))).to(memory.device)
         kept = torch.cat([memory[:, :1] - 1, memory[:, 1:]], dim=1)
         memory = torch.where(memory[:, :1] > 0, kept, torch.cat([holds, actions], dim=1).float())

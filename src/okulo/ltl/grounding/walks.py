@@ -9,24 +9,15 @@ from okulo.ltl.grounding.diary import Diary
 from okulo.ltl.referee import Referee
 
 
-def random_actions(actions: Actions, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Standard actions [count, size], uniformly."""
-    if actions.kind == "continuous":
-        return rng.uniform(-1, 1, (count, actions.size)).astype(np.float32)
-    return rng.integers(actions.counts, size=(count, actions.size))
-
-
 class Walker:
     def __init__(self, actions: Actions, num_envs: int, rng: np.random.Generator) -> None:
         self._space, self._rng = actions, rng
-        self._actions, self._left = random_actions(actions, num_envs, rng), np.zeros(num_envs, np.int64)
+        self._actions, self._left = actions.random(num_envs, rng), np.zeros(num_envs, np.int64)
 
     def act(self, hold: int) -> np.ndarray:
         """Each action is kept for 1 to `hold` steps, where single steps would cancel out."""
         is_new, count = self._left == 0, len(self._left)
-        self._actions = np.where(
-            is_new[:, None], random_actions(self._space, count, self._rng), self._actions
-        )
+        self._actions = np.where(is_new[:, None], self._space.random(count, self._rng), self._actions)
         self._left = np.where(is_new, self._rng.integers(hold, size=count), self._left - 1)
         return self._space.to_env(self._actions)
 

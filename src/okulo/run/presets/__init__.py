@@ -1,8 +1,9 @@
 """Tuned settings and named presets, read from the TOML files beside this one.
 
 `all.toml` is for every method, and each method has its own file. A table applies if the env fits every name
-on its path: `pixels` or `vectors`, `atari`, an env's id or that id up to its first hyphen, or a choice that
-the user made, such as `learner=a2c`. Later tables override earlier ones.
+on its path: `pixels` or `vectors`, `atari`, an env's id or that id up to its first hyphen, or a setting that
+the user gave, such as `vision` or `learner=a2c`. Later tables override earlier ones. A file may start
+from the tuned settings of the one that it names as `like`.
 """
 
 import tomllib
@@ -14,7 +15,9 @@ from okulo.errors import UsageError, suggest
 
 
 def tuned(method: str, tags: Collection[str]) -> dict[str, Any]:
-    return _applying(_read("all")["tuned"], tags) | _applying(_read(method).get("tuned", {}), tags)
+    shared, own = _read("all"), _read(method)
+    tables = shared["tuned"], _read(own.get("like", method))["tuned"], own["tuned"], shared["overriding"]
+    return {name: value for table in tables for name, value in _applying(table, tags).items()}
 
 
 def named(method: str, name: str, tags: Collection[str]) -> dict[str, Any]:

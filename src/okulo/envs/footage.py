@@ -1,0 +1,119 @@
+"""The user's pictures and videos in the place of an env."""
+
+import itertools
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from okulo import images, media
+from okulo.errors import UsageError, warn
+from okulo.interfaces.envs import Envs, Episode, Step
+from okulo.interfaces.spaces import Actions, Part, Spaces
+from okulo.interfaces.state import State
+
+FEWEST_FRAMES, MOST_FRAMES, MOST_BYTES, LONGEST_SIDE = 3, 100_000, 3 * 10**9, 512
+_HELD_OUT, _LEEWAY = 0.1, 0.5  # a cut may move by half of that share, to fall between two clips
+
+
+class Reel(NamedTuple):
+    """Frames in the order in which they happened."""
+
+    frames: np.ndarray
+    """[N, H, W, 1 or 3] bytes."""
+    first: np.ndarray
+    """[N] bool: the frame opens a clip."""
+
+    def split(self) -> list["Reel"]:
+        """Training, validation and test: the first four fifths, and then a tenth each."""
+        count, starts = len(self.first), np.flatnonzero(self.first)
+        share = max(1, round(_HELD_OUT * count))
+        cuts = [0]
+        for wanted in (count - 2 * share, count - share):
+            nearest = int(starts[np.abs(starts - wanted).argmin()])
+            cuts.append(nearest if abs(nearest - wanted) < _LEEWAY * share else wanted)
+        return [
+            Reel(self.frames[start:end], np.r_[True, self.first[start + 1 : end]])
+            for start, end in itertools.pairwise([*cuts, count])
+        ]
+
+
+class Footage:
+    """A file, or a folder of them. It is read once."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._reels: dict[int, Reel] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return Footage, (self.path,)  # another process reads for itself
+
+    def read(self, side: int) -> Reel:
+        """Every frame takes the size of the first, shrunk to `side`. Colourless footage is grey."""
+        if side not in self._reels:
+            self._reels[side] = self._read(side or LONGEST_SIDE)
+        return self._reels[side]
+
+    def _read(self, side: int) -> Reel:
+        shots = media.read(self.path)
+        opening = next(shots)
+        height, width, _ = opening.frame.shape
+        frames, clips, size, odd = [], [], images.fitted(height, width, side), None
+        for shot in itertools.chain([opening], shots):
+            frames.append(images.resize(shot.frame, *size))
+            clips.append(shot.clip)
+            odd = odd or (shot.file if shot.frame.shape != opening.frame.shape else None)
+            if len(frames) > MOST_FRAMES or len(frames) * frames[0].nbytes > MOST_BYTES:
+                raise UsageError(
+                    f"{self.path} has more than {MOST_FRAMES:,} frames or {MOST_BYTES / 1e9:g} GB of them. "
+                    "Give a part of it, or lower --screen-size."
+                )
+        if len(frames) < FEWEST_FRAMES:
+            raise UsageError(
+                f"{self.path} has {len(frames)} of the {FEWEST_FRAMES} frames needed to hold some out."
+            )
+        if odd:
+            warn(
+                f"The frames differ in size, as in {odd}. All take that of {opening.file}, {width}x{height}."
+            )
+        channels = 1 if all((frame == frame[..., :1]).all() for frame in frames) else 3
+        first = [True, *(one != other for one, other in itertools.pairwise(clips))]
+        return Reel(np.stack([frame[..., :channels] for frame in frames]), np.array(first))
+
+
+class FootageEnvs(Envs):
+    """Plays a reel, or its test part, round and round. A clip is an episode, and actions change nothing."""
+
+    fps = media.FPS
+
+    def __init__(self, reel: Reel, num_envs: int, held_out: bool) -> None:
+        self._reel = reel.split()[-1] if held_out else reel
+        self.num_envs, self.length = num_envs, len(self._reel.first)
+        part = Part("image", reel.frames.shape[1:], "uint8", channels_last=True, scale=255.0)
+        self.spaces = Spaces({"observation": part}, Actions("discrete", (), "int64", (0,), (0,)))
+        starts = np.flatnonzero(self._reel.first)
+        self.restore({"at": starts[np.arange(num_envs) % len(starts)], "played": np.zeros(num_envs, int)})
+
+    def step(self, actions: np.ndarray) -> Step:
+        before, played = self.observation["observation"], self._played + 1
+        self.restore({"at": (self._at + 1) % len(self._reel.first), "played": played})
+        ended = self.first
+        episodes = [Episode(int(env), 0.0, int(played[env])) for env in np.flatnonzero(ended)]
+        self._played[ended] = 0
+        reached = np.where(ended[:, None, None, None], before, self.observation["observation"])
+        return Step(
+            {"observation": reached}, np.zeros(self.num_envs, np.float32), ended & False, ended, episodes
+        )
+
+    def state(self) -> State:
+        return {"at": self._at, "played": self._played}
+
+    def restore(self, state: State) -> None:
+        self._at, self._played = state["at"].copy(), state["played"].copy()
+        self.observation, self.first = (
+            {"observation": self._reel.frames[self._at]},
+            self._reel.first[self._at],
+        )
+
+    def frames(self) -> list[np.ndarray]:
+        return [images.to_colour(self.observation["observation"][0])]

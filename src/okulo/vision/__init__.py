@@ -1,0 +1,1 @@
+"""Keypoints without labels (PermaKey and Transporter), and agents that play from them."""

@@ -118,9 +118,8 @@ def atari(out: Path) -> None:
     eyes, _ = vision("permakey", SEAQUEST, "none", SEEDS[0], out)
     run, minutes = trained("drqn", SEAQUEST, out / "drqn-Seaquest", vision=eyes, seed=SEEDS[0])
     print(f"\ndrqn on {SEAQUEST}: {run.steps:,} steps, {minutes:.0f} minutes")
-    for checkpoint in ("best", "last"):
-        result = okulo.evaluate(run, 10, seeds=range(5), checkpoint=checkpoint)
-        print(checkpoint, result, "by seed:", listed((x.mean for x in result.parts), 0), result.median_seed)
+    result = okulo.evaluate(run, 10, seeds=range(5))
+    print(result, "by seed:", listed((x.mean for x in result.parts), 0), result.median_seed)
     # At this temperature every action is as likely.
     print("random play", okulo.evaluate(run, 10, seeds=range(5), temperature=1e9), flush=True)
 

@@ -27,6 +27,7 @@ from okulo.errors import OkuloError, UsageError, show_warnings_plainly
 # that an env starts.
 _START = (
     "import signal, sys; [signal.signal(s, lambda *_: None) for s in (signal.SIGINT, signal.SIGTERM)];"
+    "signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGINT, signal.SIGTERM));"
     "sys.path[:] = sys.argv[3:]; from okulo.children import _main; _main(*map(int, sys.argv[1:3]))"
 )
 
@@ -73,10 +74,14 @@ class Child(Channel):
         super().__init__(ours)
         with theirs:
             command = [sys.executable, "-P", "-c", _START, str(os.getpid()), str(theirs.fileno()), *sys.path]
-            # What an env prints goes to stderr, because stdout is for results.
-            self._process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=2, pass_fds=[theirs.fileno()]
-            )
+            # The child inherits the block, so no signal to the group can kill it before it has handlers.
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM))
+            try:  # what an env prints goes to stderr, because stdout is for results
+                self._process = subprocess.Popen(
+                    command, stdin=subprocess.DEVNULL, stdout=2, pass_fds=[theirs.fileno()]
+                )
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, before)
         self.send(payload)
 
     def receive(self) -> Any:

@@ -23,7 +23,7 @@ def standing_out(frames: np.ndarray) -> np.ndarray:
 
     Whatever spans the frame, such as a horizon or a bar, does not stand out.
     """
-    planes = np.moveaxis(frames, 3, 1).astype(np.int16, order="C")
+    planes = np.moveaxis(frames, 3, 1).astype(np.int32, order="C")  # which sorts fastest
     distances = []
     for axis in (2, 3):
         median = np.sort(planes, axis).take([planes.shape[axis] // 2], axis)
@@ -78,7 +78,12 @@ def _pick(strength: np.ndarray, shapes: np.ndarray | None, count: int) -> np.nda
 
 def _grown(mask: np.ndarray) -> np.ndarray:
     """By a pixel all round. SciPy's dilation takes several times as long."""
-    for view in (mask, mask.T):
-        view[1:] |= view[:-1].copy()
-        view[:-1] |= view[1:].copy()
-    return mask
+    rows, columns = mask.shape
+    flat = np.zeros((rows + 2, columns + 1), bool)  # flat, because NumPy is slow along short rows
+    flat[1:-1, :-1] = mask
+    grown = flat.ravel()
+    for shift in (1, columns + 1):
+        before = grown.copy()
+        grown[shift:] |= before[:-shift]
+        grown[:-shift] |= before[shift:]
+    return flat[1:-1, :-1]

@@ -20,6 +20,7 @@ def _private_environment(tmp_path_factory):
         patch.setenv("PYTHONPATH", os.path.dirname(__file__), prepend=os.pathsep)  # noqa: PTH120
         patch.setenv("OMP_NUM_THREADS", "1")
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each would compile okulo anew
+        patch.setattr(os, "fsync", lambda descriptor: None)  # only a power cut could tell, and it is slow
         yield
 
 

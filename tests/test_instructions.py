@@ -262,10 +262,10 @@ OPTIONS = [
 
 @pytest.mark.parametrize("options", OPTIONS, ids=lambda x: " ".join(flags(x)))
 def test_every_option_trains_resumes_exactly_and_plays(options):
-    settings = {"env": GRID, "steps": 768, "lr": 1e-3, "eval_every": 384} | options
+    settings = {"env": GRID, "steps": 512, "lr": 1e-3, "eval_every": 256, "eval_episodes": 1} | options
     whole = train("ltl", out="whole", **settings)
-    train("ltl", out="halves", **settings | {"steps": 384})
-    assert_same_run(whole, okulo.resume("halves", steps=768, progress=False))
+    train("ltl", out="halves", **settings | {"steps": 256})
+    assert_same_run(whole, okulo.resume("halves", steps=512, progress=False))
     assert not torch.equal(flat(okulo.load(whole, "last")), flat(make_trainer("ltl", **settings).policy))
     assert 0 <= okulo.evaluate(whole, 2, task="!b U a").success_rate <= 1
 

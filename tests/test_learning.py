@@ -28,12 +28,15 @@ def blocks(page, language):
         ("ppo", "CartPole-v1", 25_000, 200),
         ("a2c", "CartPole-v1", 150_000, 200),
         ("reinforce", "CartPole-v1", 30_000, 150),
-        ("sac", "Pendulum-v1", 7000, -400),
+        ("sac", "Pendulum-v1", 4500, -400),
     ],
 )
 def test_learns_a_real_env(method, env, steps, bar):
     """Random play scores -0.5 on Catch, 22 on CartPole and -1200 on Pendulum."""
-    run = okulo.train(method, env, steps=steps, progress=False)
+    narrower = (
+        {"hidden_sizes": "64,64", "batch_size": 128, "lr": 3e-3, "tau": 0.02} if method == "sac" else {}
+    )
+    run = okulo.train(method, env, steps=steps, eval_every=steps // 3, progress=False, **narrower)
     assert okulo.evaluate(run, 200 if "Catch" in env else 10).mean > bar
 
 

@@ -167,11 +167,23 @@ def trainer_for(method, name, **settings):
     return make_trainer(method, env, **{"lr": 0.01} | dict([needs] if needs else []) | settings)
 
 
+_HISTORIES = {}
+
+
+def history(method, name, plain):
+    """What becomes of the plain trainer, which most settings share."""
+    if (key := (method, name == "encoder", plain.settings)) not in _HISTORIES:
+        twin = work_until(trainer_for(method, name), 64)
+        _HISTORIES[key] = {"state at 64": twin.state()}
+        _HISTORIES[key] |= {steps: flat(work_until(plain, steps).policy) for steps in (128, 192)}
+    return _HISTORIES[key]
+
+
 @pytest.mark.parametrize(("method", "name"), SETTINGS)
 def test_every_setting_changes_the_weights(method, name):
     plain = trainer_for(method, name)
     changed = trainer_for(method, name, **{name: other_value(name, plain)})
-    assert not torch.equal(*(flat(work_until(trainer, 128).policy) for trainer in (plain, changed)))
+    assert not torch.equal(history(method, name, plain)[128], flat(work_until(changed, 128).policy))
 
 
 @pytest.mark.parametrize(
@@ -186,8 +198,9 @@ def test_a_setting_changed_during_a_run_acts_or_is_refused(method, name):
             changed.change(**change)
         return
     changed.change(**change)
-    changed.restore(work_until(plain, 64).state())
-    assert not torch.equal(*(flat(work_until(trainer, 192).policy) for trainer in (plain, changed)))
+    unchanged = history(method, name, plain)
+    changed.restore(unchanged["state at 64"])
+    assert not torch.equal(unchanged[192], flat(work_until(changed, 192).policy))
 
 
 @pytest.mark.parametrize("method", AGENTS)

@@ -6,7 +6,6 @@
 Runs are kept in --out, so the script goes on where it was stopped. Every run has one thread.
 """
 
-import argparse
 import json
 import time
 from pathlib import Path
@@ -18,7 +17,7 @@ import scenes
 from PIL import Image
 
 import okulo
-from okulo.vision import drawing
+from okulo import layout
 
 SEEDS = (0, 1, 2)  # the settings were chosen on seeds from 100 up
 PACMAN, SEAQUEST, SCENES, CATCH = "ALE/MsPacman-v5", "ALE/Seaquest-v5", "scenes:Scenes-v0", "okulo/Catch-v0"
@@ -95,8 +94,8 @@ def pictures(out: Path) -> None:
     for model, env, bars in subjects:
         run, _ = vision(model, env, bars, SEEDS[0], out)
         show([str(run.path)], str(file := run.path / "media" / "keypoints.png"), frames=2)
-        tiles.append(drawing.captioned(np.asarray(Image.open(file))[-252:], f"{model}, {env}"))
-    sheet = drawing.joined([drawing.joined(tiles[x : x + 3], 1) for x in range(0, len(tiles), 3)], 0)
+        tiles.append(layout.captioned(np.asarray(Image.open(file))[-252:], f"{model}, {env}"))
+    sheet = layout.joined([layout.joined(tiles[x : x + 3], 1) for x in range(0, len(tiles), 3)], 0)
     Image.fromarray(sheet).quantize(256).save(out / "keypoints.png", optimize=True)
 
 
@@ -124,17 +123,5 @@ def atari(out: Path) -> None:
     print("random play", okulo.evaluate(run, 10, seeds=range(5), temperature=1e9), flush=True)
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (recall, pictures, catch, atari)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--out", type=Path, default=Path("runs/keypoints"))
-    arguments = parser.parse_args()
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    print(machine.describe())
-    for name in arguments.parts:
-        parts[name](arguments.out)
-
-
 if __name__ == "__main__":
-    main()
+    machine.run_parts([recall, pictures, catch, atari], __doc__, Path("runs/keypoints"))

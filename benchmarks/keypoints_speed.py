@@ -3,14 +3,11 @@
 Needs a quiet machine.
 """
 
-import resource
-import statistics
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 import machine
 import numpy as np
+from machine import milliseconds, peak_gigabytes
 
 from okulo.agents.replay import Replay
 from okulo.interfaces.envs import Step
@@ -22,20 +19,6 @@ from okulo.vision.sighted import Eyes
 GAME, STEPS = "ALE/Seaquest-v5", 400_000
 FRAMES = np.load(Path(__file__).parent / "labels" / "seaquest.npz")["frames"]
 CASES = [("permakey", None), ("transporter", None), ("permakey", "paper"), ("transporter", "paper")]
-
-
-def milliseconds(action: Callable[[int], object], count: int) -> float:
-    """The median, after one to warm up."""
-    times = []
-    for index in range(count + 1):
-        started = time.perf_counter()
-        action(index)
-        times.append(time.perf_counter() - started)
-    return 1000 * statistics.median(times[1:])
-
-
-def peak_gigabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
 def fill_replay(eyes: Eyes) -> None:
@@ -51,8 +34,9 @@ def measure(method: str, preset: str | None) -> None:
         vision = trainer.policy.vision
         step = milliseconds(lambda _: trainer.work(), 2 if preset else 200)
         frame = milliseconds(lambda index: vision.locate(FRAMES[index]), 5 if preset else 199)
+        among = milliseconds(lambda index: vision.locate(FRAMES[index : index + 8]), 2 if preset else 190) / 8
         batch = job.config.agent.batch_size
-        print(f"| {method} | {preset or 'default'} | {frame:.1f} | {batch} | {step:,.0f} |")
+        print(f"| {method} | {preset or 'default'} | {frame:.1f} | {among:.1f} | {batch} | {step:,.0f} |")
         if (method, preset) == CASES[0]:
             before, agent = peak_gigabytes(), plan("drqn", GAME, {"vision": "any"}).config.agent
             fill_replay(Eyes(vision, agent, trainer.policy.spaces))
@@ -64,7 +48,7 @@ def measure(method: str, preset: str | None) -> None:
 if __name__ == "__main__":
     print(
         machine.describe(),
-        "| Method | Preset | ms to locate a frame | Batch | ms a training step |",
+        "| Method | Preset | ms to locate a frame | among 8 | Batch | ms a training step |",
         sep="\n",
     )
     for case in CASES:

@@ -1,7 +1,12 @@
-"""The line that says what a figure was measured on."""
+"""What the benchmarks share: the line that says what a figure was measured on, and ways to measure."""
 
+import argparse
 import platform
 import re
+import resource
+import statistics
+import time
+from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 
@@ -14,3 +19,30 @@ def describe(*packages: str) -> str:
     versions = [f"{name} {metadata.version(name)}" for name in ("torch", "gymnasium", *packages)]
     processor = found[1] if found else platform.processor()
     return ", ".join([f"{processor}, {cores()} cores", f"Python {platform.python_version()}", *versions])
+
+
+def milliseconds(action: Callable[[int], object], count: int) -> float:
+    """The median, after one to warm up."""
+    times = []
+    for index in range(count + 1):
+        started = time.perf_counter()
+        action(index)
+        times.append(time.perf_counter() - started)
+    return 1000 * statistics.median(times[1:])
+
+
+def peak_gigabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+
+def run_parts(parts: list[Callable[[Path], None]], about: str, out: Path) -> None:
+    """Run those that the command line names, or all."""
+    by_name = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=about, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=list(by_name))
+    parser.add_argument("--out", type=Path, default=out)
+    arguments = parser.parse_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    print(describe())
+    for name in arguments.parts:
+        by_name[name](arguments.out)

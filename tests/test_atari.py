@@ -100,7 +100,7 @@ def test_the_agent_learns_per_life_from_clipped_rewards_but_scores_are_whole_gam
         > sum(step.reward[0] for step in learned[:length])
         > 0
     )
-    assert scored[length - 1][-1] == learned[length - 1][-1]
+    assert scored[length - 1].episodes == learned[length - 1].episodes != []
 
 
 def test_the_frame_limit_truncates():

@@ -93,7 +93,7 @@ MISTAKES = {
     "train ppo ALE/Pnog-v5": "Did you mean ALE/Pong-v5?",
     "train ppo nowhere:Game-v0": "Cannot import 'nowhere'",
     "train ppo CartPole-v1 --gama 0.9": "Did you mean --gamma?",
-    "train ppo CartPole-v1 --dueling": "It belongs to dqn, drqn.",
+    "train ppo CartPole-v1 --dueling": "It belongs to dqn, drqn, simple.",
     "train ppo CartPole-v1 --preset papre": "Did you mean paper?",
     "train ppo CartPole-v1 --config none.toml": "Cannot read none.toml",
     "train ppo CartPole-v1 --env-kwargs size=3": "unexpected keyword argument 'size'",

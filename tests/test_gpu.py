@@ -34,6 +34,12 @@ def test_keypoints_train_on_a_gpu_and_an_agent_plays_from_them(method, encoder):
     assert okulo.evaluate(run, 2, device="cuda").episodes == 2
 
 
+@pytest.mark.parametrize("model", ["deterministic", "stochastic"])
+def test_a_world_model_trains_and_plans_on_a_gpu(model):
+    run = train("simple", "okulo/Catch-v0", device="cuda", model=model, video_every=1)
+    assert okulo.evaluate(run, 2, device="cuda", agent="planner", plan_rollouts=3).episodes == 2
+
+
 def test_ppo_learns_on_a_gpu():
     run = okulo.train("ppo", "CartPole-v1", device="cuda", progress=False)
     assert okulo.evaluate(run).mean > 400

@@ -9,39 +9,46 @@ from pathlib import Path
 
 import psutil
 import pytest
+from forked import Forked
 from helpers import OKULO, assert_same_run, flags, logged_step, small, start, train, wait_for_step
 
+from okulo.children import Child
 from okulo.run.methods import METHODS
 
-CADENCE = {"log_every": 100, "eval_every": 700, "eval_episodes": 1, "checkpoint_every": 300}
+CADENCE = {"log_every": 50, "eval_every": 500, "eval_episodes": 1, "checkpoint_every": 150}
 ALL_OF_DQN = {"dueling": True, "n_step": 3, "prioritized": True, "noisy": True, "buffer_size": 500}
 NORMALIZED = {"normalize_observations": True, "normalize_rewards": True}
 SELDOM = {"train_every": 8}
-ATARI = {"num_envs": 2, "steps": 1500, "eval_max_steps": 50, "threads": 1}
+ATARI = {"num_envs": 2, "steps": 1000, "eval_max_steps": 50, "threads": 1}
 CASES = {
-    "ppo": ("ppo", "Pendulum-v1", {"steps": 2000, "lstm": True, "lr": "linear:1e-3:0"} | NORMALIZED),
+    "ppo": ("ppo", "Pendulum-v1", {"steps": 1200, "lstm": True, "lr": "linear:1e-3:0"} | NORMALIZED),
     "a2c": ("a2c", "Acrobot-v1", {"steps": 3000} | NORMALIZED),
     "reinforce": ("reinforce", "CartPole-v1", {"steps": 4000}),
-    "dqn": ("dqn", "okulo/Catch-v0", {"steps": 1500, "threads": 1} | SELDOM | ALL_OF_DQN),
-    "ddpg": ("ddpg", "Pendulum-v1", {"steps": 1500, "noise": "ou"} | SELDOM),
+    "dqn": ("dqn", "okulo/Catch-v0", {"steps": 1000, "threads": 1} | SELDOM | ALL_OF_DQN),
+    "ddpg": ("ddpg", "Pendulum-v1", {"steps": 1000, "noise": "ou"} | SELDOM),
     "td3": (
         "td3",
         "toy_envs:Walk-v0",
         {"steps": 2000, "env_kwargs": "continuous=true", "env_processes": 2} | SELDOM,
     ),
-    "sac": ("sac", "Pendulum-v1", {"steps": 1500, "buffer_size": 400} | SELDOM),
+    "sac": ("sac", "Pendulum-v1", {"steps": 1000, "buffer_size": 400} | SELDOM),
     "ppo on Atari": ("ppo", "ALE/Pong-v5", ATARI),
     "dqn on Atari": ("dqn", "ALE/Breakout-v5", ATARI | {"buffer_size": 400, "train_every": 32}),
     "grounder": ("grounder", "okulo/GridWorld-v1", {"steps": 4000, "grounder_patience": 0}),
-    "ltl on two workers": ("ltl", "okulo/GridWorld-v1", {"steps": 2400, "workers": 2, "warmup_steps": "40%"}),
-    "drqn": ("drqn", "okulo/Catch-v0", {"steps": 1500, "vision": "eyes", "bars": "both"} | SELDOM),
+    "ltl on two workers": ("ltl", "okulo/GridWorld-v1", {"steps": 1600, "workers": 2, "warmup_steps": "40%"}),
+    "drqn": ("drqn", "okulo/Catch-v0", {"steps": 1000, "vision": "eyes", "bars": "both"} | SELDOM),
     "permakey": (
         "permakey",
         "okulo/Catch-v0",
-        {"steps": 1400, "readout": "pointnet", "decoder": "conv", "screen_size": 16},
+        {"steps": 900, "readout": "pointnet", "decoder": "conv", "screen_size": 16},
     ),
-    "transporter": ("transporter", "okulo/Catch-v0", {"steps": 2000}),
-    "two workers": ("ppo", "CartPole-v1", {"steps": 3000, "workers": 2} | NORMALIZED),
+    "transporter": ("transporter", "okulo/Catch-v0", {"steps": 1000}),
+    "simple": (
+        "simple",
+        "okulo/Catch-v0",
+        {"steps": 900, "rounds": 5, "model": "stochastic", "video_every": 300},
+    ),
+    "two workers": ("ppo", "CartPole-v1", {"steps": 2000, "workers": 2} | NORMALIZED),
 }
 
 
@@ -79,7 +86,7 @@ def test_a_killed_run_ends_as_an_unbroken_one(cli, case):
     if "vision" in CASES[case][2]:
         train("permakey", "okulo/Catch-v0", out="eyes")
     for words, share in [(command(case, "killed"), 0.25), (["resume", "killed"], 0.5)]:
-        process = start(*words)
+        process = Forked(*words)
         wait_for_step(process, "killed", share * steps)
         children = family(process)
         process.kill()
@@ -89,9 +96,11 @@ def test_a_killed_run_ends_as_an_unbroken_one(cli, case):
         opening_rows.add(Path("killed/metrics.jsonl").read_text().partition("\n")[0])
     status, _, progress = cli(*command(case, "killed"))
     # A run that began again would end the same too. This one goes on, and keeps its first row's timing.
-    resumed_at = int(re.search(r": ([\d,]+) of", progress)[1].replace(",", ""))
+    opening = re.search(r": ([\d,]+) of [\d,]+ steps(?:  round (\d+) of 5)?", progress)
+    # Within a round, the line counts the steps of a phase.
+    resumed_at = int(opening[2]) * steps / 6 if opening[2] else int(opening[1].replace(",", ""))
     assert (status, len(opening_rows)) == (0, 1)
-    assert resumed_at >= 0.5 * steps - CADENCE["checkpoint_every"]
+    assert resumed_at >= 0.5 * steps - 2 * CADENCE["checkpoint_every"] > 0
     assert cli(*command(case, "unbroken"))[0] == 0
     assert_same_run("killed", "unbroken")
 
@@ -105,7 +114,7 @@ def test_ltl_is_killed_in_each_stage_and_ends_as_an_unbroken_run(cli):
     }
     words = ["train", "ltl", "okulo/GridWorld-v1", *flags(small("ltl", **settings))]
     for stage, following in [("bootcamp", "warmup"), ("warmup", "train"), ("train", "none")]:
-        process = start(*words, "--out", "killed")
+        process = Forked(*words, "--out", "killed")
         log = Path("killed/metrics.jsonl")
         while not log.exists() or log.read_text().count(f'"{stage}/score"') < 4:
             assert process.poll() is None, process.communicate()
@@ -138,6 +147,13 @@ def test_a_signal_checkpoints_and_says_how_to_go_on(cli, case, number):
     assert_same_run("a run", "unbroken")
 
 
+def test_a_child_outlives_a_signal_that_comes_as_it_starts():
+    child = Child("the child", lambda channel: channel.send("here"))
+    child._process.send_signal(signal.SIGINT)
+    assert child.receive() == "here"
+    child.close(5)
+
+
 def test_a_signal_stops_copies_and_they_go_on(cli):
     process = start(*command("reinforce", "copies", copies=3), start_new_session=True)
     wait_for_step(process, "copies/seed-0", 500)
@@ -153,7 +169,7 @@ def test_a_signal_stops_copies_and_they_go_on(cli):
 
 def test_a_second_process_on_the_same_run_is_refused():
     words = command("reinforce", "run", steps="1e9")
-    process = start(*words)
+    process = Forked(*words)
     try:
         wait_for_step(process, "run", 100)
         for second in (words, ["resume", "run"]):

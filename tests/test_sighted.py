@@ -213,9 +213,8 @@ def test_workers_stay_identical(eyes):
 
 def test_drqn_learns_catch_from_learned_keypoints(eyes):
     """Random play scores -0.5."""
-    run = okulo.train(
-        "drqn", CATCH, vision=eyes, steps=10_000, epsilon="linear:1:0.05:4k", eval_every=0, progress=False
-    )
+    settings = {"steps": 10_000, "num_envs": 32, "train_every": 32, "epsilon": "linear:1:0.05:4k", "tau": 0.1}
+    run = okulo.train("drqn", CATCH, vision=eyes, eval_every=0, progress=False, **settings)
     assert okulo.evaluate(run, 200).mean > 0
 
 
@@ -237,7 +236,7 @@ def test_what_does_not_fit_is_refused(eyes, cli):
     for words, says in [
         ((CATCH, "--vision", "player"), "--vision: player is a run of ppo, which has no keypoints"),
         ((CATCH, "--vision", "nowhere"), "--vision: nowhere is not a run"),
-        (("CartPole-v1", "--vision", eyes), "Keypoints need images"),
+        (("CartPole-v1", "--vision", eyes), "A vision needs images"),
         (("ALE/Pong-v5", "--vision", eyes, "--grayscale"), "sees colour, and this env's frames are grey"),
         ((CATCH, "--encoder", "gnn"), "Add --vision"),
         ((CATCH, "--vision", eyes, "--encoder", "atari"), "must be gnn or cnn"),

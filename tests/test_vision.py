@@ -397,7 +397,7 @@ def test_a_saved_policy_plays_for_the_recording():
 @pytest.mark.parametrize(
     ("words", "says"),
     [
-        ("permakey CartPole-v1", "Keypoints need images"),
+        ("permakey CartPole-v1", "A vision needs images"),
         ("ppo CartPole-v1 --bars both", "--bars needs images"),
         (f"permakey {CATCH} --frame-stack 4", "no effect on a method that does not play"),
         (f"permakey {CATCH} --head joint", "without --readout pointnet"),

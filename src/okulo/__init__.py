@@ -16,7 +16,7 @@ from okulo.errors import EnvError, Interrupted, OkuloError, OkuloWarning, UsageE
 from okulo.version import __version__
 
 if TYPE_CHECKING:
-    from okulo import keypoints, ltl
+    from okulo import keypoints, ltl, world_model
     from okulo.interfaces.policy import Policy
     from okulo.run.evaluation import Evaluation
     from okulo.run.saved import evaluate, load
@@ -39,6 +39,7 @@ __all__ = [
     "ltl",
     "resume",
     "train",
+    "world_model",
 ]
 
 _HOMES = {
@@ -56,7 +57,7 @@ _builtin.register()
 if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
 
     def __getattr__(name: str) -> Any:
-        if name in ("keypoints", "ltl"):
+        if name in ("keypoints", "ltl", "world_model"):
             return importlib.import_module(f"okulo.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'okulo' has no attribute {name!r}")

@@ -17,6 +17,7 @@ from okulo.run.config import groups_of
 from okulo.run.job import plan
 from okulo.run.methods import METHODS, Method, find_method
 from okulo.settings.base import Settings, flag
+from okulo.settings.dreams import DreamEvalSettings, DreamSettings
 from okulo.settings.run import EnvSettings, EvalSettings, RunSettings, ShowSettings
 from okulo.version import __version__
 
@@ -26,6 +27,7 @@ _COMMANDS = {
     "eval": "score runs on fresh episodes, and film them",
     "ltl": "show a formula's automaton, and follow it along a trace",
     "keypoints": "draw or list the keypoints that runs find",
+    "dream": "film what a world model foretells, beside what happened",
     "list": "show the methods, envs or presets",
 }
 _NUMBER = re.compile(r"-(\.?\d.*|inf|nan)", re.IGNORECASE)
@@ -50,7 +52,7 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
         raise UsageError(f"Unknown command {argv[0]!r}. {hint}")
     parser = _Parser(prog=f"okulo {command}", description=_COMMANDS[command].capitalize() + ".")
     adders = {"train": _train, "resume": _resume, "eval": _eval, "ltl": _ltl, "keypoints": _keypoints}
-    (adders | {"list": _list})[command](parser, words)
+    (adders | {"dream": _dream, "list": _list})[command](parser, words)
     namespace, unknown = parser.parse_known_args(words)
     arguments = {name: _joined(name, value) for name, value in vars(namespace).items()}
     if unknown and not unknown[0].startswith("--"):
@@ -141,6 +143,7 @@ def _resume(parser: _Parser, words: Sequence[str]) -> None:
     parser.add_argument("--device", help="another device than the run's")
     parser.add_argument("--threads", metavar="N", help="another thread count than the run's")
     parser.add_argument("--env", help="the run's own module:Id, to allow importing that module")
+    parser.add_argument("--stop-after", metavar="N", help="for simple, another round to stop after; 0: none")
 
 
 def _eval(parser: _Parser, words: Sequence[str]) -> None:
@@ -151,6 +154,7 @@ def _eval(parser: _Parser, words: Sequence[str]) -> None:
     parser.add_argument("--labels", metavar="FILE", help="score keypoints on an .npz of frames and centres")
     _add_watching(parser, "the first run")
     _add_settings(parser, EvalSettings, {})
+    _add_settings(parser, DreamEvalSettings, {})
 
 
 def _ltl(parser: _Parser, words: Sequence[str]) -> None:
@@ -169,6 +173,14 @@ def _keypoints(parser: _Parser, words: Sequence[str]) -> None:
     parser.add_argument("--env", help="another env to play in than the first run's")
     parser.add_argument("--device", help="where the vision runs (default: cpu)")
     _add_settings(parser, ShowSettings, {})
+
+
+def _dream(parser: _Parser, words: Sequence[str]) -> None:
+    parser.add_argument("run", metavar="RUN", help="a run of simple")
+    parser.add_argument("--video", metavar="FILE", required=True, help="an .mp4 or .gif file")
+    parser.add_argument("--env", help="another env than the run's, for --fresh-steps")
+    parser.add_argument("--device", help="where the model runs (default: cpu)")
+    _add_settings(parser, DreamSettings, {})
 
 
 def _list(parser: _Parser, words: Sequence[str]) -> None:

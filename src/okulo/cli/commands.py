@@ -28,7 +28,9 @@ def evaluate(as_json: bool = False, **arguments: Any) -> str:
     if as_json:
         return json.dumps(result.as_dict())
     lines = [_describe_evaluation(part) for part in result.parts or [result]]
-    lines += [f"All: {_scores(result)}"] if result.parts else []
+    variants = [part for part in result.parts if "variant" in (part.about or {})]
+    if len(result.parts) - len(variants) > 1:
+        lines.append(f"All{', without the variants' * bool(variants)}: {_scores(result)}")
     if median := result.median_seed:
         lines.append(f"Median seed {median['seed']}: mean {median['mean']:.4g} ± {median['std']:.3g}")
     return "\n".join([*lines, *_video_line(arguments.get("video"))])
@@ -64,6 +66,12 @@ def keypoints(run: list[str], out: str, **arguments: Any) -> str:
     return f"Wrote the keypoints of {show(run, out, **arguments):,} frames: {out}"
 
 
+def dream(run: str, video: str, **arguments: Any) -> str:
+    from okulo.run.dreaming import film
+
+    return f"Filmed the dreams of round {film(run, video, **arguments)}: {video}"
+
+
 def list_(what: str) -> str:
     sections = {"methods": _methods, "envs": _envs, "presets": _presets}
     if what != "all":
@@ -79,6 +87,7 @@ COMMANDS: dict[str, Callable[..., str]] = {
     "eval": evaluate,
     "ltl": ltl,
     "keypoints": keypoints,
+    "dream": dream,
     "list": list_,
 }
 
@@ -109,6 +118,8 @@ def _describe_evaluation(result: "Evaluation") -> str:
     about = result.about or {}
     place = about.get("labels") or about["env"]
     protocol = f"; {about['protocol']}" if "protocol" in about else ""
+    protocol += f"; temperature {about['temperature']:g}" if about.get("temperature") else ""
+    protocol += f"; agent: {about['agent']}" if "agent" in about else ""
     protocol += f"; tasks: {about['tasks']}" if "tasks" in about else ""
     return (
         f"{about['run']}: {_scores(result)}\n"

@@ -36,7 +36,7 @@ class ProcessEnvs(Envs):
 
     def step(self, actions: np.ndarray) -> Step:
         steps = self._call("step", [(actions[share],) for share in self._shares])
-        observations, *columns, episodes, symbols = zip(*steps, strict=True)
+        observations, *columns, episodes, symbols, _ = zip(*steps, strict=True)
         reward, terminated, truncated = map(np.concatenate, columns)
         finished = [episode for share in episodes for episode in share]
         labels = np.concatenate(symbols) if self.spaces.propositions else None

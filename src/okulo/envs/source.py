@@ -5,7 +5,7 @@ import functools
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, Self
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
@@ -75,6 +75,14 @@ class EnvSource:
 
     def for_evaluation(self, num_envs: int, seed: int) -> Envs:
         return self._make("evaluation", f"{self.name} in evaluation", num_envs, seed, stride=num_envs)
+
+    def for_planning(self, seed: int) -> Envs:
+        """One env of evaluation, with the rewards of training."""
+        envs = self.for_evaluation(1, seed)
+        return ClipRewards(envs) if self.settings.clip_rewards else envs
+
+    def with_noops(self, most: int) -> Self:
+        return replace(self, atari=self.atari and self.atari.model_copy(update={"noop_max": most}))
 
     def for_filming(self, seed: int) -> Envs:
         return self._make("filming", f"{self.name} on film", 1, seed, stride=1)

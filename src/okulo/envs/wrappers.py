@@ -46,7 +46,7 @@ class Wrapper(Envs):
 class ClipRewards(Wrapper):
     def step(self, actions: np.ndarray) -> Step:
         step = super().step(actions)
-        return step._replace(reward=np.sign(step.reward))
+        return step._replace(reward=np.sign(step.reward), raw_reward=step.reward)
 
 
 class FrameStack(Wrapper):

@@ -34,6 +34,8 @@ class Step(NamedTuple):
     episodes: list[Episode]
     symbols: np.ndarray | None = None
     """[N]: which of `spaces.propositions` holds in `next_observation`; their count if none does."""
+    raw_reward: np.ndarray | None = None
+    """[N]: the reward before it was clipped, if it was."""
 
 
 class Envs(ABC):

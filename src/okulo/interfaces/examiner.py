@@ -20,6 +20,9 @@ class Trial:
     prepare: Callable[[Envs, int, bool], Envs] = lambda envs, seed, filming: envs
     """Wraps the envs in whatever the policy was trained behind."""
     about: Mapping[str, Any] = field(default_factory=dict)
+    noops: bool = True
+    """Whether an Atari game starts with the run's idle frames."""
+    most_envs: int = 10
 
 
 class Examiner:

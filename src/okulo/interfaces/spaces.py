@@ -125,6 +125,10 @@ class Actions:
             actions = standard + low
         return actions.astype(self.dtype).reshape(len(standard), *self.shape)
 
+    def numbers(self, actions: np.ndarray) -> np.ndarray:
+        """Discrete actions [N] as the env takes them, counted from 0."""
+        return (actions - int(self.low[0])).astype(np.int32)
+
     @cached_property
     def _ranges(self) -> tuple[np.ndarray, ...]:
         low, high = np.array(self.low), np.array(self.high)

@@ -1,10 +1,11 @@
 """Trainer: one unit of work at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -66,6 +67,12 @@ class Stage(NamedTuple):
     total: int
 
 
+class Film(NamedTuple):
+    name: str
+    frames: Iterator[np.ndarray]
+    fps: float
+
+
 class Trainer(ABC):
     """Learns, one unit of work at a time. It neither prints nor opens files."""
 
@@ -73,6 +80,13 @@ class Trainer(ABC):
     steps: int
     """Real environment steps so far, over all envs and workers."""
     examiner: type[Examiner] = Examiner
+    has_rounds = False
+    """Whether it works in rounds. It is then evaluated and filmed only where one ends, and saved there."""
+
+    @property
+    def ended_round(self) -> int | None:
+        """The round that the last unit of work ended. Round 0 only prepares, and is not evaluated."""
+        return None
 
     @property
     def rehearsed(self) -> int:
@@ -113,6 +127,10 @@ class Trainer(ABC):
     def validate(self) -> dict[str, float]:
         """Figures on data that it holds out, for the periodic evaluation. It changes nothing."""
         return {}
+
+    def film(self) -> Film | None:
+        """What the periodic video is to show, if not the policy at play. It changes nothing."""
+        return None
 
     @abstractmethod
     def state(self) -> State:

@@ -22,8 +22,12 @@ _RMSPROP_DECAY = 0.99
 
 
 def _flatten(parameters: Sequence[Tensor]) -> Tensor:
-    """Make the parameters views of one vector, and return it."""
+    """Make the parameters views of one vector, and return it. Two agents that train one policy share it."""
     flat = torch.cat([parameter.detach().reshape(-1) for parameter in parameters])
+    storage = parameters[0].untyped_storage()
+    is_shared = all(parameter.untyped_storage().data_ptr() == storage.data_ptr() for parameter in parameters)
+    if is_shared and storage.nbytes() == flat.nbytes:
+        flat = flat.new_empty(0).set_(storage).copy_(flat)
     for parameter, view in zip(parameters, flat.split([p.numel() for p in parameters]), strict=True):
         parameter.data = view.view_as(parameter)
     return flat
@@ -72,6 +76,11 @@ class Optimizer:
         if settings.max_grad_norm:
             gradient.div_((norm / settings.max_grad_norm).clamp_(min=1))
         self._updates += 1
+        self._descend(lr, settings)
+        return norm
+
+    def _descend(self, lr: float, settings: OptimizerSettings) -> None:
+        gradient = self._gradient
         if settings.optimizer == "adam":
             # The kernel behind torch.optim.Adam(fused=True), whose constructor takes over a second to
             # import the compiler.
@@ -83,7 +92,6 @@ class Optimizer:
         else:
             self._square.lerp_(gradient.square(), 1 - _RMSPROP_DECAY)
             self.flat.addcdiv_(gradient, self._square.sqrt().add_(settings.optimizer_eps), value=-lr)
-        return norm
 
     def reset(self) -> None:
         """Forget the moments. Else a part that has had no gradient yet takes steps several times too long."""

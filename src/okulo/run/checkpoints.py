@@ -33,7 +33,7 @@ _FILE = re.compile(r"(chunks/)?\w[\w.-]*")  # a manifest cannot point outside it
 _POLICY_FILES = ("policy.json", "last.safetensors", "best.safetensors")
 
 
-class _Damaged(ValueError):
+class Damaged(ValueError):
     pass
 
 
@@ -61,13 +61,13 @@ class Checkpoint:
 
     def read(self, name: str) -> bytes:
         if name not in self.checksums or not _FILE.fullmatch(name):
-            raise _Damaged(f"its manifest lacks {name}")
+            raise Damaged(f"its manifest lacks {name}")
         try:
             data = ((self.path.parent if "/" in name else self.path) / name).read_bytes()
         except FileNotFoundError:
-            raise _Damaged(f"{name} is missing") from None
+            raise Damaged(f"{name} is missing") from None
         if zlib.crc32(data) != self.checksums[name]:
-            raise _Damaged(f"{name} is cut short or altered")
+            raise Damaged(f"{name} is cut short or altered")
         return data
 
     def _arrays(self, name: str) -> serial.Arrays:
@@ -86,7 +86,7 @@ def newest(run: Path, *, policy_only: bool = False) -> Checkpoint | None:
             wanted = [name for name in checkpoint.checksums if name in _POLICY_FILES or not policy_only]
             for name in {*wanted, *_POLICY_FILES[:2]}:
                 checkpoint.read(name)
-        except _Damaged as damage:
+        except Damaged as damage:
             problems.append(f"{path} is damaged: {damage}")
             continue
         if problems:
@@ -110,7 +110,7 @@ def _open(path: Path) -> Checkpoint:
     try:
         return Checkpoint(path, dict(json.loads((path / "manifest.json").read_bytes())["files"]))
     except (FileNotFoundError, ValueError, KeyError, TypeError, RecursionError):
-        raise _Damaged("its manifest is missing or unreadable") from None
+        raise Damaged("its manifest is missing or unreadable") from None
 
 
 def _folders(root: Path) -> dict[int, Path]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,8 +14,6 @@ from okulo.interfaces.envs import Envs, Episode
 from okulo.interfaces.examiner import Examiner, Trial
 from okulo.interfaces.policy import Policy
 from okulo.run.signals import Stop
-
-MOST_ENVS = 10
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,10 @@ class Evaluation:
     about: dict[str, Any] | None = None
     """For one run and seed: run, env, checkpoint, step, seed, temperature, and on Atari the protocol."""
     parts: tuple["Evaluation", ...] = ()
-    """For several runs or seeds, whose episodes are pooled here: each on its own."""
+    """For several runs or seeds, whose episodes are pooled here: each on its own.
+
+    Those at a further temperature, number of no-ops or round are marked `variant`, and are not pooled.
+    """
     measures: dict[str, float] = field(default_factory=dict)
     """The method's own figures, such as `success_rate`. Each is an attribute too."""
 
@@ -67,7 +68,7 @@ class Evaluation:
         seed whose mean is the median, or the lower of two.
         """
         by_seed: dict[int, list[Evaluation]] = {}
-        for part in self.parts:
+        for part in _without_variants(self.parts):
             by_seed.setdefault((part.about or {})["seed"], []).append(part)
         rows = [
             {
@@ -91,13 +92,30 @@ class Evaluation:
         return f"Evaluation(mean={self.mean:.6g}, std={self.std:.6g}, episodes={self.episodes})"
 
 
+@dataclass(frozen=True)
+class Subject:
+    """A policy, and one way to test it."""
+
+    policy: Policy
+    source: EnvSource
+    trial: Trial
+    inspect: Callable[["Subject", int], dict[str, float]]
+    """Scores of its parts, given a seed."""
+
+
 def pool(parts: list[Evaluation]) -> Evaluation:
+    """Parts that are a `variant` are listed, and not counted."""
     if len(parts) == 1:
         return parts[0]
-    scores = tuple(score for part in parts for score in part.scores)
-    lengths = tuple(length for part in parts for length in part.lengths)
-    measures = _means([part.measures for part in parts])  # they are equally long
-    return Evaluation(scores, lengths, sum(x.cut for x in parts), parts=tuple(parts), measures=measures)
+    counted = _without_variants(parts)
+    scores = tuple(score for part in counted for score in part.scores)
+    lengths = tuple(length for part in counted for length in part.lengths)
+    measures = _means([part.measures for part in counted])  # they are equally long
+    return Evaluation(scores, lengths, sum(x.cut for x in counted), parts=tuple(parts), measures=measures)
+
+
+def _without_variants(parts: Sequence[Evaluation]) -> list[Evaluation]:
+    return [part for part in parts if not (part.about or {}).get("variant")]
 
 
 def _means(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
@@ -113,6 +131,15 @@ def play(policy: Policy, envs: Envs, seed: int, temperature: float) -> Iterator[
         yield envs.step(actions).episodes
 
 
+@contextlib.contextmanager
+def prepared(envs: Envs, trial: Trial, seed: int, filming: bool) -> Iterator[Envs]:
+    """`envs` behind the trial's wrappers, and closed afterwards."""
+    try:
+        yield (envs := trial.prepare(envs, seed, filming))
+    finally:
+        envs.close()
+
+
 def score(
     policy: Policy, source: EnvSource, trial: Trial, seed: int, stop: Stop | None = None
 ) -> Evaluation | None:
@@ -120,11 +147,12 @@ def score(
 
     Returns None if `stop` came first.
     """
-    episodes, count = trial.episodes, min(trial.episodes, MOST_ENVS)
+    episodes, count = trial.episodes, min(trial.episodes, trial.most_envs)
+    source = source if trial.noops else source.with_noops(0)
     quotas = [len(share) for share in np.array_split(range(episodes), count)]
     by_env: list[list[Episode]] = [[] for _ in quotas]
-    with contextlib.closing(source.for_evaluation(count, seed)) as envs:
-        steps = play(policy, trial.prepare(envs, seed, False), seed, trial.temperature)
+    with prepared(source.for_evaluation(count, seed), trial, seed, filming=False) as envs:
+        steps = play(policy, envs, seed, trial.temperature)
         while sum(map(len, by_env)) < episodes:
             if stop:
                 return None

@@ -3,10 +3,10 @@
 import functools
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gymnasium.envs.registration import EnvSpec
 
@@ -28,6 +28,13 @@ if TYPE_CHECKING:
 _PATH = re.compile(r"^[./~]|/$|\.\w{2,4}$")  # what no env's id looks like
 
 
+class Callback(NamedTuple):
+    """`function(value, number)` hears of `metric` after each evaluation."""
+
+    function: Callable[[float, int], object]
+    metric: str
+
+
 @dataclass(frozen=True)
 class Job:
     """A config, and the code that goes with it."""
@@ -36,6 +43,7 @@ class Job:
     game: Game
     wrappers: Sequence[EnvWrapper] = ()
     encoder: "CustomEncoder | None" = None
+    callback: Callback | None = None
 
     @property
     def source(self) -> EnvSource:

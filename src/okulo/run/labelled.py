@@ -10,7 +10,7 @@ from okulo.run.evaluation import Evaluation
 from okulo.settings.base import flag
 from okulo.settings.run import EvalSettings
 
-_OF_PLAY = ("episodes", "temperature", "eval_max_steps", "env_kwargs", "tasks")
+_OF_PLAY = ("episodes", "temperature", "noop_max", "agent", "eval_max_steps", "env_kwargs", "tasks")
 
 
 def evaluate(

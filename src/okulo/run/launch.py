@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -29,8 +30,10 @@ def launch(job: Job, path: Path, report: Report, stop: Stop) -> int:
         if distributed.torchrun_size():
             workers = stack.enter_context(distributed.joined_by_torchrun(settings.device))
         elif settings.workers > 1:
+            # They need only know that there is a callback, which may not be picklable.
+            theirs = replace(job, callback=job.callback and job.callback._replace(function=lambda *_: None))
             workers = stack.enter_context(
-                distributed.spawned(settings.workers, settings.device, _follow, job, path)
+                distributed.spawned(settings.workers, settings.device, _follow, theirs, path)
             )
         else:
             workers = Workers()

@@ -42,6 +42,7 @@ class Ledger:
     best_step: int | None = None
     stale: int = 0  # evaluations since the last gain
     budget: int = 0  # the run's steps at that evaluation
+    evaluations: int = 0
 
 
 class Loop:
@@ -51,7 +52,7 @@ class Loop:
         self._trainer, self._workers, self._checkpoint = trainer, workers, checkpoint
         self._config, self._settings, self._source = job.config, job.config.run, job.source
         self._examiner = trainer.examiner(job.config.agent, trainer.policy)
-        self._ledger, self._tally = Ledger(), Tally()
+        self._ledger, self._tally, self._callback = Ledger(), Tally(), job.callback
         self._best: Weights | None = None
         self._work_seconds, self._earlier_seconds, self._speed = 0.0, 0.0, 0.0
         # The agents have their own streams. This one serves dropout in a user's encoder.
@@ -72,16 +73,24 @@ class Loop:
             reported = -math.inf
             while True:
                 self._log(log)
-                if log:
-                    self._evaluate(log, stop)
+                saves_round = trainer.ended_round is not None and settings.checkpoint_every > 0
+                if saves_round:  # before its evaluation and after, so that neither is ever repeated
+                    self._save(writer, log)
+                news = None
+                if log and (trainer.ended_round or not trainer.has_rounds):
+                    news = self._evaluate(log, stop)
                     self._film(path, stop)
                 if self._examiner.patience:
                     self._ledger.stale = workers.gather(self._ledger.stale)[0]
                     self._log(log)  # the last row, if the run has just ended early
                 stopping = workers.total(bool(stop)) > 0
                 leaving = stopping or self._is_over
-                if leaving or self._is_due(settings.checkpoint_every, self._saved[0], self._effort):
+                is_due = self._is_due(settings.checkpoint_every, self._saved[0], self._effort)
+                calls_back = self._callback and workers.total(news is not None)
+                if leaving or is_due or saves_round or calls_back:
                     self._save(writer, log)
+                if self._callback and news is not None:
+                    self._callback.function(news, trainer.ended_round or self._ledger.evaluations)
                 if leaving or time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
                     report(self._status())
                     reported = time.monotonic()
@@ -95,7 +104,10 @@ class Loop:
 
     @property
     def _is_over(self) -> bool:
-        return self._trainer.steps >= self._settings.steps or self._trainer.finished or self._is_stale
+        trainer = self._trainer
+        if trainer.has_rounds and trainer.ended_round is None:
+            return False
+        return trainer.steps >= self._settings.steps or trainer.finished or self._is_stale
 
     @property
     def _is_stale(self) -> bool:
@@ -117,7 +129,8 @@ class Loop:
 
     def _log(self, log: MetricsLog | None) -> None:
         ledger, effort = self._ledger, self._effort
-        if not self._is_due(self._settings.log_every, ledger.logged, effort):
+        every = self._settings.log_every if self._trainer.ended_round is None else 1
+        if not self._is_due(every, ledger.logged, effort):
             return
         figures = Tally.combine(self._workers.gather(self._tally))
         self._speed = (effort - ledger.logged) / self._work_seconds
@@ -133,34 +146,47 @@ class Loop:
         episodes = self._settings.eval_episodes
         return [replace(trial, episodes=trial.episodes or episodes) for trial in self._examiner.validation()]
 
-    def _evaluate(self, log: MetricsLog, stop: Stop) -> None:
+    def _evaluate(self, log: MetricsLog, stop: Stop) -> float | None:
+        """Returns the figure for the callback, if an evaluation was made."""
         ledger, settings = self._ledger, self._settings
         policy, step = self._trainer.policy, self._trainer.steps
         if not self._is_due(settings.eval_every, ledger.evaluated, step):
-            return
+            return None
         # The same episodes every time, so that checkpoints are compared fairly. `okulo eval` plays others.
         seed = seeding.derive(settings.seed, "validation")
         figures: dict[str, float] = {}
         with torch.random.fork_rng(devices=[]):
             for index, trial in enumerate(self._trials()):
                 if (result := evaluation.score(policy, self._source, trial, seed, stop)) is None:
-                    return  # it stays due, for the resumed run
+                    return None  # it stays due, for the resumed run
                 if result.cut:
                     warn(f"Evaluation cut episodes at {settings.eval_max_steps:,} steps (--eval-max-steps).")
                 prefix = f"{trial.name}/" if index else ""
                 names = ("mean", "std", "median", "mean_length", *result.measures)
                 figures |= {prefix + name: getattr(result, name) for name in names}
             figures |= evaluation.inspect(self._examiner, self._source, seed) | self._trainer.validate()
+        metric = (self._callback and self._callback.metric) or self._examiner.criterion
+        group = metric.rpartition("/")[0]
+        if metric not in figures and group and any(name.startswith(f"{group}/") for name in figures):
+            warn(f"This evaluation has no {metric}, so the callback gets NaN.")  # it may have had no case
+        elif metric not in figures:
+            raise UsageError(
+                f"The evaluation has no callback_metric {metric!r}. It has: {', '.join(figures)}."
+            )
         log.write({"step": step} | {f"eval/{name}": value for name, value in figures.items()})
-        score = figures[self._examiner.criterion]
-        ledger.evaluated, ledger.eval_score = step, score
-        if self._trainer.is_preparing:
-            return
+        ledger.evaluated, ledger.eval_score = step, figures[self._examiner.criterion]
+        ledger.evaluations += 1
+        if not self._trainer.is_preparing:
+            self._keep_if_best(ledger.eval_score)
+        return figures.get(metric, math.nan)
+
+    def _keep_if_best(self, score: float) -> None:
+        ledger, policy = self._ledger, self._trainer.policy
         gain = math.inf if ledger.best_score is None else self._examiner.sign * (score - ledger.best_score)
         ledger.stale = 0 if gain > 0 else ledger.stale + 1
-        ledger.budget = settings.steps
+        ledger.budget = self._settings.steps
         if gain >= 0:  # a tie goes to the more trained
-            ledger.best_score, ledger.best_step = score, step
+            ledger.best_score, ledger.best_step = score, self._trainer.steps
             self._best = {name: tensor.clone() for name, tensor in policy.state_dict().items()}
 
     def _film(self, path: Path, stop: Stop) -> None:
@@ -168,8 +194,13 @@ class Loop:
         if self._is_due(settings.video_every, self._ledger.filmed, step) and not stop:
             file, seed = path / "media" / f"step-{step}.mp4", seeding.derive(settings.seed, "validation")
             with torch.random.fork_rng(devices=[]):
-                trials = self._trials() or [replace(self._examiner.test(()), episodes=settings.eval_episodes)]
-                video.film(self._trainer.policy, self._source, file, trials[0], seed)
+                if own := self._trainer.film():
+                    video.write(file.with_stem(own.name), own.frames, own.fps)
+                else:
+                    trials = self._trials() or [
+                        replace(self._examiner.test(()), episodes=settings.eval_episodes)
+                    ]
+                    video.film(self._trainer.policy, self._source, file, trials[0], seed)
             self._ledger.filmed = step
 
     def _save(self, writer: CheckpointWriter, log: MetricsLog | None) -> None:
@@ -229,7 +260,7 @@ class Loop:
         notes += ["ended early, for want of gain (--patience)"] * self._is_stale
         label = f"{self._config.method.name} {self._config.env}"
         if stage := self._trainer.stage:
-            return Status(label, stage.steps, stage.total, "  ".join([stage.name, *notes[-1:]]))
+            return Status(label, stage.steps, stage.total, "  ".join([stage.name, *notes]))
         step = self._trainer.steps
         return Status(label, step, step if self._is_over else self._settings.steps, "  ".join(notes))
 

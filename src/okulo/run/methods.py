@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from okulo.errors import UsageError, suggest
 from okulo.interfaces.spaces import Actions, Spaces
 from okulo.ltl import requests
-from okulo.settings import agents, ltl, vision
+from okulo.settings import agents, dreams, ltl, vision
 from okulo.settings.base import Settings
 
 if TYPE_CHECKING:
@@ -98,6 +98,13 @@ METHODS = {
         ),
         Method("permakey", "find keypoints where pixels surprise", vision.PermaKeySettings, _VISION, _ANY),
         Method("transporter", "find keypoints where things move", vision.TransporterSettings, _VISION, _ANY),
+        Method(
+            "simple",
+            "learn a model of the env, and learn to act inside it",
+            dreams.SimpleSettings,
+            "dreams.trainer.SimpleTrainer",
+            ("discrete",),
+        ),
     )
 }
 

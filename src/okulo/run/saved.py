@@ -1,5 +1,6 @@
 """`load` and `evaluate`: use a run that is saved, without writing to it."""
 
+import itertools
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,21 +8,21 @@ from pathlib import Path
 from typing import Any
 
 from okulo import seeding
-from okulo.envs import atari
 from okulo.envs.player import EnvFactory, EnvWrapper
 from okulo.envs.source import EnvSource
-from okulo.errors import UsageError, warn
+from okulo.errors import UsageError, suggest, warn
 from okulo.interfaces.examiner import Trial
 from okulo.interfaces.policy import Policy
 from okulo.interfaces.trainer import CustomEncoder
 from okulo.ltl import requests
-from okulo.run import assembly, checkpoints, evaluation, folder, labelled, machine, trust
+from okulo.run import assembly, checkpoints, evaluation, folder, labelled, machine, trust, variants
 from okulo.run import video as videos
 from okulo.run.config import Config
-from okulo.run.evaluation import Evaluation
+from okulo.run.evaluation import Evaluation, Subject
 from okulo.run.folder import PathLike
 from okulo.run.job import Job, atari_defaults, check_wrappers, find_game
 from okulo.run.summary import job_of
+from okulo.settings.dreams import DreamEvalSettings
 from okulo.settings.run import AtariSettings, EvalSettings
 
 _ATARI_SPACE_KWARGS = ("obs_type", "full_action_space")
@@ -41,7 +42,7 @@ def load(
     path = Path(run).expanduser()
     config = folder.read_single(path)
     which = EvalSettings.of({"checkpoint": checkpoint}).checkpoint
-    return _load(path, config, which, device, _encoder(encoder, job_of(run)))[0]
+    return policy_of(path, config, which, device, _encoder(encoder, job_of(run)))[0]
 
 
 def evaluate(
@@ -50,7 +51,9 @@ def evaluate(
     *,
     seeds: Sequence[int] = (0,),
     checkpoint: str = "best",
-    temperature: float = 0.0,
+    temperature: float | Sequence[float] = 0.0,
+    noop_max: int | Sequence[int] = (),
+    agent: str = "policy",
     eval_max_steps: int = 0,
     task: str | None = None,
     tasks: PathLike | Sequence[PathLike] | None = None,
@@ -63,6 +66,7 @@ def evaluate(
     video: PathLike | None = None,
     render: bool = False,
     device: str = "cpu",
+    **of_simple: Any,
 ) -> Evaluation:
     """Score a run on fresh episodes: none that it trained on, or chose its best checkpoint by.
 
@@ -71,7 +75,9 @@ def evaluate(
         episodes: Episodes for each run and seed.
         seeds: Each gives its own set of episodes.
         checkpoint: `best` or `last`.
-        temperature: 0 takes the best action; 1 samples as in training.
+        temperature: 0 takes the best action; 1 samples as in training. Several are scored in turn.
+        noop_max: On Atari, the most idle frames at a game's start, or several. By default the run's.
+        agent: Who plays: `policy`, `random`, or for a run of `simple` the `planner`.
         eval_max_steps: Cut an episode after this many steps. 0 keeps the run's own limit.
         task: For a run that follows instructions, a formula to follow.
         tasks: Or a set, a sampler, a file or a list of them. By default, those held out from the run's.
@@ -84,45 +90,50 @@ def evaluate(
         video: An .mp4 or .gif file in which to film the first run.
         render: Show the first run in a window.
         device: Where the policy is to run.
+        of_simple: For a run of `simple`: `round`, `model_scores`, `fresh_steps` and the `plan_` settings.
     """
     given = {"episodes": episodes, "seeds": seeds, "checkpoint": checkpoint, "temperature": temperature}
     given |= {"env_kwargs": env_kwargs or {}, "eval_max_steps": eval_max_steps, "bars": bars or ""}
-    settings = EvalSettings.of(given | {"tasks": () if tasks is None else tasks})
+    given |= {"noop_max": noop_max, "agent": agent, "tasks": () if tasks is None else tasks}
+    settings = EvalSettings.of(given)
+    if unknown := [name for name in of_simple if name not in DreamEvalSettings.model_fields]:
+        hint = suggest(unknown[0], [*given, *DreamEvalSettings.model_fields], "See `okulo eval --help`.")
+        raise UsageError(f"An evaluation has no setting {unknown[0]}. {hint}")
+    if "round" in of_simple and settings.checkpoint != "best":
+        raise UsageError("Give --round or --checkpoint, not both.")
     if task is not None and tasks is not None:
         raise UsageError("Give --task or --tasks, not both.")
     if labels is not None:
         unused = {"env": env, "task": task, "video": video, "render": render, "wrappers": wrappers}
+        unused |= dict.fromkeys(of_simple, True)
         runs = [(path, config) for path, config, _ in _members(run)]
         return labelled.evaluate(runs, Path(labels).expanduser(), settings, device, unused)
-    subjects = []
+    subjects: list[Subject] = []
     for path, config, known in _members(run):
-        policy, about = _load(path, config, settings.checkpoint, device, _encoder(encoder, known))
+        policy, about = policy_of(path, config, settings.checkpoint, device, _encoder(encoder, known))
         game = known.game if known and env is None and callable(known.game) else env
         around = known.wrappers if known and not wrappers else check_wrappers(wrappers)
         job = job_for(config, game, settings.env_kwargs, around)
         job = job.with_values(eval_max_steps=settings.eval_max_steps or config.run.eval_max_steps)
         job = job.with_values(bars=settings.bars or config.envs.bars)
-        if settings.temperature and not config.method.plays:
-            raise UsageError(f"--temperature has no effect on {config.method.name}, which plays at random.")
         fit(policy, job)
-        protocol = {"protocol": atari.protocol(job.config.atari)} if job.config.atari else {}
         examiner = assembly.examiner(config, policy)
         trial = examiner.test(requests.asked_for(task, settings.tasks, policy.spaces.propositions))
-        about = {"run": str(path), "env": job.config.env, **about, **protocol, **trial.about}
-        trial = replace(trial, episodes=settings.episodes, temperature=settings.temperature, about=about)
-        subjects.append((examiner, job.source, trial))
-    videos.check(subjects[0][1], None if video is None else Path(video), render)
+        about = {"run": str(path), "env": job.config.env, **about, **trial.about}
+        trial = replace(trial, episodes=settings.episodes, about=about)
+        subjects += variants.of(path, job, examiner, trial, settings, of_simple)
+    videos.check(subjects[0].source, None if video is None else Path(video), render)
 
     parts = []
     with machine.torch_for_run(threads=1):
-        for examiner, source, trial in subjects:
-            for seed in settings.seeds:
-                result = evaluation.score(examiner.policy, source, trial, fresh_seed(seed))
-                assert result is not None
-                measures = result.measures | evaluation.inspect(examiner, source, fresh_seed(seed))
-                about = {**trial.about, "seed": seed, "temperature": settings.temperature}
-                parts.append(replace(result, about=about, measures=measures))
-    watch(subjects[0][0].policy, *subjects[0][1:], video, render, settings.seeds[0])
+        for subject, seed in itertools.product(subjects, settings.seeds):
+            of_parts = subject.inspect(subject, fresh_seed(seed))  # first, since it may find a file damaged
+            result = evaluation.score(subject.policy, subject.source, subject.trial, fresh_seed(seed))
+            assert result is not None
+            measures = result.measures | of_parts
+            about = {**subject.trial.about, "seed": seed, "temperature": subject.trial.temperature}
+            parts.append(replace(result, about=about, measures=measures))
+    watch(subjects[0].policy, subjects[0].source, subjects[0].trial, video, render, settings.seeds[0])
     pooled = evaluation.pool(parts)
     if pooled.cut:
         warn(f"{pooled.cut} episodes were cut short. --eval-max-steps lifts the limit.")
@@ -167,7 +178,7 @@ def _members(runs: PathLike | Sequence[PathLike]) -> list[tuple[Path, Config, Jo
     return members
 
 
-def _load(
+def policy_of(
     path: Path, config: Config, which: str, device: str, encoder: CustomEncoder | None
 ) -> tuple[Policy, dict[str, Any]]:
     device = machine.find_device(device)

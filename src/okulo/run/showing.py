@@ -11,12 +11,14 @@ import numpy as np
 from PIL import Image
 
 from okulo import media
+from okulo.envs import pictures
 from okulo.errors import UsageError
+from okulo.layout import captioned, joined
 from okulo.run import assembly, checkpoints, evaluation, folder, machine, saved, video
 from okulo.run.files import check_writable, replacing
 from okulo.settings.run import ShowSettings
-from okulo.vision.drawing import captioned, joined, panels
-from okulo.vision.model import Vision, camera_of
+from okulo.vision.drawing import panels
+from okulo.vision.model import Vision
 
 _PLAYED, _ROWS, MOST_ROWS = 300, 6, 200
 
@@ -85,7 +87,7 @@ def _play(path: Path, env: str | None, settings: ShowSettings) -> Iterator[_Fram
     job = saved.job_for(config, env, {}, ()).with_values(bars=settings.bars or config.envs.bars)
     policy, _ = assembly.load_policy(config, checkpoints.required(path), settings.checkpoint)
     saved.fit(policy, job)
-    name, part = camera_of(policy.spaces)
+    name, part = pictures.camera_of(policy.spaces)
     with contextlib.closing(job.source.for_evaluation(1, seed)) as envs:
         steps = evaluation.play(policy, envs, seed, temperature=0)
         for _ in range(envs.length) if envs.length else itertools.count():

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,9 @@ from okulo.errors import Interrupted, UsageError, warn
 from okulo.interfaces.trainer import CustomEncoder
 from okulo.run import assembly, checkpoints, copies, distributed, folder, machine, saved, trust
 from okulo.run import video as videos
+from okulo.run.config import check_names
 from okulo.run.folder import PathLike
-from okulo.run.job import Job, find_game, plan
+from okulo.run.job import Callback, Job, find_game, plan
 from okulo.run.launch import launch
 from okulo.run.progress import display
 from okulo.run.signals import Stop
@@ -34,13 +35,15 @@ def train(
     video: PathLike | None = None,
     render: bool = False,
     progress: bool = True,
+    callback: Callable[[float, int], object] | None = None,
+    callback_metric: str = "",
     **settings: Any,
 ) -> Run:
     """Train an agent, or go on with the run in `out` if it has the same settings.
 
     Args:
         method: `ppo`, `a2c`, `reinforce`, `dqn`, `drqn`, `ddpg`, `td3`, `sac`, `ltl`, `grounder`,
-            `permakey` or `transporter`.
+            `permakey`, `transporter` or `simple`.
         env: A Gymnasium id, `module:Id`, or a function that makes one env. Its rewards are the score.
             For `permakey` and `transporter`, also a video file or a folder of pictures and videos.
         out: The run's folder. By default `runs/METHOD-ENV-sSEED`.
@@ -53,6 +56,10 @@ def train(
         video: An .mp4 or .gif file in which to film the trained agent.
         render: Show the trained agent in a window.
         progress: Show progress on stderr.
+        callback: Gets a value and a number after each periodic evaluation: its round's, or its own from 1.
+            The run has been saved by then, so it may raise to stop it, and no call comes twice.
+        callback_metric: Which value: a name that `metrics.jsonl` has under `eval/`. By default, the one that
+            picks the best checkpoint.
         settings: Any flag of `okulo train METHOD`, with underscores: `steps=100_000, lr=1e-3`.
 
     Raises:
@@ -66,6 +73,7 @@ def train(
     job = plan(
         method, env, settings, preset=preset, config_file=config_file, wrappers=wrappers, encoder=encoder
     )
+    job = _with_callback(job, callback, callback_metric)
     path = folder.default_path(job.config) if out is None else Path(out).expanduser()
     videos.check(job.source, None if video is None else Path(video), render)
     run = _carry_out(job, path, progress)
@@ -83,6 +91,7 @@ def resume(
     device: str | None = None,
     threads: int | None = None,
     env: str | None = None,
+    stop_after: int | None = None,
     progress: bool = True,
 ) -> Run:
     """Go on with a run from its last checkpoint, with the settings that it saved.
@@ -93,6 +102,7 @@ def resume(
         device: Another device than the run's.
         threads: Another thread count. The result may then differ from an unbroken run's by rounding.
         env: The run's own `module:Id`, to allow importing a module that you have not named before.
+        stop_after: For `simple`, another round to stop after; 0 for none.
         progress: Show progress on stderr.
     """
     path = Path(run).expanduser()
@@ -107,9 +117,25 @@ def resume(
     game, name = find_game(env or config.env, config.method)
     if name != config.env:
         raise UsageError(f"{path} trains on {config.env}, not {name}.")
-    changes = {"steps": steps, "device": device, "threads": threads}
+    if stop_after is not None:
+        check_names(config.method, {"stop_after": stop_after}, {})
+    elif last := config.values().get("stop_after"):
+        warn(f"This run stops after round {last}. To go further, add --stop-after 0.")
+    changes = {"steps": steps, "device": device, "threads": threads, "stop_after": stop_after}
     job = Job(config, game).with_values(**{name: x for name, x in changes.items() if x is not None})
     return _carry_out(job, path, progress)
+
+
+def _with_callback(job: Job, callback: Callable[[float, int], object] | None, metric: str) -> Job:
+    if callback is None:
+        if metric:
+            raise UsageError("callback_metric has no effect without a callback.")
+        return job
+    if not callable(callback):
+        raise UsageError(f"The callback must be a function; got {type(callback).__name__}.")
+    if job.config.run.copies > 1 or not job.config.run.eval_every:
+        raise UsageError("A callback needs one copy, and evaluations: leave out copies and eval_every=0.")
+    return replace(job, callback=Callback(callback, str(metric).strip().removeprefix("eval/")))
 
 
 def _carry_out(job: Job, path: Path, progress: bool) -> Run:

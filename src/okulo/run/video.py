@@ -16,7 +16,7 @@ from okulo.errors import UsageError, warn
 from okulo.interfaces.envs import Envs
 from okulo.interfaces.examiner import Trial
 from okulo.interfaces.policy import Policy
-from okulo.run.evaluation import play
+from okulo.run.evaluation import play, prepared
 from okulo.run.files import check_writable, replacing
 
 MAX_GIF_FRAMES = 1000  # a GIF is built in memory
@@ -32,19 +32,23 @@ if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.k
 
 def check(source: EnvSource, video: Path | None, render: bool) -> None:
     """Refuse now what would fail only after the work."""
-    if video and video.suffix.lower() not in (".mp4", ".gif"):
-        raise UsageError(f"--video must name an .mp4 or .gif file; got {video}.")
     if video:
-        check_writable(video, "the video")
+        check_file(video)
     if render:
         _open_display()
     if video or render:
         source.for_filming(seed=0).close()
 
 
+def check_file(video: Path) -> None:
+    if video.suffix.lower() not in (".mp4", ".gif"):
+        raise UsageError(f"--video must name an .mp4 or .gif file; got {video}.")
+    check_writable(video, "the video")
+
+
 def film(policy: Policy, source: EnvSource, path: Path, trial: Trial, seed: int) -> None:
     """Film whole episodes until there are ten seconds of them, or the trial has no more."""
-    with contextlib.closing(source.for_filming(seed)) as envs:
+    with prepared(source.for_filming(seed), trial, seed, filming=True) as envs:
         write(path, _frames(policy, envs, trial, _SHORTEST_FILM_SECONDS * envs.fps, seed), envs.fps)
 
 
@@ -57,7 +61,7 @@ def show(policy: Policy, source: EnvSource, trial: Trial, seed: int) -> None:
     """Play at natural speed in a window, until the episodes end or it is closed."""
     import pygame
 
-    with contextlib.closing(source.for_filming(seed)) as envs:
+    with prepared(source.for_filming(seed), trial, seed, filming=True) as envs:
         _open_display()
         pygame.display.set_caption(source.name)
         clock, window = pygame.time.Clock(), None
@@ -83,7 +87,7 @@ def _open_display() -> None:
 
 
 def _frames(policy: Policy, envs: Envs, trial: Trial, enough: float, seed: int) -> Iterator[np.ndarray]:
-    count, episodes, envs = 0, trial.episodes, trial.prepare(envs, seed, True)
+    count, episodes = 0, trial.episodes
     for finished in play(policy, envs, seed, trial.temperature):
         frames = envs.frames()
         count, episodes = count + len(frames), episodes - len(finished)

@@ -9,7 +9,18 @@ from okulo.settings.values import AnyCase, Count, Number, RunPath, Sizes
 Activation = Annotated[Literal["relu", "tanh"], AnyCase]
 OptimizerName = Annotated[Literal["adam", "rmsprop"], AnyCase]
 BuiltInEncoder = Literal[
-    "auto", "mlp", "cnn", "atari", "atari-small", "patches", "points", "windows", "pooled", "planes", "wide"
+    "auto",
+    "mlp",
+    "cnn",
+    "atari",
+    "atari-small",
+    "patches",
+    "points",
+    "windows",
+    "pooled",
+    "planes",
+    "wide",
+    "simple",
 ]
 ENCODERS = f"images: {', '.join(get_args(BuiltInEncoder))}; cnn fits any size"
 _LSTM = ("lstm", True)

@@ -6,12 +6,12 @@ from pydantic import Field
 
 from okulo.settings.base import Settings, setting
 from okulo.settings.tasks import TASKS, Tasks
-from okulo.settings.values import AnyCase, Count, Keywords, Number, Seeds
+from okulo.settings.values import AnyCase, Count, Keywords, Number, Numbers, Seeds
 
 _BARS = "bars that cross each frame at a random place: none, horizontal, vertical or both"
 BarKind = Literal["none", "horizontal", "vertical", "both"]
 _OtherBars = Annotated[Literal[BarKind, ""], AnyCase]
-_Checkpoint = Annotated[Literal["best", "last"], AnyCase]
+Checkpoint = Annotated[Literal["best", "last"], AnyCase]
 
 
 class RunSettings(Settings):
@@ -36,8 +36,16 @@ class EvalSettings(Settings):
 
     episodes: Count = setting(20, "episodes for each run and seed", ge=1, le=10**6)
     seeds: Seeds = setting((0,), "each seed gives its own set of episodes", min_length=1)
-    checkpoint: _Checkpoint = setting("best", "best or last")
-    temperature: Number = setting(0.0, "0 takes the best action; 1 samples as in training", ge=0)
+    checkpoint: Checkpoint = setting("best", "best or last")
+    temperature: Numbers = setting(
+        (0.0,), "0 takes the best action; 1 samples as in training. Several are scored in turn", min_length=1
+    )
+    noop_max: Seeds = setting(
+        (), "on Atari, the most idle frames at a game's start, likewise; by default the run's"
+    )
+    agent: Annotated[Literal["policy", "random", "planner"], AnyCase] = setting(
+        "policy", "who plays: policy, random, or for a run of simple the planner"
+    )
     eval_max_steps: Count = setting(0, "cut an episode after this many steps; 0: as in the run", ge=0)
     env_kwargs: Keywords = setting({}, "arguments of the env, over those that the run saved")
     bars: _OtherBars = setting("", f"{_BARS}; by default the run's")
@@ -52,7 +60,7 @@ class ShowSettings(Settings):
         0, "how many; 0: all of an input or 300 of play, of which a .png shows 6", ge=0, le=10**7
     )
     seed: Count = setting(0, "seed of the play", ge=0)
-    checkpoint: _Checkpoint = EvalSettings.with_default("checkpoint", "best")
+    checkpoint: Checkpoint = EvalSettings.with_default("checkpoint", "best")
     bars: _OtherBars = EvalSettings.with_default("bars", "")
 
 

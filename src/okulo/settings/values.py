@@ -45,6 +45,15 @@ def _parse_budget(value: Any) -> int | str:
     raise ValueError("must be a number of steps, such as 50k, or a share of the run from 0% to 100%")
 
 
+def _parse_round(value: Any) -> int | str:
+    with contextlib.suppress(ValueError):
+        if (word := str(value).strip().lower()) in ("", "last", "all"):
+            return word
+        if (number := parse_count(value)) >= 0:
+            return number
+    raise ValueError("must be a round's number, or last")
+
+
 def steps_in(budget: int | str, total_steps: int) -> int:
     return budget if isinstance(budget, int) else math.ceil(float(budget[:-1]) * total_steps / 100)
 
@@ -114,9 +123,11 @@ def _check_plain(value: Any, room: int) -> None:
 
 Count = Annotated[int, BeforeValidator(parse_count)]
 Budget = Annotated[int | str, BeforeValidator(_parse_budget)]
+Round = Annotated[int | str, BeforeValidator(_parse_round)]
 Number = Annotated[float, BeforeValidator(_not_a_switch), AfterValidator(_not_huge)]
 Sizes = Annotated[tuple[Annotated[Count, Field(ge=1, le=16384)], ...], BeforeValidator(_parse_list)]
 Seeds = Annotated[tuple[Annotated[Count, Field(ge=0)], ...], BeforeValidator(_parse_list)]
+Numbers = Annotated[tuple[Annotated[Number, Field(ge=0)], ...], BeforeValidator(_parse_list)]
 Keywords = Annotated[dict[str, Any], BeforeValidator(_parse_keywords)]
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 RunPath = Annotated[str, BeforeValidator(lambda x: os.fspath(x) if isinstance(x, os.PathLike) else x)]

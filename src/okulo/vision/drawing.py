@@ -1,18 +1,19 @@
 """Pictures of keypoints, beside the maps that they were read from."""
 
 import colorsys
-from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from okulo import images
+from okulo.envs import pictures
 from okulo.envs.wrappers import Wrapper
 from okulo.interfaces.envs import Envs, Step
 from okulo.interfaces.spaces import Observations
-from okulo.vision.model import Vision, camera_of, in_pixels
+from okulo.layout import joined
+from okulo.vision.model import Vision, in_pixels
 
-_SIDE, _RADIUS, _GAP, _CAPTION = 252, 6, 4, 18
+_SIDE, _RADIUS = 252, 6
 _EMBERS = np.array([(0, 0, 0), (70, 20, 110), (200, 60, 70), (250, 160, 30), (255, 255, 210)])
 
 
@@ -38,23 +39,6 @@ def panels(vision: Vision, frames: np.ndarray) -> list[np.ndarray]:
     return drawn
 
 
-def joined(pictures: Sequence[np.ndarray], axis: int) -> np.ndarray:
-    """One below (0) or beside (1) the other, with gaps."""
-    across = max(picture.shape[1 - axis] for picture in pictures)
-    padded = []
-    for index, picture in enumerate(pictures):
-        margins = [(0, across - picture.shape[1 - axis])] * 2 + [(0, 0)]
-        margins[axis] = (_GAP * bool(index), 0)
-        padded.append(np.pad(picture, margins, constant_values=255))
-    return np.concatenate(padded, axis)
-
-
-def captioned(picture: np.ndarray, text: str) -> np.ndarray:
-    strip = Image.new("RGB", (picture.shape[1], _CAPTION), "white")
-    ImageDraw.Draw(strip).text((2, 1), " ".join(text.split()), "black", font_size=13)
-    return np.concatenate([np.asarray(strip), picture])
-
-
 class Overlay(Wrapper):
     """Films what the first env observes, through a vision's eyes."""
 
@@ -69,7 +53,7 @@ class Overlay(Wrapper):
 
     def frames(self) -> list[np.ndarray]:
         self.inner.frames()
-        name, part = camera_of(self.spaces)
+        name, part = pictures.camera_of(self.spaces)
         seen: list[Observations]
         seen, self._seen = self._seen, []
         return [panels(self._vision, part.pictures(observation[name][:1]))[0] for observation in seen]

@@ -8,12 +8,13 @@ import torch
 
 from okulo import seeding
 from okulo.agents.agent import average
+from okulo.envs import pictures
 from okulo.envs.footage import Reel
 from okulo.envs.wrappers import Wrapper
 from okulo.interfaces.envs import Envs, Step
 from okulo.interfaces.examiner import Examiner, Trial
 from okulo.vision.drawing import Overlay
-from okulo.vision.model import SeeingPolicy, Vision, camera_of
+from okulo.vision.model import SeeingPolicy, Vision
 from okulo.vision.transporter import WINDOW
 
 _BATCH = 8
@@ -65,7 +66,7 @@ class _Judged(Wrapper):
         self._losses: list[list[dict[str, float]]] = [[] for _ in range(self.num_envs)]
 
     def step(self, actions: np.ndarray) -> Step:
-        name, part = camera_of(self.spaces)
+        name, part = pictures.camera_of(self.spaces)
         seen = self._vision.fit(part.pictures(self.observation[name]))
         step = super().step(actions)
         ended = {episode.env for episode in step.episodes}

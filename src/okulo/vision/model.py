@@ -1,6 +1,5 @@
 """What PermaKey and Transporter have in common."""
 
-import math
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
@@ -9,10 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from okulo import images
+from okulo.envs import pictures
 from okulo.envs.footage import LONGEST_SIDE, Reel
 from okulo.errors import UsageError, warn
 from okulo.interfaces.policy import Policy
-from okulo.interfaces.spaces import Part, Spaces
+from okulo.interfaces.spaces import Spaces
 from okulo.settings.vision import VisionSettings
 
 Shape = tuple[int, int, int]
@@ -66,7 +66,7 @@ class Vision(nn.Module, ABC):
             warn("This vision learned from colour, and the frames are grey. It may find less in them.")
         points, heat = np.zeros((len(frames), self.keypoints, 2), np.float32), []
         for start in range(0, len(frames), _AT_ONCE):
-            with torch.no_grad():
+            with torch.inference_mode():
                 sight = self.see(self.fit(frames[start : start + _AT_ONCE]))
             points[start : start + _AT_ONCE] = sight.points.cpu().numpy()
             heat += list(sight.heat.cpu().numpy())
@@ -121,43 +121,9 @@ def in_pixels(points: np.ndarray, height: int, width: int) -> np.ndarray:
     return ((points + 1) * np.array([height / 2, width / 2], np.float32) - 0.5).astype(np.float32)
 
 
-def camera_of(spaces: Spaces) -> tuple[str, Part]:
-    """The part of the observations in which to look for keypoints."""
-    found = [(name, part) for name, part in spaces.parts.items() if part.kind == "image"]
-    if not found:
-        raise UsageError(
-            f"Keypoints need images, and this env has {spaces}. Gymnasium's AddRenderObservation adds some."
-        )
-    if len(found) > 1:
-        raise UsageError(
-            f"Keypoints need one image, and this env has {len(found)}. Drop the rest with a wrapper."
-        )
-    name, part = found[0]
-    if part.channels_last and part.shape[-1] not in (1, 3, 4):
-        raise UsageError(f"Keypoints need grey or RGB images, and this env's have {part.shape[-1]} channels.")
-    planes = part.frame_bytes // np.dtype(part.dtype).itemsize // math.prod(picture_shape(part))
-    if planes > 1 and (len(part.shape) > 3 or not part.channels_last):
-        warn(f"Keypoints see only the last picture of this env's {list(part.shape)}. Use --frame-stack.")
-    return name, part
-
-
-def pictures(part: Part, batch: np.ndarray) -> np.ndarray:
-    """`part.pictures`, unless that would clip them."""
-    if batch.dtype != np.uint8 and not 0 <= batch.min() <= batch.max() <= part.scale:
-        raise UsageError(
-            f"Keypoints need pixels from 0 to {part.scale:g}, and this env's span {batch.min():g} to "
-            f"{batch.max():g}. Give it a Box from 0 to its brightest value."
-        )
-    return part.pictures(batch)
-
-
-def picture_shape(part: Part) -> tuple[int, ...]:
-    return part.pictures(np.zeros((1, *part.stacked_shape), part.dtype)).shape[1:]
-
-
 def shape_for(settings: VisionSettings, spaces: Spaces) -> Shape:
     """The env's frames, shrunk if need be, with sides that can be halved twice."""
-    height, width, channels = picture_shape(camera_of(spaces)[1])
+    height, width, channels = pictures.shape_of(pictures.camera_of(spaces)[1])
     sides = images.fitted(height, width, settings.screen_size or LONGEST_SIDE)
     height, width = (max(_SHORTEST_SIDE, 4 * round(side / 4)) for side in sides)
     return height, width, 1 if settings.grayscale else channels

@@ -7,25 +7,26 @@ from typing import Any
 
 import numpy as np
 
+from okulo.envs import pictures
 from okulo.envs.footage import Reel
 from okulo.errors import UsageError
 from okulo.interfaces.envs import Envs
 from okulo.interfaces.policy import Policy
 from okulo.interfaces.state import Chunk, State
 from okulo.interfaces.trainer import Borrowed
-from okulo.vision.model import Vision, camera_of, pictures
+from okulo.vision.model import Vision
 
 _CHUNK_BYTES = 2**25
 
 
 def record(envs: Envs, vision: Vision, player: Borrowed | None, rng: np.random.Generator) -> Reel:
     """Play at random or with `player`, and keep each env's frames, one env after another."""
-    settings, (name, part), count = vision.settings, camera_of(envs.spaces), envs.num_envs
+    settings, (name, part), count = vision.settings, pictures.camera_of(envs.spaces), envs.num_envs
     steps = -(-settings.frames // count)
     frames, first = np.empty((count, steps, *vision.shape), np.uint8), np.empty((count, steps), bool)
     policies = [] if player is None else _players(player, envs)
     for time in range(steps):
-        frames[:, time], first[:, time] = vision.fit(pictures(part, envs.observation[name])), envs.first
+        frames[:, time], first[:, time] = vision.fit(pictures.of(part, envs.observation[name])), envs.first
         actions = envs.spaces.actions.to_env(envs.spaces.actions.random(count, rng))
         for env, policy in enumerate(policies):
             if envs.first[env]:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from okulo.envs import pictures
 from okulo.envs.wrappers import FrameStack, Wrapper
 from okulo.errors import UsageError
 from okulo.interfaces.envs import Envs, Step
@@ -16,7 +17,7 @@ from okulo.interfaces.state import State
 from okulo.interfaces.trainer import Context, CustomEncoder, Trainer, Work
 from okulo.vision.encoders import FRAME, KEYPOINTS, GraphEncoder, KeypointEncoder, MaskedEncoder, nodes
 from okulo.vision.examiner import SightExaminer
-from okulo.vision.model import SeeingPolicy, Vision, camera_of, picture_shape, pictures
+from okulo.vision.model import SeeingPolicy, Vision
 
 
 class Eyes:
@@ -24,7 +25,7 @@ class Eyes:
 
     def __init__(self, vision: Vision, settings: Any, spaces: Spaces) -> None:
         self.vision, self._settings = vision, settings
-        self._name, part = camera_of(spaces)
+        self._name, part = pictures.camera_of(spaces)
         self._part, self.stack = replace(part, stack=1), part.stack
         if settings.encoder not in ("gnn", "cnn", "custom"):
             raise UsageError(f"With --vision, --encoder must be gnn or cnn; got {settings.encoder}.")
@@ -32,7 +33,7 @@ class Eyes:
             raise UsageError("--vision needs frames as they are. Add --no-normalize-observations.")
         if settings.batch_norm and getattr(settings, "batch_size", 2) < 2:
             raise UsageError("--batch-norm needs a --batch-size of at least 2.")
-        if picture_shape(part)[2] < vision.shape[2]:
+        if pictures.shape_of(part)[2] < vision.shape[2]:
             raise UsageError(
                 f"The vision of {settings.vision} sees colour, and this env's frames are grey. "
                 "Train it with --grayscale or, on Atari, play with --no-grayscale."
@@ -49,7 +50,7 @@ class Eyes:
 
     def look(self, observations: Observations) -> Observations:
         """At a batch of single frames."""
-        frames = self.vision.fit(pictures(self._part, observations[self._name]))
+        frames = self.vision.fit(pictures.of(self._part, observations[self._name]))
         with torch.no_grad():
             sight = self.vision.see(frames)
             keypoints = sight.points if self._keeps_frames else nodes(sight, self._settings)

@@ -1,0 +1,179 @@
+"""Train `simple` on small games and on Pong, beside PPO at as many real steps.
+
+    python benchmarks/world_model.py            everything
+    python benchmarks/world_model.py catch ppo  some of: catch, ppo, planner, dive, coin, ball, atari
+
+Runs are kept in --out, so the script goes on where it was stopped. Every run has one thread.
+"""
+
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import games
+import machine
+import numpy as np
+
+import okulo
+from okulo.dreams.experience import Experience
+from okulo.run import rounds
+
+SEEDS = (0, 1, 2)  # the settings were chosen on seeds from 100 up
+CATCH, DIVE, COIN, PONG = "okulo/Catch-v0", "games:Dive-v0", "games:Coin-v0", "ALE/Pong-v5"
+ATARI_100K = {"sticky_actions": 0, "noop_max": 30, "steps": 100_000}
+# PPO's tuned settings are for longer runs. With few steps it needs smaller rollouts and more passes.
+PPO_TRIALS = [
+    {"num_envs": envs, "rollout_steps": 11, "batch_size": 44, "epochs": epochs, "lr": f"linear:{lr}:0"}
+    | {"gamma": 0.9, "gae_lambda": 0.8}
+    for envs in (4, 16)
+    for epochs in (4, 10)
+    for lr in (1e-3, 3e-3)
+]
+
+
+def trained(method: str, env: str, path: Path, **settings: Any) -> tuple[okulo.Run, dict[str, float]]:
+    """The run, with the processor's minutes and this process's peak memory, over all its starts."""
+    note, started = path.with_suffix(".json"), time.process_time()
+    cost = json.loads(note.read_text()) if note.exists() else {"minutes": 0, "gigabytes": 0, "done": False}
+    try:
+        run = okulo.train(method, env, out=path, threads=1, **settings)
+    finally:
+        if not cost["done"]:
+            cost["minutes"] += (time.process_time() - started) / 60
+            cost["gigabytes"] = max(cost["gigabytes"], machine.peak_gigabytes())
+            note.write_text(json.dumps(cost))
+    note.write_text(json.dumps(cost | {"done": True}))
+    return run, cost
+
+
+def listed(values: Any, digits: int = 2) -> str:
+    return ", ".join(f"{value:.{digits}f}" for value in values)
+
+
+def caught(run: okulo.Run, episodes: int = 1000, **options: Any) -> float:
+    return (okulo.evaluate(run, episodes, checkpoint="last", **options).mean + 1) / 2
+
+
+def simple_runs(env: str, out: Path, **settings: Any) -> tuple[list[okulo.Run], list[float]]:
+    name = "-".join([env.rpartition("/")[2].rpartition(":")[2], *map(str, settings.values())])
+    pairs = [trained("simple", env, out / f"simple-{name}-{seed}", seed=seed, **settings) for seed in SEEDS]
+    return [run for run, _ in pairs], [cost["minutes"] for _, cost in pairs]
+
+
+def tuned_ppo(env: str, steps: int, out: Path) -> list[okulo.Run]:
+    """With the best of `PPO_TRIALS` and its own defaults, by the mean of two other seeds."""
+    trials, name = [{}, *PPO_TRIALS], f"ppo-{env[-8:].strip(':/')}-{steps}"
+
+    def run(trial: int, seed: int) -> okulo.Run:
+        settings = trials[trial] | {"steps": steps, "seed": seed, "eval_every": 0, "progress": False}
+        return trained("ppo", env, out / f"{name}-{trial}-{seed}", **settings)[0]
+
+    scores = [okulo.evaluate([run(x, 100), run(x, 101)], 200).mean for x in range(len(trials))]
+    print(f"PPO's trials at {steps:,} steps: {listed(scores)}; the best: {trials[np.argmax(scores)]}")
+    return [run(int(np.argmax(scores)), seed) for seed in SEEDS]
+
+
+def catch(out: Path) -> None:
+    runs, minutes = simple_runs(CATCH, out)
+    print(f"simple catches {listed(map(caught, runs), 3)} in {listed(minutes, 1)} minutes")
+    print(f"sampling its actions: {listed((caught(run, temperature=1) for run in runs), 3)}")
+    scores = [okulo.evaluate(run, 1, checkpoint="last", fresh_steps=2200).measures for run in runs]
+    print(*(f"{name}: {listed(x[name] for x in scores)}" for name in scores[0]), sep="\n")
+
+
+def ppo(out: Path) -> None:
+    print("PPO catches, at 3,300 steps:", listed(map(caught, tuned_ppo(CATCH, 3300, out)), 3))
+    for steps in (10_000, 20_000, 30_000, 50_000, 70_000):
+        settings = {"steps": steps, "eval_every": 0, "progress": False}
+        runs = [
+            trained("ppo", CATCH, out / f"ppo-{steps}-{seed}", seed=seed, **settings)[0] for seed in SEEDS
+        ]
+        print(f"at {steps:,}, with its defaults: {listed(map(caught, runs), 3)}", flush=True)
+
+
+def planner(out: Path) -> None:
+    runs, _ = simple_runs(CATCH, out)
+    for player, temperature in (("random", 0), ("policy", 1)):
+        options = {"temperature": temperature, "model_scores": False}
+        alone = [caught(run, 200, agent=player, **options) for run in runs]
+        planned = [
+            caught(run, 200, agent="planner", plan_with=player, plan_rollouts=30, **options) for run in runs
+        ]
+        print(
+            f"{player}: {listed(alone, 3)} by itself, {listed(planned, 3)} as the planner's rollout agent",
+            flush=True,
+        )
+
+
+def dive(out: Path) -> None:
+    runs, minutes = simple_runs(DIVE, out)
+    for name, own, agent in (
+        ("simple", runs, "policy"),
+        ("PPO", tuned_ppo(DIVE, runs[0].steps, out), "policy"),
+        ("random", runs[:1], "random"),
+    ):
+        print(f"{name}: {listed(okulo.evaluate(x, 200, checkpoint='last', agent=agent).mean for x in own)}")
+    print(f"simple took {listed(minutes, 1)} minutes for {runs[0].steps:,} steps")
+
+
+def coin(out: Path) -> None:
+    for model in ("stochastic", "deterministic"):
+        for run in simple_runs(COIN, out, model=model, rounds=1, dreams_per_step=0, steps=2000)[0]:
+            world, data = model_and_data(run)
+            windows = data.windows(np.resize(data.starts[data.ahead[data.starts] >= 10], 200), 10)
+            dreamed = world.replay(windows, np.random.default_rng(0))
+            frames = world.lens.colours(dreamed.cells)
+            heads, tails = ((frames == games.Coin.face(side)).all((2, 3, 4)) for side in (True, False))
+            shares = heads.mean(), tails.mean(), (dreamed.rewards == heads).mean()
+            print(f"{model} {run.seed}: heads, tails, paid to match: {listed(shares, 3)}")
+
+
+def model_and_data(run: okulo.Run) -> tuple[Any, Experience]:
+    kept = rounds.Rounds(run.path)
+    return okulo.load(run, "last").model, kept.held_out(kept.number("last"))
+
+
+def ball_figures(world: Any, data: Experience) -> str:
+    """Over rollouts without a point, whose real ball shows in the stack's last two frames and at the end."""
+
+    def find(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        is_ball = (world.lens.colours(cells)[..., 9:48, :, :] == 236).all(-1)  # between the walls
+        count = is_ball.sum((-2, -1))
+        sums = np.stack([(is_ball * axis).sum((-2, -1)) for axis in np.indices(is_ball.shape[-2:])], -1)
+        return count > 0, sums / count.clip(min=1)[..., None]
+
+    starts = data.starts[data.ahead[data.starts] >= 15][::3]
+    windows = data.windows(starts, 15)
+    in_play = find(windows.stacks[:, -2:])[0].all(1) & find(windows.steps.cells[:, -1])[0]
+    windows = data.windows(starts[in_play & ~windows.steps.rewards.any(1)], 15)
+    (is_there, dreamed), (is_real, real) = (
+        find(world.replay(windows, np.random.default_rng(0)).cells),
+        find(windows.steps.cells),
+    )
+    is_near = is_there & (np.linalg.norm(dreamed - real, axis=2) <= 2)
+    gone = 1 - is_there[:, -1].mean()
+    shares = [is_near[is_real[:, step - 1], step - 1].mean() for step in (1, 5, 10, 15)]
+    return f"{len(real)} rollouts; near after 1, 5, 10, 15 steps {listed(shares)}; gone {gone:.2f}"
+
+
+def ball(out: Path) -> None:
+    """One round: the model learns from the first half of the steps, and is scored on both held-out parts."""
+    settings = ATARI_100K | {"rounds": 1, "updates_per_step": 0.5, "dreams_per_step": 0, "eval_every": 0}
+    run, cost = trained("simple", PONG, out / "ball", seed=SEEDS[0], **settings)
+    print(f"{cost['minutes']:.0f} minutes;", ball_figures(*model_and_data(run)))
+
+
+def atari(out: Path) -> None:
+    for method in ("simple", "ppo"):
+        run, cost = trained(method, PONG, out / f"{method}-Pong", seed=SEEDS[0], **ATARI_100K)
+        print(f"{method}: {cost['minutes']:.0f} minutes, {cost['gigabytes']:.2f} GB")
+        for part in okulo.evaluate(run, 20, checkpoint="last", temperature=(0.5, 0, 1)).parts:
+            print(f"  temperature {part.about['temperature']}: {part}", part.measures, flush=True)
+        if method == "simple":
+            print("  its model:", ball_figures(*model_and_data(run)))
+    print("random play:", okulo.evaluate(run, 20, agent="random"))
+
+
+if __name__ == "__main__":
+    machine.run_parts([catch, ppo, planner, dive, coin, ball, atari], __doc__, Path("runs/world-model"))

@@ -1,0 +1,100 @@
+"""Read what the rounds of a run of `simple` left behind."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import cast
+
+import torch
+
+from okulo.dreams.experience import Experience, Rows
+from okulo.dreams.lens import Lens
+from okulo.dreams.recorder import Recorder
+from okulo.envs.source import EnvSource
+from okulo.errors import UsageError
+from okulo.interfaces.policy import Policy
+from okulo.interfaces.spaces import Spaces
+from okulo.interfaces.state import State
+from okulo.run import checkpoints, evaluation, folder
+from okulo.settings.dreams import SimpleSettings
+
+
+class Rounds:
+    def __init__(self, path: Path) -> None:
+        self.path, self.config = path, folder.read_single(path)
+        if self.config.method.name != "simple":
+            raise UsageError(
+                f"{path} is a run of {self.config.method.name}, which has no world model. Train simple."
+            )
+        self._checkpoint = checkpoints.required(path)
+        with self._reading("The list of rounds"):
+            states = (self._checkpoint.state(rank) for rank in range(self.config.run.workers))
+            self._workers: list[list[State]] = [state["trainer"]["archive"]["rounds"] for state in states]
+        self.steps: list[int] = [entry["step"] for entry in self._workers[0]]
+        """The step at which each ended."""
+
+    def number(self, wanted: int | str) -> int:
+        """Of a round that has ended."""
+        if not self.steps:
+            raise UsageError(
+                f"{self.path} has finished no round yet. To go on: okulo resume {folder.quoted(self.path)}"
+            )
+        last = len(self.steps) - 1
+        if wanted != "last" and not (isinstance(wanted, int) and wanted <= last):
+            raise UsageError(f"{self.path} has no round {wanted}. Choose from 0 to {last}, or last.")
+        return last if wanted == "last" else int(wanted)
+
+    def reached_by(self, step: int) -> int:
+        """The last round that had ended at `step`."""
+        return min(self.number("last"), sum(end <= step for end in self.steps) - 1)
+
+    def load_into(self, policy: torch.nn.Module, number: int) -> None:
+        with self._reading(f"The weights of round {number}"):
+            arrays = self._workers[0][number]["weights"].read()
+            policy.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
+
+    def lens(self) -> Lens:
+        """The last one, which knows the colours of every round."""
+        with self._reading("The palette"):
+            lens = Lens(
+                cast(SimpleSettings, self.config.agent),
+                Spaces.from_json(self._checkpoint.about_policy()["spaces"]),
+            )
+            weights = self._checkpoint.weights("last")
+            lens.load_state_dict({name: weights[f"model.lens.{name}"] for name in lens.state_dict()})
+        return lens
+
+    def data(self, number: int) -> tuple[Rows, Rows]:
+        """The steps that were learned from, and those held out."""
+        with self._reading(f"The data of round {number}"):
+            rounds = [Rows.from_chunk(rounds[number]["data"]) for rounds in self._workers]
+        training, held_out = zip(*(rows.split(self.config.envs.frame_stack) for rows in rounds), strict=True)
+        return Rows.joined(training), Rows.joined(held_out)
+
+    def held_out(self, last: int) -> Experience:
+        """Up to that round, since later ones may hold colours that its model did not know."""
+        return Experience(
+            Rows.joined([self.data(x)[1] for x in range(last + 1)]), self.config.envs.frame_stack
+        )
+
+    @contextlib.contextmanager
+    def _reading(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except checkpoints.Damaged as damage:
+            raise UsageError(
+                f"{what} in {self._checkpoint.path.parent} cannot be read: {damage}. Restore that file."
+            ) from None
+        except (KeyError, RuntimeError, TypeError) as error:
+            raise self._checkpoint.misfit(error) from error
+
+
+def collect(
+    player: Policy, lens: Lens, source: EnvSource, steps: int, temperature: float, seed: int
+) -> Experience:
+    """New real steps in one env, by a player that sees through `lens`."""
+    with contextlib.closing(source.for_planning(seed)) as envs:
+        recorder = Recorder(envs, lens)
+        for _ in zip(range(steps), evaluation.play(player, recorder, seed, temperature), strict=False):
+            pass
+        return Experience(recorder.take(), lens.stack)

@@ -1,0 +1,76 @@
+"""The ways in which `okulo eval` is asked to test one run: by whom, at which temperatures, and so on."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from okulo.envs import atari
+from okulo.errors import UsageError
+from okulo.interfaces.examiner import Examiner, Trial
+from okulo.interfaces.policy import Inputs, Policy
+from okulo.run import evaluation
+from okulo.run.evaluation import Subject
+from okulo.run.job import Job
+from okulo.settings.base import flag
+from okulo.settings.run import EvalSettings
+
+
+class _Chance(Policy):
+    def __init__(self, policy: Policy) -> None:
+        super().__init__(policy.spaces)
+        self.policy = policy  # for its device
+
+    def decide(
+        self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
+    ) -> tuple[Tensor, Tensor]:
+        return torch.from_numpy(self.spaces.actions.random(len(memory), rng)), memory
+
+
+def of(
+    path: Path,
+    job: Job,
+    examiner: Examiner,
+    trial: Trial,
+    settings: EvalSettings,
+    of_simple: Mapping[str, Any],
+) -> list[Subject]:
+    """The first is the one that counts. The others are marked as its variants."""
+    config, name = job.config, job.config.method.name
+    if any(settings.temperature) and (settings.agent == "random" or not config.method.plays):
+        who = name if settings.agent == "policy" else "--agent random"
+        raise UsageError(f"--temperature has no effect on {who}, which plays at random.")
+    if settings.noop_max and not config.atari:
+        raise UsageError(f"--noop-max is for Atari only, and {config.env} is not Atari.")
+    if name != "simple" and (of_simple or settings.agent == "planner"):
+        what = flag(next(iter(of_simple))) if of_simple else "--agent planner"
+        raise UsageError(f"{what} needs a world model, and {path} is a run of {name}. Train simple.")
+
+    def inspect(subject: Subject, seed: int) -> dict[str, float]:
+        return evaluation.inspect(examiner, subject.source, seed)
+
+    subjects = []
+    jobs = [job.with_values(noop_max=most) for most in dict.fromkeys(settings.noop_max)] or [job]
+    for temperature, own in itertools.product(dict.fromkeys(settings.temperature), jobs):
+        about = {**trial.about, **({"agent": settings.agent} if settings.agent != "policy" else {})}
+        about |= {"protocol": atari.protocol(own.config.atari)} if own.config.atari else {}
+        subjects.append(
+            Subject(
+                examiner.policy, own.source, replace(trial, temperature=temperature, about=about), inspect
+            )
+        )
+    if name == "simple":
+        from okulo.run import dream_trials
+
+        subjects = list(dream_trials.subjects(path, config, subjects, settings.agent, of_simple))
+    if settings.agent == "random":
+        subjects = [replace(x, policy=_Chance(x.policy)) for x in subjects]
+    marked = (
+        replace(x, trial=replace(x.trial, about={**x.trial.about, "variant": True})) for x in subjects[1:]
+    )
+    return [subjects[0], *marked]

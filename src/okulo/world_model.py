@@ -1,0 +1,67 @@
+"""The real steps that a run of `simple` collected: `okulo.world_model.load_data(run, "last")`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from okulo.dreams.experience import NO_ACTION, Experience, Rows
+from okulo.dreams.lens import Lens
+from okulo.run.folder import PathLike
+from okulo.run.rounds import Rounds
+from okulo.settings.dreams import DreamSettings
+
+__all__ = ["Data", "Rollout", "load_data"]
+
+
+@dataclass(frozen=True, eq=False)
+class Rollout:
+    """T steps of one episode. Action t was taken at frame t, and led to reward t and frame t + 1."""
+
+    frames: np.ndarray
+    """[T + 1, H, W, 3 or 1] bytes, as the model sees them: shrunk, and in the colours of its palette."""
+    actions: np.ndarray
+    """[T], as the env takes them."""
+    rewards: np.ndarray
+    """[T], as the agent learned from them."""
+    raw_rewards: np.ndarray
+    """[T], before `--clip-rewards`."""
+    opens: bool
+    """Whether its first frame is the episode's."""
+    terminated: bool
+    """Whether the episode came to its end there, rather than being cut or going on in another rollout."""
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """One round's steps. Each is in one of the two parts."""
+
+    round: int
+    training: tuple[Rollout, ...]
+    held_out: tuple[Rollout, ...]
+
+
+def load_data(run: PathLike, round: int | str = "last") -> Data:
+    """The steps of a round that has ended.
+
+    Args:
+        run: The run's folder.
+        round: Its number, from 0 for the first collection, or `last`.
+    """
+    kept = Rounds(Path(run).expanduser())
+    number = kept.number(DreamSettings.of({"round": round}).round)
+    lens = kept.lens()
+    return Data(number, *(_rollouts(rows, lens) for rows in kept.data(number)))
+
+
+def _rollouts(rows: Rows, lens: Lens) -> tuple[Rollout, ...]:
+    experience, rollouts = Experience(rows, lens.stack), []
+    for start in experience.starts[~rows.is_step[experience.starts]]:
+        end = start + experience.ahead[start] + 1
+        steps = rows.take(slice(start + 1, end))
+        actions = lens.spaces.actions.to_env(steps.actions[:, None])
+        marks = bool(rows.actions[start] == NO_ACTION), bool(steps.terminated[-1])
+        rollouts.append(
+            Rollout(lens.colours(rows.cells[start:end]), actions, steps.rewards, steps.raw_rewards, *marks)
+        )
+    return tuple(rollouts)

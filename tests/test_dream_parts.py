@@ -1,0 +1,326 @@
+"""The parts of the world model, each against a known answer."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+import toy_screens
+from hypothesis import given
+from hypothesis import strategies as st
+
+from okulo.dreams import scores
+from okulo.dreams.adafactor import Adafactor
+from okulo.dreams.archive import Archive
+from okulo.dreams.dream import Dream
+from okulo.dreams.experience import NO_ACTION, Experience, Rows
+from okulo.dreams.fitting import Fitter, clipped_errors, feedback_chance, rate
+from okulo.dreams.lens import Lens, keep_rarest
+from okulo.dreams.model import Dreamed, WorldModel
+from okulo.dreams.palette import Palette
+from okulo.dreams.recorder import Recorder
+from okulo.envs.source import EnvSource
+from okulo.interfaces.spaces import Actions, Part, Spaces
+from okulo.interfaces.workers import Workers
+from okulo.run.job import plan
+from okulo.settings.agents import OptimizerSettings
+from okulo.settings.dreams import SimpleSettings
+from okulo.settings.run import EnvSettings
+
+
+def screen(height, width, stack=1, actions=6):
+    part = Part("image", (height, width, 3), "uint8", stack=stack, channels_last=True, scale=255.0)
+    return Spaces({"observation": part}, Actions("discrete", (), "int64", (0,), (actions - 1,)))
+
+
+def recorded(env, steps, num_envs=2, stack=3, seed=0, clip_rewards=False, **settings):
+    """A new model, and its recorder after so many random steps in each env."""
+    own = EnvSettings(num_envs=num_envs, frame_stack=stack, clip_rewards=clip_rewards)
+    envs = EnvSource("toy", env, own).for_training(seed)
+    torch.manual_seed(seed)
+    model = WorldModel(SimpleSettings(**settings), envs.spaces)
+    return model, walked(Recorder(envs, model.lens, Workers()), steps)
+
+
+def walked(envs, steps):
+    rng, actions = np.random.default_rng(steps), envs.spaces.actions
+    for _ in range(steps):
+        envs.step(actions.to_env(actions.random(envs.num_envs, rng)))
+    return envs
+
+
+def fitted(env, steps, updates, stack=2, **settings):
+    """The model, and the steps that it did not learn from."""
+    model, recorder = recorded(env, steps, stack=stack, **settings)
+    training, held_out = (Experience(x, stack) for x in (recorder.take(), walked(recorder, 60).take()))
+    model.admit_rewards(training.rows.rewards)
+    own, rng = SimpleSettings(**settings), np.random.default_rng(0)
+    fitter = Fitter(model, own, Workers())
+    fitter.study(training)
+    for done in range(updates):
+        fitter.update(own, done, updates, rng)
+    return model, held_out
+
+
+def read_clock(lens, cells):
+    """The time and the last action that frames of the Clock show."""
+    frames = lens.colours(cells)
+    return frames[..., 0, :, 0].argmax(-1), frames[..., 1, :, 1].argmax(-1)
+
+
+def test_a_cell_keeps_its_rarest_colour():
+    frame = np.array([[0, 0, 0, 0, 2], [0, 1, 2, 0, 0], [2, 2, 0, 0, 0]], np.uint8)
+    assert keep_rarest(frame, 2).tolist() == [[1, 2, 2], [2, 0, 0]]
+
+
+@given(st.integers(1, 250), st.integers(1, 250), st.data())
+def test_one_pixel_survives_at_any_frame_size_over_a_gradient(height, width, data):
+    row, column = (data.draw(st.integers(0, side - 1)) for side in (height, width))
+    frame = np.zeros((1, height, width, 3), np.uint8)
+    frame[..., 2], frame[..., 1] = np.linspace(0, 255, width), np.linspace(0, 255, height)[:, None]
+    lens = Lens(SimpleSettings(), screen(height, width))
+    lens.look({"observation": frame}, Workers())
+    frame[0, row, column] = 255, 0, 0  # it appears only once the gradient has taken what room it can
+    seen = lens.colours(lens.look({"observation": frame}, Workers()))[0]
+    assert max(seen.shape[:2]) <= 56
+    assert seen[row // lens.cell_size, column // lens.cell_size].tolist() == [255, 0, 0]
+
+
+def test_few_colours_are_kept_exactly_and_only_learning_adds_one():
+    lens, rng = Lens(SimpleSettings(), screen(9, 7)), np.random.default_rng(0)
+    colours = np.array([(0, 0, 0), (200, 72, 72), (198, 108, 58), (180, 122, 48)], np.uint8)
+    frames = {"observation": colours[rng.integers(3, size=(2, 9, 7))]}
+    cells = lens.look(frames, Workers())
+    assert np.array_equal(lens.colours(cells), frames["observation"])
+    newer = {"observation": np.broadcast_to(colours[3], (1, 9, 7, 3))}
+    assert (lens.colours(lens.look(newer)) == colours[2]).all()
+    assert (lens.colours(lens.look(newer, Workers())) == colours[3]).all()
+    assert np.array_equal(lens.look(frames), cells)
+
+
+@given(st.lists(st.lists(st.integers(-50, 50), max_size=20), min_size=1, max_size=6))
+def test_a_palette_never_moves_an_entry_or_outgrows_its_room(batches):
+    palette, before = Palette(8, 1), []
+    for batch in batches:
+        palette.admit(np.array(batch).reshape(-1, 1), least=0, most=20)
+        now = palette.entries[: palette.count, 0].tolist()
+        assert now[: len(before)] == before
+        assert len(set(now)) == len(now) <= 8
+        assert len(now) > 4 or set(batch) <= set(now)
+        before = now
+
+
+@given(st.integers(0, 99), st.integers(1, 3), st.integers(1, 5), st.integers(11, 30))
+def test_windows_hold_successive_steps_of_one_episode_and_the_split_loses_none(seed, num_envs, stack, steps):
+    model, recorder = recorded(toy_screens.Clock, steps, num_envs, stack, seed, clip_rewards=True)
+    for rows in (recorder.take(), walked(recorder, steps).take()):  # the second starts within episodes
+        again = Rows.from_chunk(rows.as_chunk("data"))
+        assert all(np.array_equal(x, y) and x.dtype == y.dtype for x, y in zip(rows, again, strict=True))
+        parts = rows.split(stack)
+        assert [x.is_step.sum() for x in parts[1:]] == [steps * num_envs // 11]
+        assert np.array_equal(np.concatenate([x.cells[x.is_step] for x in parts]), rows.cells[rows.is_step])
+        for data in (Experience(part, stack) for part in parts):
+            windows = data.windows(data.starts, 4)
+            (times, _), (later, actions) = (
+                read_clock(model.lens, x) for x in (windows.stacks, windows.steps.cells)
+            )
+            now, real = times[:, -1:], windows.real
+            assert np.array_equal(times, np.maximum(0, now + np.arange(1 - stack, 1)))
+            assert np.array_equal(windows.history == NO_ACTION, times == 0)
+            assert np.array_equal(later[real], (now + np.arange(1, 5))[real])
+            assert np.array_equal(windows.steps.actions + 5, actions)
+            assert np.array_equal(windows.steps.raw_rewards, 10 * later)
+            assert (windows.steps.rewards == 1).all()
+            assert real[:, 0].all()
+            assert not (windows.steps.terminated[:, :-1] & real[:, 1:]).any()
+
+
+def test_dreams_start_uniformly_over_steps_or_as_told():
+    model, recorder = recorded(toy_screens.Clock, 110, num_envs=1)
+    archive, rng = Archive(3), np.random.default_rng(0)
+    for _ in range(2):
+        archive.add(recorder.take(), model, 0)
+        walked(recorder, 110)
+    starts = archive.training.starts
+    drawn, counts = np.unique(archive.starts(200_000, False, 0.0, rng), return_counts=True)
+    assert np.array_equal(drawn, starts)
+    assert 850 < counts.min() < counts.max() < 1150
+    assert set(archive.starts(5000, True, 0.0, rng)) == set(starts[100:])
+    assert not read_clock(model.lens, archive.training.stacks(archive.starts(99, True, 1.0, rng))[0])[0].any()
+
+
+@pytest.mark.parametrize("classes", [5, 256])
+def test_the_clipped_loss(classes):
+    logits, targets = torch.zeros(2, classes, 3, requires_grad=True), torch.zeros(2, 3)
+    assert clipped_errors(logits, targets, 0.03).mean().item() == pytest.approx(math.log(classes) - 0.03)
+    with torch.no_grad():  # just above and just below e^-C
+        logits[:, 0] = torch.tensor([0.971, 0.970]).logit()[:, None] + math.log(classes - 1)
+    clipped_errors(logits, targets, 0.03).sum().backward()
+    assert logits.grad.any(1).tolist() == [[False] * 3, [True] * 3]
+
+
+def test_the_published_schedules():
+    deterministic, stochastic = (
+        plan("simple", "ALE/Pong-v5", {"model": x}, preset="paper").config.agent
+        for x in ("deterministic", "stochastic")
+    )
+    for t in (1, 500, 8000, 50_000):
+        assert rate(deterministic, t - 1, 0, 9) == pytest.approx(
+            1.5 * min(1, t / 8000) / max(t, 8000) ** 0.5, 1e-3
+        )
+        assert rate(stochastic, t - 1, 0, 9) == pytest.approx(0.002 * min(1, t / 2000))
+        wanted = (0.01 + 0.99 * min(t / 40_000, 1)) * 0.01 ** max(0, 1 - t / 10_000)
+        assert feedback_chance(t / stochastic.anneal_updates) == pytest.approx(wanted)
+    rates = [rate(SimpleSettings(model_lr=1, model_warmup=2), 77, done, 8) for done in range(8)]
+    assert rates == [0.5, 1, 1, 1, 1, 0.75, 0.5, 0.25]
+
+
+def test_adafactor_agrees_with_torchs_on_a_dense_layer():
+    layers = [torch.nn.Linear(4, 3) for _ in range(2)]
+    layers[1].load_state_dict(layers[0].state_dict())
+    ours, theirs = Adafactor(layers[0], Workers()), torch.optim.Adafactor(layers[1].parameters(), lr=0.05)
+    for x in torch.randn(6, 5, 4):
+        ours.step(layers[0](x).square().sum(), 0.05, OptimizerSettings(max_grad_norm=0))
+        theirs.zero_grad()
+        layers[1](x).square().sum().backward()
+        theirs.step()
+    torch.testing.assert_close(layers[0].state_dict(), layers[1].state_dict())
+
+
+@pytest.mark.parametrize(
+    ("model", "widths", "millions"),
+    [("deterministic", [64, 128, *[256] * 5], 11), ("stochastic", [96, 192, 384, *[768] * 4], 90)],
+)
+def test_the_published_layers(model, widths, millions):
+    job = plan("simple", "ALE/Pong-v5", {"model": model}, preset="paper")
+    with torch.device("meta"):
+        policy = job.config.method.trainer.make_policy(job.config.agent, job.source.spaces(), None)
+        network = policy.model.network
+        maps = network.encoder.maps(torch.zeros(1, 4, *policy.model.lens.shape))
+    sizes = [(105, 80), (53, 40), (27, 20), (14, 10), (7, 5), (4, 3), (2, 2)]
+    assert [x.shape[1:] for x in maps] == [(*size, width) for size, width in zip(sizes, widths, strict=True)]
+    assert sum(x.numel() for x in network.parameters()) / 1e6 == pytest.approx(millions, rel=0.06)
+    assert (network.colours.out_features, network.rewards.out_features) == (3 * 256, 3)
+    shapes = [tuple(x.shape) for x in policy.agent.actor.parameters() if x.ndim > 1]
+    assert shapes == [(32, 12, 5, 5), (32, 32, 5, 5), (128, 32 * 27 * 20)]
+
+
+@pytest.mark.parametrize("model", ["deterministic", "stochastic"])
+@pytest.mark.parametrize("network", ["small", "paper"])
+def test_the_loss_falls_on_one_batch(network, model):
+    given = {"network": network, "model": model, "model_batch_size": 1, "model_steps": 1, "model_warmup": 0}
+    given |= {"model_decay": "none", "model_lr": 3e-3 if network == "small" else 3e-4}
+    world, recorder = recorded(toy_screens.Clock, 9, stack=2, **given)
+    data, settings, rng = Experience(recorder.take(), 2), SimpleSettings(**given), np.random.default_rng(0)
+    world.admit_rewards(data.rows.rewards)
+    fitter, data.starts = Fitter(world, settings, Workers()), data.starts[1:2]
+    fitter.study(data)
+    losses = [
+        fitter.update(settings, 0, 1, rng)["pixel_loss"] for _ in range(120 if network == "small" else 2)
+    ]
+    assert losses[-1] < (0.01 if network == "small" else 0.98) * losses[0]
+
+
+def test_it_beats_copying_on_held_out_steps_and_needs_the_right_actions():
+    model, held_out = fitted(toy_screens.Clock, 150, 250, model_width=16, model_lr=5e-3)
+    figures = scores.score(model, held_out, 4, np.random.default_rng(0))
+    assert figures["model/changed_cells_at_1"] > 0.95
+    assert figures["model/changed_cells_at_4"] > 0.95 > 0.5 > figures["model/changed_cells_by_copying_at_4"]
+    assert figures["model/all_cells"] > figures["model/all_cells_by_copying"]
+    assert figures["model/recall_of_+20"] == 1
+    shuffled = Experience(held_out.rows._replace(actions=np.roll(held_out.rows.actions, 5).clip(min=0)), 2)
+    assert scores.score(model, shuffled, 4, np.random.default_rng(0))["model/changed_cells_at_1"] < 0.85
+
+
+@pytest.mark.parametrize(("model", "low", "high"), [("stochastic", 0.65, 0.85), ("deterministic", 0.99, 1)])
+def test_only_the_stochastic_model_dreams_both_sides_of_a_coin(model, low, high):
+    settings = {
+        "model_width": 8,
+        "model_steps": 1,
+        "model_batch_size": 32,
+        "model_lr": 5e-3,
+        "event_share": 0,
+        "change_weight": 1,
+    }
+    world, data = fitted(
+        toy_screens.Coin, 400, 250, stack=1, model=model, anneal_updates=60, latent_bits=8, **settings
+    )
+    windows = data.windows(np.resize(data.starts, 300), 2)
+    blind = windows._replace(steps=windows.steps._replace(cells=None, rewards=None, terminated=None))
+    dreamed = world.replay(blind, np.random.default_rng(0))
+    heads, tails = ((world.lens.colours(dreamed.cells)[:, :, 2:6, 2:6, x] == 255).all((2, 3)) for x in (1, 2))
+    assert low <= heads.mean() <= high
+    assert (heads | tails).mean() > 0.95
+    assert (dreamed.rewards == heads).mean() > 0.95
+
+
+def true_clock(model):
+    """Put the Clock of length 5 itself in the network's place."""
+
+    def dream(stacks, actions, rng, bonus=0.0):
+        time = read_clock(model.lens, stacks[:, -1])[0] + 1
+        frames, rows = np.zeros((len(time), 1, 8, 8, 3), np.uint8), np.arange(len(time))
+        frames[rows, 0, 0, time % 8, 0] = frames[rows, 0, 1, actions[:, -1] + 5, 1] = 255
+        return Dreamed(model.lens.look({"observation": frames}), np.float32(10) * time, time == 5)
+
+    model.dream = dream
+    model.admit_rewards(np.arange(10, 60, 10))
+    return model
+
+
+def test_the_true_game_scores_one_and_the_baselines_their_own():
+    model, recorder = recorded(lambda: toy_screens.Clock(5), 40)
+    figures = scores.score(true_clock(model), Experience(recorder.take(), 3), 8, np.random.default_rng(0))
+    nothing = {name for name, value in figures.items() if value == 0}
+    assert {f"model/reward_sum_by_zero_at_{x}" for x in (1, 2, 8)} | {"model/false_ends"} <= nothing
+    assert 60 / 64 < figures["model/all_cells_by_copying"] < 62 / 64
+    assert {value for name, value in figures.items() if "_by_" not in name and "false" not in name} == {1}
+    assert {"model/reward_sum_at_8", "model/recall_of_+50", "model/recall_of_ends"} <= figures.keys()
+
+
+@given(st.integers(0, 999))
+def test_no_reward_stays_exactly_zero_among_many_rewards(seed):
+    model, rewards = (
+        WorldModel(SimpleSettings(model_width=4), screen(8, 8)),
+        np.random.default_rng(seed).uniform(-1, 5, 99),
+    )
+    model.admit_rewards(np.append(rewards, 0))
+    assert 0 in model.rewards.known
+    assert np.abs(model.rounded(rewards) - rewards).max() < 0.75
+
+
+def test_a_reward_that_the_model_never_met_is_a_miss():
+    model, recorder = recorded(lambda: toy_screens.Clock(1), 20)
+    model.admit_rewards(np.zeros(1))
+    figures = scores.score(model, Experience(recorder.take(), 3), 1, np.random.default_rng(0))
+    assert [
+        figures[f"model/{x}"] for x in ("recall_of_+10", "reward_sum_at_1", "reward_sum_by_zero_at_1")
+    ] == [0, 0, 0]
+
+
+def test_a_dream_ends_where_the_model_says_and_is_cut_without_ending():
+    model, recorder = recorded(lambda: toy_screens.Clock(5), 10)
+    data = Experience(recorder.take(), 3)
+    dream = Dream(true_clock(model), 2, lambda envs, rng: data.stacks(data.starts[[0, 3]][envs]), None)
+    dream.begin(horizon=3)
+    steps = [dream.step(np.array([5, 7])) for _ in range(3)]
+    assert [x.reward.tolist() for x in steps] == [[10, 40], [20, 50], [30, 40]]
+    assert [x.terminated.tolist() for x in steps] == [[0, 0], [0, 1], [0, 0]]
+    assert [x.truncated.tolist() for x in steps] == [[0, 0], [0, 0], [1, 1]]
+    assert [tuple(x[:3]) for step in steps for x in step.episodes] == [(1, 90, 2), (0, 60, 3), (1, 40, 1)]
+    times = [
+        x["frames"][:, :, 0, :, 0].argmax(-1).tolist()
+        for x in (steps[-1].next_observation, dream.observation)
+    ]
+    assert times == [[[1, 2, 3], [2, 3, 4]], [[0, 0, 0], [1, 2, 3]]]
+    assert dream.first.all()
+
+
+def test_the_bonus_is_the_doubt_about_the_frame():
+    model, recorder = recorded(toy_screens.Clock, 5)
+    data, rng = Experience(recorder.take(), 3), np.random.default_rng(0)
+    for tensor in model.network.colours.parameters():
+        torch.nn.init.zeros_(tensor)
+    doubt, stacks = 64 * (math.log(3) - 0.02), data.stacks(data.starts[:1])
+    assert model.dream(*stacks, rng, bonus=0.01).rewards == pytest.approx(0.01 * doubt / 10)
+    assert model.dream(*stacks, rng, bonus=1.0).rewards == 1

@@ -26,11 +26,10 @@ class Emulators:
     def __init__(self, original: Envs, make: Callable[[], Envs], lens: Lens) -> None:
         self._original, self._make, self._lens = original, make, lens
         self._copies: list[Envs] = []
-        self.num_envs = 0
 
     def begin(self, count: int) -> None:
         self._copies += [self._make() for _ in range(count - len(self._copies))]
-        self.num_envs, state = count, self._original.state()
+        state = self._original.state()
         for copy in self._copies[:count]:
             copy.restore(state)
             if copy.first[0] and not self._original.first[0]:
@@ -96,7 +95,8 @@ class Planner(Policy):
         returns = []
         for batch in np.array_split(firsts, math.ceil(total / (settings.plan_batch_size or total))):
             envs: Dream | Emulators
-            if envs := self.emulators:  # type: ignore[assignment]
+            if self.emulators:
+                envs = self.emulators
                 envs.begin(len(batch))
             else:
                 envs = Dream(

@@ -14,6 +14,7 @@ from typing import Any
 import machine
 import numpy as np
 import scenes
+from machine import listed
 from PIL import Image
 
 import okulo
@@ -59,10 +60,6 @@ def labels_of(env: str, out: Path) -> Path:
         return Path(__file__).parent / "labels" / f"{env[4:-3].lower()}.npz"
     np.savez(out / "scenes.npz", **scenes.labelled())
     return out / "scenes.npz"
-
-
-def listed(values: Any, digits: int = 2) -> str:
-    return ", ".join(f"{value:.{digits}f}" for value in values)
 
 
 def recall(out: Path) -> None:

@@ -14,6 +14,7 @@ from typing import Any
 import games
 import machine
 import numpy as np
+from machine import listed
 
 import okulo
 from okulo.dreams.experience import Experience
@@ -45,10 +46,6 @@ def trained(method: str, env: str, path: Path, **settings: Any) -> tuple[okulo.R
             note.write_text(json.dumps(cost))
     note.write_text(json.dumps(cost | {"done": True}))
     return run, cost
-
-
-def listed(values: Any, digits: int = 2) -> str:
-    return ", ".join(f"{value:.{digits}f}" for value in values)
 
 
 def caught(run: okulo.Run, episodes: int = 1000, **options: Any) -> float:

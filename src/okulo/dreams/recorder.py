@@ -37,8 +37,10 @@ class Recorder(Wrapper):
         self._rows.append(Rows(cells, numbers, step.reward, raw, step.terminated, np.ones(len(cells), bool)))
         self._owners.append(everyone)
         self._stacks, self._history = pushed(self._stacks, cells), pushed(self._history, numbers)
-        seen = self._lens.shown(self._stacks)
-        self._open(first, openings)
+        seen = self.observation = self._lens.shown(self._stacks)
+        self.first = first
+        if first.any():
+            self._open(first, openings)
         return step._replace(next_observation=seen)
 
     def take(self) -> Rows:
@@ -61,7 +63,6 @@ class Recorder(Wrapper):
         self._open(lost, self._lens.look(self.inner.observation)[lost])
 
     def _open(self, which: np.ndarray, cells: np.ndarray) -> None:
-        if which.any():
-            self._stacks, self._history = self._stacks.copy(), self._history.copy()
-            self._stacks[which], self._history[which] = cells[:, None], NO_ACTION
+        self._stacks, self._history = self._stacks.copy(), self._history.copy()
+        self._stacks[which], self._history[which] = cells[:, None], NO_ACTION
         self.observation, self.first = self._lens.shown(self._stacks), self.inner.first

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from okulo.run.evaluation import Evaluation
     from okulo.run.saved import evaluate, load
     from okulo.run.summary import Run
-    from okulo.run.training import resume, train
+    from okulo.run.training import resume, train, tune
 
 __all__ = [
     "EnvError",
@@ -39,6 +39,7 @@ __all__ = [
     "ltl",
     "resume",
     "train",
+    "tune",
     "world_model",
 ]
 
@@ -50,6 +51,7 @@ _HOMES = {
     "Run": "okulo.run.summary",
     "resume": "okulo.run.training",
     "train": "okulo.run.training",
+    "tune": "okulo.run.training",
 }
 
 _builtin.register()

@@ -1,4 +1,4 @@
-"""Child processes for envs, workers and copies.
+"""Child processes for envs, workers, copies and members.
 
 Unlike multiprocessing's, these take lambdas, need no `__main__` guard in the user's script, and end when
 their parent is killed. Pickle carries messages over the child's own socket only; it never reaches a file.
@@ -21,7 +21,7 @@ from typing import Any
 
 import cloudpickle
 
-from okulo.errors import OkuloError, UsageError, show_warnings_plainly
+from okulo.errors import Died, OkuloError, UsageError, show_warnings_plainly
 
 # The parent decides when a child stops. An idle handler, unlike SIG_IGN, is not inherited by a simulator
 # that an env starts.
@@ -36,6 +36,15 @@ def collect_garbage_seldom() -> None:
     """For okulo's own processes. Else a third of their start and end goes on scanning torch's objects."""
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
+
+
+def pickled(message: Any, receiver: str) -> bytes:
+    try:
+        return cloudpickle.dumps(message)
+    except (pickle.PicklingError, TypeError) as error:
+        raise UsageError(
+            f"The env, wrappers and encoder must be picklable to reach {receiver}: {error}"
+        ) from error
 
 
 class Channel:
@@ -63,13 +72,7 @@ class Child(Channel):
     """Runs `task(channel, *arguments)` in a new Python process."""
 
     def __init__(self, name: str, task: Callable[..., None], *arguments: Any) -> None:
-        try:
-            payload = cloudpickle.dumps((task, arguments))
-        except (pickle.PicklingError, TypeError) as error:
-            raise UsageError(
-                f"The env, wrappers and encoder must be picklable to reach {name}: {error}"
-            ) from error
-        self.name = name
+        payload, self.name = pickled((task, arguments), name), name
         ours, theirs = Pipe()
         super().__init__(ours)
         with theirs:
@@ -91,14 +94,17 @@ class Child(Channel):
         except (EOFError, OSError):
             code = self._process.wait()
             how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
-            raise OkuloError(f"{self.name.capitalize()} {how}.") from None
+            raise Died(f"{self.name.capitalize()} {how}.") from None
         if isinstance(message, BaseException):
             raise message
         return message
 
+    def hang_up(self) -> None:
+        self._connection.close()
+
     def close(self, patience: float = 0) -> None:
         """Hang up, give the child `patience` seconds to end, and kill it if it has not."""
-        self._connection.close()
+        self.hang_up()
         try:
             self._process.wait(patience)
         except subprocess.TimeoutExpired:

@@ -18,6 +18,10 @@ class EnvError(OkuloError):
     """An environment raised an exception or returned something that cannot be learned from."""
 
 
+class Died(OkuloError):
+    """A process ended without a word."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C or SIGTERM stopped a run after it wrote a checkpoint."""
 

@@ -1,6 +1,7 @@
 """Independent random streams from one seed."""
 
 import hashlib
+from typing import Any
 
 import numpy as np
 
@@ -17,3 +18,14 @@ def derive(seed: int, *purpose: str | int) -> int:
 
 def stream(seed: int, *purpose: str | int) -> np.random.Generator:
     return np.random.Generator(np.random.PCG64(derive(seed, *purpose)))
+
+
+def reseeded(state: Any, seed: int) -> Any:
+    """A saved state in which every stream is a new one."""
+    if isinstance(state, dict) and "bit_generator" in state:
+        return stream(seed).bit_generator.state
+    if isinstance(state, dict):
+        return {key: reseeded(value, derive(seed, key)) for key, value in state.items()}
+    if isinstance(state, list):
+        return [reseeded(value, derive(seed, index)) for index, value in enumerate(state)]
+    return state

@@ -1,5 +1,9 @@
 """Proximal policy optimisation with the clipped objective (Schulman et al., 2017)."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -7,7 +11,9 @@ from torch.nn import functional as F
 from okulo.agents.agent import Agent, Metrics, average
 from okulo.agents.rollouts import Batch, Collector, rollout_bytes, standardize
 from okulo.agents.stochastic import ActorCritic, ValuingPolicy
+from okulo.interfaces.policy import Inputs
 from okulo.interfaces.trainer import Context, Work
+from okulo.nets.encoders import Encoder
 from okulo.nets.optimizer import Optimizer
 from okulo.settings.agents import ProximalSettings
 
@@ -37,6 +43,10 @@ class PPO(Agent[ProximalSettings]):
         self.collector = Collector(self.policy, context, self.play, self.rng)
         self.optimizer = Optimizer(self.policy, self.workers)
         self.saved |= {"collector": self.collector, "optimizer": self.optimizer}
+        self.extension = context.extension and context.extension(settings, context)
+        self.saved |= {"extension": self.extension} if self.extension else {}
+        sizes = [x.at_once for x in self.policy.modules() if isinstance(x, Encoder) and x.at_once]
+        self._at_once = min(sizes, default=0) if self.device.type == "cpu" else 0
 
     def work(self) -> Work:
         settings = self.settings
@@ -44,35 +54,47 @@ class PPO(Agent[ProximalSettings]):
         lr, clip_range = self.now(settings.lr), self.now(settings.clip_range)
         rollout = self.collector.collect(settings)
         length = settings.sequence_steps if self.policy.memory_size else 1
+        diagnostics = rollout.about_values()
+        if self.extension:
+            diagnostics |= self.extension.begin(settings, rollout.steps.returns)
+        rollout = replace(rollout, steps=self._standardized(rollout.steps, "rollout"))
 
-        updates, ratios = [], []
+        updates: list[Metrics] = []
+        ratios: list[Tensor] = []
+
+        def losses(batch: Batch) -> Iterator[Tensor]:
+            for piece, share in batch.pieces(self._at_once) if self._at_once else [(batch, 1.0)]:
+                loss, metrics, ratio = self.loss(piece, clip_range)
+                updates.append(metrics)
+                ratios.append(ratio)
+                yield loss if share == 1 else loss * share
+
         for _ in range(settings.epochs):
             for batch in rollout.minibatches(settings.batch_size, length, self.rng):
-                loss, metrics, ratio = self.loss(batch, clip_range)
-                updates.append(metrics | {"gradient_norm": self.optimizer.step(loss, lr, settings)})
-                ratios.append(ratio)
+                norm = self.optimizer.step(losses(self._standardized(batch, "batch")), lr, settings)
+                updates.append({"gradient_norm": norm})
         # Only now, or the first ratio of an update would not be 1.
         self.policy.preprocess.update(rollout.steps.inputs, self.workers)
 
         ratio = torch.cat(ratios)
-        diagnostics = {
+        diagnostics |= {
             "approx_kl": float((ratio - 1 - ratio.clamp(min=1e-30).log()).mean()),
             "clip_fraction": float(((ratio - 1).abs() > clip_range).float().mean()),
-            **rollout.about_values(),
         }
         return Work(average(updates) | diagnostics | {"lr": lr, "clip_range": clip_range}, rollout.episodes)
 
     def loss(self, batch: Batch, clip_range: float) -> tuple[Tensor, Metrics, Tensor]:
         """The loss, its terms, and each step's ratio of new to old probability."""
         settings, head = self.settings, self.policy.head
-        parameters, values, _ = self.policy.forward(batch.inputs, batch.memory, batch.first)
-        ratios = (head.log_prob(parameters, batch.actions) - batch.log_probs).exp()
-        advantages = standardize(batch.advantages) if settings.normalize_advantages else batch.advantages
 
-        policy_loss = clipped_surrogate(ratios, advantages, clip_range)
+        def forward(inputs: Inputs) -> tuple[Tensor, Tensor]:
+            return self.policy.forward(inputs, batch.memory, batch.first)[:2]
+
+        parameters, values = forward(self.extension.inputs(batch.inputs) if self.extension else batch.inputs)
+        ratios = (head.log_prob(parameters, batch.actions) - batch.log_probs).exp()
+        policy_loss = clipped_surrogate(ratios, batch.advantages, clip_range)
         if settings.value_clip:
-            before = batch.returns - batch.advantages
-            value_loss = clipped_value_error(values, before, batch.returns, settings.value_clip)
+            value_loss = clipped_value_error(values, batch.values, batch.returns, settings.value_clip)
         else:
             value_loss = F.mse_loss(values, batch.returns)
         entropy = head.entropy(parameters if settings.entropy_coef else parameters.detach())
@@ -80,4 +102,13 @@ class PPO(Agent[ProximalSettings]):
             entropy, alpha=settings.entropy_coef
         )
         terms = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
+        if self.extension and (more := self.extension.loss(forward, batch.inputs, head, parameters, values)):
+            loss, terms = loss + more[0], terms | more[1]
         return loss, {name: term.detach() for name, term in terms.items()}, ratios.detach()
+
+    def pictures(self) -> Iterator[tuple[str, np.ndarray]]:
+        return self.extension.pictures() if self.extension else iter(())
+
+    def _standardized(self, batch: Batch, extent: str) -> Batch:
+        is_due = self.settings.normalize_advantages and self.settings.advantages_over == extent
+        return batch._replace(advantages=standardize(batch.advantages)) if is_due else batch

@@ -30,6 +30,24 @@ class Batch(NamedTuple):
     log_probs: Tensor
     advantages: Tensor
     returns: Tensor
+    values: Tensor
+
+    def pieces(self, size: int) -> Iterator[tuple["Batch", float]]:
+        """Whole sequences, about `size` steps at a time, each with its share of the batch."""
+        count = len(self.memory)
+        sequences = np.arange(len(self.first)).reshape(-1, count)
+        for chosen in np.array_split(np.arange(count), min(count, -(-len(self.first) // size))):
+            yield self.select(sequences[:, chosen]), len(chosen) / count
+
+    def select(self, sequences: np.ndarray) -> "Batch":
+        """Those rows, given as one sequence in each column."""
+        inputs, memory, *columns = self
+        index = torch.from_numpy(sequences.ravel()).to(memory.device)
+        return Batch(
+            {name: part.index_select(0, index) for name, part in inputs.items()},
+            memory.index_select(0, index[: sequences.shape[1]]),
+            *(column.index_select(0, index) for column in columns),
+        )
 
 
 @dataclass(frozen=True)
@@ -47,7 +65,7 @@ class Rollout:
 
         Sequences are `length` steps long, or the next length that divides the rollout.
         """
-        inputs, memory, *columns = self.steps
+        memory = self.steps.memory
         total = len(memory) // self.num_envs
         length = next(n for n in range(min(length, total), total + 1) if total % n == 0)
         rows = np.arange(len(memory)).reshape(-1, length, self.num_envs)
@@ -55,19 +73,14 @@ class Rollout:
         sequences = sequences[:, rng.permutation(sequences.shape[1])]
         count = -(-sequences.shape[1] // max(1, size // length))
         for chosen in np.array_split(sequences, count, axis=1):
-            index = torch.from_numpy(chosen.ravel()).to(memory.device)
-            yield Batch(
-                {name: part.index_select(0, index) for name, part in inputs.items()},
-                memory.index_select(0, index[: chosen.shape[1]]),
-                *(column.index_select(0, index) for column in columns),
-            )
+            yield self.steps.select(chosen)
 
     def about_values(self) -> dict[str, float]:
         """Their mean, and the variance that they explain: 1 if all, 0 if no more than a constant does."""
         returns, advantages = self.steps.returns, self.steps.advantages
         variance = float(returns.var(correction=0))
         explained = 1 - float(advantages.var(correction=0)) / variance if variance else 0.0
-        return {"value": float((returns - advantages).mean()), "explained_variance": explained}
+        return {"value": float(self.steps.values.mean()), "explained_variance": explained}
 
 
 def rollout_bytes(settings: ActorCriticSettings, spaces: Spaces, num_envs: int) -> tuple[int, str]:
@@ -131,10 +144,10 @@ class Collector:
         values = value.view(shape).cpu().numpy()
         np.copyto(next_values[:-1], values[1:], where=~truncated[:-1])
         if settings.normalize_rewards:
-            rewards = self._scale(rewards, first, settings.gamma)
+            rewards = self._scale(rewards, first, settings.reward_gamma or settings.gamma)
         discounts = {"gamma": settings.gamma, "gae_lambda": settings.gae_lambda}
         advantages = generalized_advantages(rewards, values, next_values, terminated, truncated, **discounts)
-        targets = self._flat(advantages), self._flat(advantages + values)
+        targets = self._flat(advantages), self._flat(advantages + values), value
         batch = Batch(inputs, memory, self._flat(first), action, head.log_prob(parameters, action), *targets)
         return Rollout(batch, envs.num_envs, episodes)
 

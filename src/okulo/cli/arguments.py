@@ -13,16 +13,18 @@ from typing import Any, NoReturn
 
 from okulo.errors import UsageError, suggest
 from okulo.run import presets
-from okulo.run.config import groups_of
+from okulo.run.config import groups_of, owners_of
 from okulo.run.job import plan
 from okulo.run.methods import METHODS, Method, find_method
 from okulo.settings.base import Settings, flag
 from okulo.settings.dreams import DreamEvalSettings, DreamSettings
 from okulo.settings.run import EnvSettings, EvalSettings, RunSettings, ShowSettings
+from okulo.settings.tuning import ClusterSettings, TuneSettings
 from okulo.version import __version__
 
 _COMMANDS = {
     "train": "train an agent; repeating the command resumes it",
+    "tune": "train a population, whose worst members copy the best and try new settings",
     "resume": "go on with a run, or extend it",
     "eval": "score runs on fresh episodes, and film them",
     "ltl": "show a formula's automaton, and follow it along a trace",
@@ -52,7 +54,7 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
         raise UsageError(f"Unknown command {argv[0]!r}. {hint}")
     parser = _Parser(prog=f"okulo {command}", description=_COMMANDS[command].capitalize() + ".")
     adders = {"train": _train, "resume": _resume, "eval": _eval, "ltl": _ltl, "keypoints": _keypoints}
-    (adders | {"dream": _dream, "list": _list})[command](parser, words)
+    (adders | {"tune": _train, "dream": _dream, "list": _list})[command](parser, words)
     namespace, unknown = parser.parse_known_args(words)
     arguments = {name: _joined(name, value) for name, value in vars(namespace).items()}
     if unknown and not unknown[0].startswith("--"):
@@ -60,10 +62,10 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
     if unknown:
         name = unknown[0].partition("=")[0]
         key = name[2:].replace("-", "_")
-        owners = [method.name for method in METHODS.values() if key in method.settings.model_fields]
+        owners = owners_of(key)
         known = re.findall(r"--[\w-]+", parser.format_help())
         hint = suggest(name, known, f"See `{parser.prog} --help`.")
-        hint = f"It belongs to {', '.join(owners)}." if owners and command == "train" else hint
+        hint = f"It belongs to {', '.join(owners)}." if owners and command in ("train", "tune") else hint
         raise UsageError(f"`{parser.prog}` has no setting {name}. {hint}")
     return command, arguments
 
@@ -107,25 +109,30 @@ def _train(parser: _Parser, words: Sequence[str]) -> None:
     method: Method | None = next((METHODS[word.lower()] for word in words if word.lower() in METHODS), None)
     if words and not words[0].startswith("-"):
         method = find_method(words[0])
+    command = parser.prog
     parser.prog += f" {method.name}" if method else ""
-    parser.usage = f"okulo train {method.name if method else 'METHOD'} ENV [--SETTING VALUE ...]"
+    parser.usage = f"{command} {method.name if method else 'METHOD'} ENV [--SETTING VALUE ...]"
     parser.epilog = (
-        "`okulo train METHOD ENV --help` shows every setting with the default that is tuned for that env. "
+        f"`{command} METHOD ENV --help` shows every setting with the default that is tuned for that env. "
         "Counts may be written 1e6 or 100k, and schedules linear:START:END[:SPAN], "
         "or exponential, stepped or inverse:START:RATE:SPAN[:FLOOR]."
     )
     parser.add_argument("method", metavar="METHOD", help=", ".join(METHODS))
     footage = "" if method and method.plays else "; for keypoints also a video, or a folder of pictures"
     parser.add_argument("env", metavar="ENV", help=f"a Gymnasium id, or module:Id for your own{footage}")
-    parser.add_argument("--out", metavar="RUN", help="the run's folder (default: runs/METHOD-ENV-sSEED)")
+    tunes = command.endswith("tune")
+    about = f"the run's folder (default: runs/METHOD-ENV{'-SEARCH' * tunes}-sSEED)"
+    parser.add_argument("--out", metavar="RUN", help=about)
     parser.add_argument("--preset", metavar="NAME", help="a group of settings from `okulo list presets`")
     parser.add_argument(
         "--config", metavar="FILE", help="a TOML file of settings, such as a run's config.toml"
     )
     _add_watching(parser, "the trained agent")
     defaults = _tuned_defaults(method, words) if method and {"-h", "--help"} & {*words} else {}
+    defaults["space"] = ", ".join(presets.space(method.name)) if method else "the method's own"
     added: set[str] = set()  # a method may share a setting with Atari
-    for group in groups_of(method) if method else (RunSettings, EnvSettings):
+    groups = groups_of(method) if method else (RunSettings, EnvSettings)
+    for group in (*[TuneSettings] * tunes, *groups, ClusterSettings):
         _add_settings(parser, group, defaults, added)
         added |= group.model_fields.keys()
 
@@ -144,6 +151,7 @@ def _resume(parser: _Parser, words: Sequence[str]) -> None:
     parser.add_argument("--threads", metavar="N", help="another thread count than the run's")
     parser.add_argument("--env", help="the run's own module:Id, to allow importing that module")
     parser.add_argument("--stop-after", metavar="N", help="for simple, another round to stop after; 0: none")
+    _add_settings(parser, ClusterSettings, {})
 
 
 def _eval(parser: _Parser, words: Sequence[str]) -> None:
@@ -213,6 +221,8 @@ def _add_settings(
         elif set(typing.get_args(field.annotation)) == {"auto", "on", "off"}:
             group.add_argument(flag(name), nargs="?", const="on", metavar="auto|on|off", help=about)
             group.add_argument(flag(f"no_{name}"), dest=name, action="store_false", help=argparse.SUPPRESS)
+        elif name == "space":
+            group.add_argument(flag(name), metavar="FILE", help=about)
         elif typing.get_origin(field.annotation) in (tuple, dict):
             action = "store" if isinstance(field.default, tuple) else "extend"  # pairs add up
             group.add_argument(flag(name), nargs="+", action=action, metavar="X", help=about)

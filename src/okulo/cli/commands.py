@@ -1,6 +1,7 @@
 """What each command does. Each returns the text of its result."""
 
 import dataclasses
+import itertools
 import json
 import statistics
 import textwrap
@@ -19,6 +20,10 @@ def train(**arguments: Any) -> str:
     return _describe_run(okulo.train(**arguments), arguments.get("video"))
 
 
+def tune(**arguments: Any) -> str:
+    return _describe_run(okulo.tune(**arguments), arguments.get("video"))
+
+
 def resume(**arguments: Any) -> str:
     return _describe_run(okulo.resume(**arguments), None)
 
@@ -27,10 +32,14 @@ def evaluate(as_json: bool = False, **arguments: Any) -> str:
     result = okulo.evaluate(**arguments)
     if as_json:
         return json.dumps(result.as_dict())
-    lines = [_describe_evaluation(part) for part in result.parts or [result]]
+    lines = [
+        _describe_evaluation(list(parts)) for _, parts in itertools.groupby(result.parts or [result], _play)
+    ]
     variants = [part for part in result.parts if "variant" in (part.about or {})]
     if len(result.parts) - len(variants) > 1:
-        lines.append(f"All{', without the variants' * bool(variants)}: {_scores(result)}")
+        levels = (result.parts[0].about or {}).get("levels")
+        which = f", on {levels} levels" if levels else ", without the variants" * bool(variants)
+        lines.append(f"All{which}: {_scores(result)}")
     if median := result.median_seed:
         lines.append(f"Median seed {median['seed']}: mean {median['mean']:.4g} ± {median['std']:.3g}")
     return "\n".join([*lines, *_video_line(arguments.get("video"))])
@@ -83,6 +92,7 @@ def list_(what: str) -> str:
 
 COMMANDS: dict[str, Callable[..., str]] = {
     "train": train,
+    "tune": tune,
     "resume": resume,
     "eval": evaluate,
     "ltl": ltl,
@@ -98,6 +108,11 @@ def _describe_run(run: "Run", video: str | None) -> str:
     if is_follower():
         return ""
     lines = [f"Trained {run.method} on {run.env} for {run.steps:,} steps: {run.path}"]
+    if run.member is not None:
+        settings = ", ".join(
+            f"{name} {x:.3g}" if type(x) is float else f"{name} {x}" for name, x in run.tuned.items()
+        )
+        lines.append(f"Member {run.member} has the best training score. It ended with {settings}.")
     if run.score is not None and run.copies:
         rows = [
             (str(x.seed), f"{x.score:.4g}", f"{x.best_score:.4g}", f"{x.best_step:,}") for x in run.copies
@@ -114,18 +129,35 @@ def _spread(values: list[float]) -> str:
     return f"{statistics.fmean(values):.4g} ± {statistics.stdev(values):.3g}"
 
 
-def _describe_evaluation(result: "Evaluation") -> str:
+def _play(result: "Evaluation") -> object:
+    """What the evaluations on a run's two sets of levels have in common, and no others."""
     about = result.about or {}
+    return (
+        {name: x for name, x in about.items() if name not in ("levels", "variant")}
+        if "levels" in about
+        else id(result)
+    )
+
+
+def _describe_evaluation(results: Sequence["Evaluation"]) -> str:
+    about = results[0].about or {}
     place = about.get("labels") or about["env"]
     protocol = f"; {about['protocol']}" if "protocol" in about else ""
     protocol += f"; temperature {about['temperature']:g}" if about.get("temperature") else ""
     protocol += f"; agent: {about['agent']}" if "agent" in about else ""
     protocol += f"; tasks: {about['tasks']}" if "tasks" in about else ""
     return (
-        f"{about['run']}: {_scores(result)}\n"
+        f"{about['run']}: {_side_by_side(results) if 'levels' in about else _scores(results[0])}\n"
         f"  {about['checkpoint']} checkpoint (step {about['step']:,}) on {place}, "
         f"seed {about['seed']}{protocol}"
     )
+
+
+def _side_by_side(results: Sequence["Evaluation"]) -> str:
+    rows = [("levels", *((x.about or {})["levels"] for x in results))]
+    for name in ("mean", "std", "median", *results[0].measures):
+        rows.append((name.replace("_", " "), *(f"{getattr(x, name):.4g}" for x in results)))
+    return f"{results[0].episodes} episodes of each\n{textwrap.indent(_table(rows), '  ')}"
 
 
 def _scores(result: "Evaluation") -> str:
@@ -152,10 +184,13 @@ def _envs() -> str:
     from okulo.envs.registry import all_envs
 
     groups: dict[str, list[str]] = {"Built in": [], "Gymnasium (some need its extras)": [], "Atari": []}
-    built_in, others, atari = groups.values()
+    groups["Procgen (needs EnvPool)"] = []
+    built_in, others, atari, procgen = groups.values()
     for spec in all_envs().values():
         if spec.namespace == "okulo":
             built_in.append(spec.id)
+        elif spec.namespace == "procgen":
+            procgen.append(spec.id)
         elif spec.namespace == "ALE":
             atari.append(spec.id)
         elif isinstance(spec.entry_point, str) and not is_atari(spec):  # the rest are retired

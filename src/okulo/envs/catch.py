@@ -2,11 +2,10 @@
 
 from typing import Any, ClassVar
 
-import gymnasium
 import numpy as np
 
-from okulo.envs.spaces import describe
-from okulo.interfaces.envs import Envs, Episode, Step
+from okulo.envs.arcade import Arcade, ArcadeEnv
+from okulo.interfaces.envs import Episode, Step
 from okulo.interfaces.spaces import Observations
 from okulo.interfaces.state import State
 
@@ -16,27 +15,21 @@ FPS = 10
 BALL_COLOUR, PADDLE_COLOUR = (255, 200, 40), (60, 160, 255)
 
 
-def _spaces() -> tuple[gymnasium.spaces.Box, gymnasium.spaces.Discrete[Any]]:
-    return gymnasium.spaces.Box(0, 255, (SIZE, SIZE, 3), np.uint8), gymnasium.spaces.Discrete(3)
-
-
-class CatchEnvs(Envs):
+class CatchEnvs(Arcade):
     """A 2x2 ball falls 2 pixels a step, drifts by a fixed -2..2 and bounces off the walls.
 
     The actions move a 5x2 paddle left, nowhere or right by 2 pixels. Step 11 ends the episode: +1 if ball
     and paddle overlap, -1 if not.
     """
 
-    fps = FPS
+    side, buttons, fps = SIZE, 3, FPS
     _ball: np.ndarray
     _drift: np.ndarray
     _paddle: np.ndarray
 
     def __init__(self, num_envs: int, seed: int, filming: bool = False) -> None:
-        self.num_envs = num_envs
-        self.spaces = describe(*_spaces())
+        super().__init__(num_envs, filming)
         self._rng = np.random.default_rng(seed)
-        self._film: list[np.ndarray] | None = [] if filming else None
         self._start()
 
     def step(self, actions: np.ndarray) -> Step:
@@ -65,12 +58,6 @@ class CatchEnvs(Envs):
         self._rng.bit_generator.state = state["rng"]
         self._show()
 
-    def frames(self) -> list[np.ndarray]:
-        frames = list(self._film or ())
-        if self._film:
-            self._film.clear()
-        return frames
-
     def _start(self) -> None:
         self._time = 0  # every episode is equally long, so the batch shares one clock
         self._ball = self._rng.integers(0, SIZE - BALL + 1, self.num_envs)
@@ -83,36 +70,14 @@ class CatchEnvs(Envs):
         envs, top = np.arange(self.num_envs)[:, None], SPEED * self._time
         screen[envs, -2:, self._paddle[:, None] + np.arange(PADDLE)] = PADDLE_COLOUR
         screen[envs, top : top + BALL, self._ball[:, None] + np.arange(BALL)] = BALL_COLOUR
-        self.observation = {"observation": screen}
-        self.first = np.full(self.num_envs, self._time == 0)
-        if self._film is not None:
-            self._film.append(screen[0])
-        return self.observation
+        return self._observe(screen, np.full(self.num_envs, self._time == 0))
 
 
-class CatchEnv(gymnasium.Env[np.ndarray, int]):
-    """One game of Catch, as `gymnasium.make("okulo/Catch-v0")` gives it."""
-
+class CatchEnv(ArcadeEnv):
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": FPS}  # type: ignore[misc]
 
     def __init__(self, render_mode: str | None = None) -> None:
-        self.render_mode = render_mode
-        self.observation_space, self.action_space = _spaces()
+        super().__init__(CatchEnvs, render_mode)
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
-        super().reset(seed=seed)
-        self._game = CatchEnvs(1, int(self.np_random.integers(2**63)))
-        self._screen = self._game.observation["observation"][0]
-        return self._screen, {}
-
-    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        if action not in self.action_space:
-            raise ValueError(f"Catch's actions are 0, 1 and 2; got {action!r}.")
-        step = self._game.step(np.array([action]))
-        self._screen = step.next_observation["observation"][0]
-        return self._screen, float(step.reward[0]), bool(step.terminated[0]), False, {}
-
-    def render(self) -> Any:
-        return self._screen.copy() if self.render_mode else None
+    def batch(self, num_envs: int, seed: int, filming: bool = False, max_steps: int | None = None) -> Arcade:
+        return CatchEnvs(num_envs, seed, filming)

@@ -5,15 +5,15 @@ import functools
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Any, Literal, Self, cast
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from okulo.envs.arcade import ArcadeEnv
 from okulo.envs.atari import AtariGame, is_atari
 from okulo.envs.bars import Bars
-from okulo.envs.builtin import WORLD
-from okulo.envs.catch import CatchEnvs
+from okulo.envs.builtin import CATCH, DOORS, PROCGEN, PROCGEN_GAMES, WORLD
 from okulo.envs.footage import Footage, FootageEnvs
 from okulo.envs.gym import EnvFailure, GymEnvs, explain
 from okulo.envs.player import EnvFactory, EnvWrapper, GymEnv, Player, Recipe
@@ -23,7 +23,7 @@ from okulo.envs.wrappers import Checked, ClipRewards, FrameStack
 from okulo.errors import OkuloError, UsageError
 from okulo.interfaces.envs import Envs
 from okulo.interfaces.spaces import Spaces
-from okulo.settings.run import AtariSettings, EnvSettings
+from okulo.settings.run import AtariSettings, EnvSettings, LevelSettings, ProcgenSettings
 
 Game = EnvSpec | EnvFactory | Footage
 _Use = Literal["training", "evaluation", "filming"]
@@ -44,6 +44,7 @@ class EnvSource:
     """Whether the envs are to name their propositions, and report the one that holds."""
     side: int = 84
     """Footage is shrunk to this longer side as it is read."""
+    levels: LevelSettings | None = None
 
     def probe(self) -> tuple[Spaces, str]:
         """Make one env to see that it can be made. Returns its spaces, before any frame stack, and name."""
@@ -84,6 +85,16 @@ class EnvSource:
     def with_noops(self, most: int) -> Self:
         return replace(self, atari=self.atari and self.atari.model_copy(update={"noop_max": most}))
 
+    def on_all_levels(self) -> Self:
+        """So many that none of a run's training levels is likely to come up."""
+        return replace(self, levels=self.levels and self.levels.model_copy(update={"num_levels": 0}))
+
+    @property
+    def score_range(self) -> tuple[float, float] | None:
+        """The scores that count as 0 and 1, where the field has agreed on them."""
+        is_easy = isinstance(self.levels, ProcgenSettings) and self.levels.difficulty == "easy"
+        return PROCGEN_GAMES[self._kwargs["game"]] if is_easy else None
+
     def for_filming(self, seed: int) -> Envs:
         return self._make("filming", f"{self.name} on film", 1, seed, stride=1)
 
@@ -96,13 +107,21 @@ class EnvSource:
             or _GYMNASIUMS_OWN & {*self.settings.env_kwargs}
         ):
             return False
-        return self.game.entry_point == WORLD or self.game.id == "okulo/Catch-v0"
+        return self.game.entry_point in (WORLD, CATCH, DOORS, PROCGEN)
+
+    @property
+    def _kwargs(self) -> dict[str, Any]:
+        registered = self.game.kwargs if isinstance(self.game, EnvSpec) and self.atari is None else {}
+        return registered | self.settings.env_kwargs | dict(self.levels or {})
 
     def _batch(self, use: _Use, num_envs: int, seed: int) -> Envs:
         assert isinstance(self.game, EnvSpec)
         if self.game.entry_point != WORLD:
-            return CatchEnvs(num_envs, seed, use == "filming")
-        world = make_world(**self.game.kwargs | self.settings.env_kwargs)
+            game = cast(ArcadeEnv, _make_registered(self.game, self._kwargs, filming=False).unwrapped)
+            return game.batch(
+                num_envs, seed, use == "filming", None if use == "training" else self.eval_max_steps
+            )
+        world = make_world(**self._kwargs)
         if use != "training" and self.eval_max_steps:
             world = world.model_copy(update={"max_steps": min(world.max_steps, self.eval_max_steps)})
         return WorldEnvs(world, num_envs, seed, use == "filming", self.labelled)
@@ -129,7 +148,7 @@ class EnvSource:
     def _recipe(self, use: _Use) -> Recipe:
         make: EnvFactory
         assert not isinstance(self.game, Footage)
-        kwargs = self.settings.env_kwargs
+        kwargs = self._kwargs
         if not isinstance(self.game, EnvSpec):
             make = functools.partial(self.game, **kwargs)
         elif self.atari and is_atari(self.game):

@@ -36,6 +36,12 @@ class Part:
     def frame_bytes(self) -> int:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
+    @property
+    def plane_shape(self) -> tuple[int, ...]:
+        """An image's height, width and channels."""
+        last = (1, *self.shape)[-3:]
+        return last if self.channels_last else (*last[1:], last[0])
+
     def planes(self, batch: np.ndarray) -> np.ndarray:
         """A view of a batch of images as [N, frames, H, W, channels], whatever their own layout."""
         if self.channels_last:

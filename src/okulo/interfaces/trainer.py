@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from okulo.interfaces.envs import Envs, Episode
 from okulo.interfaces.examiner import Examiner
+from okulo.interfaces.extension import Extension
 from okulo.interfaces.policy import Policy
 from okulo.interfaces.spaces import Spaces
 from okulo.interfaces.state import State
@@ -47,6 +48,8 @@ class Context:
     """By the setting that names the run. Empty on resuming, when the checkpoint holds those parts."""
     resuming: bool = False
     """Whether `restore` will follow, so that whatever the state holds need not be prepared."""
+    extension: Callable[[Any, "Context"], Extension] | None = None
+    """Makes what another method adds to PPO's loss, from the settings and the context that PPO has."""
 
 
 class Work(NamedTuple):
@@ -131,6 +134,10 @@ class Trainer(ABC):
     def film(self) -> Film | None:
         """What the periodic video is to show, if not the policy at play. It changes nothing."""
         return None
+
+    def pictures(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Names and RGB pictures for the run's media, made when it starts. It changes nothing."""
+        return iter(())
 
     @abstractmethod
     def state(self) -> State:

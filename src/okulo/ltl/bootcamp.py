@@ -45,4 +45,6 @@ def bootcamp_for(settings: LTLSettings, context: Context) -> PPO:
         network = TaskActorCritic(recipe, world.spaces, None)
     total = steps_in(settings.bootcamp_steps, context.total_steps)
     envs = Follower(referee, "full", None)
-    return PPO(recipe, replace(context, envs=envs, seed=seed, total_steps=total, policy=network))
+    return PPO(
+        recipe, replace(context, envs=envs, seed=seed, total_steps=total, policy=network, extension=None)
+    )

@@ -1,5 +1,6 @@
 """LTL instructions, with symbols grounded from reward: the core's PPO or A2C behind two wrappers."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -137,6 +138,9 @@ class LTLTrainer(Trainer):
             if school.lessons.has_stopped:
                 school.diary.close()
         return Work(metrics, work.episodes, gauges)
+
+    def pictures(self) -> Iterator[tuple[str, np.ndarray]]:
+        return self.learner.pictures()
 
     def state(self) -> State:
         return {

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from okulo.nets.resnet import XavierConv
+
 _ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_}
 
 
@@ -58,6 +60,10 @@ class MLP(nn.Module):
 def orthogonal_(module: nn.Module, gain: float) -> None:
     """Orthogonal weights and zero biases for the dense and convolutional layers in `module`."""
     for layer in module.modules():
-        if isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None:
+        if (
+            isinstance(layer, nn.Linear | nn.Conv2d)
+            and layer.bias is not None
+            and type(layer) is not XavierConv
+        ):
             nn.init.orthogonal_(layer.weight, gain)
             nn.init.zeros_(layer.bias)

@@ -56,6 +56,12 @@ class Categorical(nn.Module):
         log_probs = logits.log_softmax(-1)
         return (log_probs.exp() * log_probs).sum() / -len(logits)
 
+    def divergence(self, logits: Tensor, others: Tensor) -> Tensor:
+        """The batch's mean KL divergence, from the first distribution's point of view."""
+        return F.kl_div(
+            others.log_softmax(-1), logits.log_softmax(-1), reduction="batchmean", log_target=True
+        )
+
 
 class Gaussian(nn.Module):
     """Its parameters are means [B, size]; the deviations are learned apart from the state.
@@ -83,6 +89,10 @@ class Gaussian(nn.Module):
     def entropy(self, means: Tensor) -> Tensor:
         return (self.log_std + 0.5 + _LOG_ROOT_TWO_PI).sum()
 
+    def divergence(self, means: Tensor, others: Tensor) -> Tensor:
+        deviations = self.log_std.exp()
+        return _normal_divergence(means, deviations.detach(), others, deviations)
+
 
 class BoundedGaussian(nn.Module):
     """Its parameters [B, 2, size] are means within ±2, and deviations of 0.3 to 1.3 that follow the state."""
@@ -106,6 +116,9 @@ class BoundedGaussian(nn.Module):
 
     def entropy(self, parameters: Tensor) -> Tensor:
         return (parameters[:, 1].log() + 0.5 + _LOG_ROOT_TWO_PI).sum(1).mean()
+
+    def divergence(self, parameters: Tensor, others: Tensor) -> Tensor:
+        return _normal_divergence(*parameters.unbind(1), *others.unbind(1))
 
 
 Head = Categorical | Gaussian | BoundedGaussian
@@ -131,3 +144,12 @@ def squashed_sample(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
 
 def _normal_log_prob(standardised: Tensor, log_std: Tensor) -> Tensor:
     return (-0.5 * standardised.square() - log_std - _LOG_ROOT_TWO_PI).sum(1)
+
+
+def _normal_divergence(means: Tensor, spreads: Tensor, others: Tensor, other_spreads: Tensor) -> Tensor:
+    ratios = spreads / other_spreads
+    return (
+        (0.5 * (ratios.square() + ((means - others) / other_spreads).square() - 1) - ratios.log())
+        .sum(1)
+        .mean()
+    )

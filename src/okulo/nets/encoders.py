@@ -12,6 +12,7 @@ from okulo.errors import UsageError, warn
 from okulo.interfaces.policy import Inputs
 from okulo.interfaces.trainer import CustomEncoder
 from okulo.nets.preprocess import Preprocess
+from okulo.nets.resnet import ResNet
 
 
 class Layer(NamedTuple):
@@ -45,6 +46,8 @@ class Encoder(nn.Module):
     """Length of the features."""
     cells = 1
     """If the features are those of one image, the places that they describe, one after another."""
+    at_once = 0
+    """If not 0, a CPU learns fastest from so many inputs at a time, and many more might not fit in memory."""
 
 
 def make_encoder(
@@ -75,10 +78,8 @@ class _BuiltIn(Encoder):
             raise UsageError(f"--encoder {kind} needs images, and this env observes none. Use auto or mlp.")
         images = [] if kind == "mlp" else preprocess.images
         self._names = list(preprocess.shapes)
-        shapes = preprocess.shapes
-        self._cnns = {
-            x: _Points(shapes[x]) if kind == "points" else _CNN(kind, shapes[x], strongest) for x in images
-        }
+        self._cnns = {name: _network(kind, preprocess.shapes[name], strongest) for name in images}
+        self.at_once = min((x.at_once for x in self._cnns.values() if isinstance(x, ResNet)), default=0)
         self.cnns = nn.ModuleList(self._cnns.values())
         flat = [shape for name, shape in preprocess.shapes.items() if name not in images]
         self.size = sum(cnn.size for cnn in self._cnns.values()) + sum(map(math.prod, flat))
@@ -91,6 +92,12 @@ class _BuiltIn(Encoder):
             for name in self._names
         ]
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+
+
+def _network(kind: str, shape: tuple[int, ...], strongest: bool) -> "_CNN | _Points | ResNet":
+    if kind.startswith("resnet"):
+        return ResNet(shape, pooled=strongest or kind == "resnet-pooled")
+    return _Points(shape) if kind == "points" else _CNN(kind, shape, strongest)
 
 
 class _CNN(nn.Module):

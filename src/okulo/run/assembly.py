@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from okulo.drac.objective import Augmented
 from okulo.errors import UsageError
 from okulo.interfaces.examiner import Examiner
 from okulo.interfaces.policy import Policy
@@ -15,6 +16,7 @@ from okulo.interfaces.trainer import CustomEncoder, Trainer
 from okulo.run import checkpoints, folder
 from okulo.run.checkpoints import Checkpoint
 from okulo.run.config import Config
+from okulo.settings.drac import AugmentationSettings
 
 if TYPE_CHECKING:  # only runs that have keypoints pay for importing SciPy
     from okulo.vision.model import Vision
@@ -33,6 +35,11 @@ def trainer_type(config: Config, checkpoint: Checkpoint | None) -> type[Trainer]
     except UsageError as error:
         raise UsageError(f"--vision: {error}") from None
     return sighted(config.method.trainer, vision[0])
+
+
+def extension(config: Config) -> type[Augmented] | None:
+    """It is there even without an augmentation, since a run that is tuned may come to have one."""
+    return Augmented if isinstance(config.agent, AugmentationSettings) else None
 
 
 def examiner(config: Config, policy: Policy) -> Examiner:
@@ -56,7 +63,7 @@ def load_policy(
 
 def load_vision(path: Path, which: str = "best") -> tuple["Vision", dict[str, Any]]:
     """The vision that a run trained or played with, and the checkpoint and step that it is from."""
-    config = folder.read_single(path)
+    path, config = folder.single(path)
     if config.method.plays and not config.vision:
         raise UsageError(
             f"{path} is a run of {config.method.name}, which has no keypoints. Train permakey or transporter."

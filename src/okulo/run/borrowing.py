@@ -6,23 +6,27 @@ from okulo.errors import UsageError
 from okulo.interfaces.spaces import Spaces
 from okulo.interfaces.trainer import Borrowed
 from okulo.run import assembly, checkpoints, folder
+from okulo.run.config import Config
 from okulo.settings.base import Settings, flag
 
 
 def borrow(settings: Settings) -> dict[str, Borrowed]:
     """The best checkpoint of every run that a setting names."""
     borrowed = {}
-    for name, run in settings:
-        if run and settings.traits(name).borrows:
-            try:
-                borrowed[name] = _read(Path(run).expanduser())
-            except UsageError as error:
-                raise UsageError(f"{flag(name)}: {error}") from None
+    for name, run in lenders(settings).items():
+        try:
+            borrowed[name] = _read(*folder.single(run))
+        except UsageError as error:
+            raise UsageError(f"{flag(name)}: {error}") from None
     return borrowed
 
 
-def _read(path: Path) -> Borrowed:
-    config, checkpoint = folder.read_single(path), checkpoints.required(path)
+def lenders(settings: Settings) -> dict[str, str]:
+    return {name: run for name, run in settings if run and settings.traits(name).borrows}
+
+
+def _read(path: Path, config: Config) -> Borrowed:
+    checkpoint = checkpoints.required(path)
     try:
         about = checkpoint.about_policy()
         if stage := about.get("stage"):

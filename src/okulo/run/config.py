@@ -13,9 +13,12 @@ import tomli_w
 
 from okulo.errors import UsageError, suggest
 from okulo.run.methods import METHODS, Method, find_method
+from okulo.settings.agents import PolicyGradientSettings
 from okulo.settings.base import Settings, flag
 from okulo.settings.files import read_toml
-from okulo.settings.run import AtariSettings, EnvSettings, RunSettings
+from okulo.settings.run import AtariSettings, EnvSettings, LevelSettings, ProcgenSettings, RunSettings
+from okulo.settings.tuning import TuneSettings
+from okulo.settings.values import name_of
 from okulo.version import __version__
 
 FORMAT = 1
@@ -31,16 +34,20 @@ class Config:
     envs: EnvSettings
     agent: Settings
     atari: AtariSettings | None = None
+    levels: LevelSettings | None = None
+    tuning: TuneSettings | None = None
     from_python: Mapping[str, str] = field(default_factory=dict)
     """Labels of the env factory, wrappers and encoder. They are shown and compared, never looked up."""
 
     @classmethod
-    def of(
-        cls, method: Method, env: str, values: Mapping[str, Any], origins: Mapping[str, str], is_atari: bool
-    ) -> Self:
+    def of(cls, method: Method, env: str, values: Mapping[str, Any], origins: Mapping[str, str]) -> Self:
+        """A group that only some envs have is there if its settings are among `values`."""
         run, envs = RunSettings.of(values, origins), EnvSettings.of(values, origins)
-        atari = AtariSettings.of(values, origins) if is_atari else None
-        return cls(method, env, run, envs, method.settings.of(values, origins), atari)
+        atari = AtariSettings.of(values, origins) if "sticky_actions" in values else None
+        of_levels = ProcgenSettings if "difficulty" in values else LevelSettings
+        levels = of_levels.of(values, origins) if "num_levels" in values else None
+        tuning = TuneSettings.of(values, origins) if "space" in values else None
+        return cls(method, env, run, envs, method.settings.of(values, origins), atari, levels, tuning)
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -49,8 +56,8 @@ class Config:
         if not ("format" in header and isinstance(header.get("env"), str) and isinstance(labels, dict)):
             raise UsageError(f"{path} is not a run's config: it lacks its format or env.")
         method = find_method(header.get("method", ""))
-        check_names(method, values, origins)
-        config = cls.of(method, header["env"], values, origins, is_atari="sticky_actions" in values)
+        check_names(method, values, origins, tunes=True)
+        config = cls.of(method, header["env"], values, origins)
         return replace(config, from_python=labels)
 
     @property
@@ -58,12 +65,22 @@ class Config:
         """The run whose keypoints the agent plays from, if any."""
         return getattr(self.agent, "vision", "")
 
+    @property
+    def jobs(self) -> int:
+        """How many runs it is made of."""
+        return self.tuning.population if self.tuning else self.run.copies
+
+    @property
+    def eval_temperature(self) -> float:
+        """Procgen's protocol samples the actions, and every env with levels follows it."""
+        return float(self.levels is not None and isinstance(self.agent, PolicyGradientSettings))
+
     def values(self) -> dict[str, Any]:
-        groups = (self.run, self.envs, self.atari, self.agent)
+        groups = (self.run, self.envs, self.atari, self.levels, self.agent, self.tuning)
         return {name: x for group in groups if group for name, x in group.model_dump(mode="json").items()}
 
     def with_values(self, **changes: Any) -> Self:
-        changed = self.of(self.method, self.env, self.values() | changes, {}, self.atari is not None)
+        changed = self.of(self.method, self.env, self.values() | changes, {})
         return replace(changed, from_python=self.from_python)
 
     def as_toml(self) -> str:
@@ -82,6 +99,8 @@ class Config:
         """What would keep this from being a continuation of `saved`."""
         if (self.method, self.env) != (saved.method, saved.env):
             return [f"it is {saved.method.name} on {saved.env}, not {self.method.name} on {self.env}"]
+        if bool(self.tuning) != bool(saved.tuning):
+            return [f"it is a run of okulo {'tune' if saved.tuning else 'train'}"]
         old, new = saved.values(), self.values()
         changed = [name for name in new if name not in _MAY_DIFFER and new[name] != old.get(name)]
         found = [f"{flag(name)} is {_brief(old.get(name))}, not {_brief(new[name])}" for name in changed]
@@ -102,7 +121,7 @@ def read_settings(path: Path) -> tuple[dict[str, Any], dict[str, Any], dict[str,
     """A config file's header, its settings, and where each came from."""
     values: dict[str, Any] = {}
     for key, value in read_toml(path).items():
-        name = key.strip().lower().lstrip("-").replace("-", "_")
+        name = name_of(key)
         if name in values:
             raise UsageError(f"{path} sets {name} twice.")
         values[name] = value
@@ -119,14 +138,21 @@ def read_settings(path: Path) -> tuple[dict[str, Any], dict[str, Any], dict[str,
 
 
 def groups_of(method: Method) -> tuple[type[Settings], ...]:
-    return RunSettings, EnvSettings, method.settings, AtariSettings
+    return RunSettings, EnvSettings, method.settings, AtariSettings, LevelSettings, ProcgenSettings
 
 
-def check_names(method: Method, values: Mapping[str, Any], origins: Mapping[str, str]) -> None:
-    known = [name for group in groups_of(method) for name in group.model_fields]
+def owners_of(name: str) -> list[str]:
+    methods = [method.name for method in METHODS.values() if name in method.settings.model_fields]
+    return methods + ["okulo tune"] * (name in TuneSettings.model_fields)
+
+
+def check_names(
+    method: Method, values: Mapping[str, Any], origins: Mapping[str, str], tunes: bool = False
+) -> None:
+    known = [name for group in (*groups_of(method), *[TuneSettings] * tunes) for name in group.model_fields]
     for name in values:
         if name not in known:
-            owners = [other.name for other in METHODS.values() if name in other.settings.model_fields]
+            owners = owners_of(name)
             spell = str if name in origins else flag
             hint = suggest(spell(name), map(spell, known), f"`okulo train {method.name} --help` lists them.")
             hint = f"It belongs to {', '.join(owners)}." if owners else hint

@@ -24,6 +24,7 @@ def film(run: str, out: str, env: str | None = None, device: str = "cpu", **give
             "--temperature has no effect without --alone or --fresh-steps: the actions are real."
         )
     kept = rounds.Rounds(path)
+    path = kept.path
     loaded, about = saved.policy_of(path, kept.config, settings.checkpoint, device, None)
     policy, number = cast(SimplePolicy, loaded), kept.reached_by(about["step"])
     if settings.round != "":

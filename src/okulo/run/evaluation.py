@@ -29,10 +29,13 @@ class Evaluation:
     parts: tuple["Evaluation", ...] = ()
     """For several runs or seeds, whose episodes are pooled here: each on its own.
 
-    Those at a further temperature, number of no-ops or round are marked `variant`, and are not pooled.
+    Those at a further temperature, number of no-ops, set of levels or round are marked `variant`, and
+    are not pooled.
     """
     measures: dict[str, float] = field(default_factory=dict)
     """The method's own figures, such as `success_rate`. Each is an attribute too."""
+    normalized: tuple[float, ...] = ()
+    """On Procgen's easy games, the scores between the published least (0) and most (1)."""
 
     def __getattr__(self, name: str) -> float:
         try:
@@ -111,7 +114,15 @@ def pool(parts: list[Evaluation]) -> Evaluation:
     scores = tuple(score for part in counted for score in part.scores)
     lengths = tuple(length for part in counted for length in part.lengths)
     measures = _means([part.measures for part in counted])  # they are equally long
-    return Evaluation(scores, lengths, sum(x.cut for x in counted), parts=tuple(parts), measures=measures)
+    normalized = tuple(x for part in counted for x in part.normalized) * all(x.normalized for x in counted)
+    measures |= _of_normalized(normalized)
+    return Evaluation(scores, lengths, sum(x.cut for x in counted), None, tuple(parts), measures, normalized)
+
+
+def _of_normalized(scores: Sequence[float]) -> dict[str, float]:
+    if not scores:
+        return {}
+    return {"normalized_mean": statistics.fmean(scores), "normalized_median": statistics.median(scores)}
 
 
 def _without_variants(parts: Sequence[Evaluation]) -> list[Evaluation]:
@@ -160,7 +171,10 @@ def score(
                 if len(by_env[episode.env]) < quotas[episode.env]:
                     by_env[episode.env].append(episode)
     _, scores, lengths, measures = zip(*(episode for share in by_env for episode in share), strict=True)
-    return Evaluation(scores, lengths, lengths.count(source.eval_max_steps), measures=_means(measures))
+    bounds = source.score_range
+    normalized = tuple((x - bounds[0]) / (bounds[1] - bounds[0]) for x in scores) if bounds else ()
+    figures = _means(measures) | _of_normalized(normalized)
+    return Evaluation(scores, lengths, lengths.count(source.eval_max_steps), None, (), figures, normalized)
 
 
 def inspect(examiner: Examiner, source: EnvSource, seed: int) -> dict[str, float]:

@@ -10,6 +10,7 @@ import filelock
 from okulo.errors import UsageError
 from okulo.run.config import Config
 from okulo.run.files import PARTIAL, write_durably
+from okulo.run.journal import Journal
 
 PathLike = str | os.PathLike[str]
 
@@ -24,7 +25,8 @@ def default_path(config: Config) -> Path:
         "-",
         Path(config.env).name if config.env.startswith("/") else config.env.rpartition(":")[2],
     )
-    return Path("runs", f"{config.method.name}-{env}-s{config.run.seed}")
+    search = f"-{config.tuning.search}" if config.tuning else ""
+    return Path("runs", f"{config.method.name}-{env}{search}-s{config.run.seed}")
 
 
 def quoted(path: Path) -> str:
@@ -39,13 +41,21 @@ def read_config(path: Path) -> Config:
     return Config.read(path / CONFIG)
 
 
-def read_single(path: Path) -> Config:
-    """The config of a run of one seed."""
-    config = read_config(path)
+def single(run: PathLike) -> tuple[Path, Config]:
+    """The folder and config of a run of one seed. A population stands for its best member."""
+    config = read_config(path := Path(run).expanduser())
+    if config.tuning:
+        if not (journal := Journal.read(path)) or journal.best is None:
+            raise UsageError(f"{path} has not finished a round yet. To go on: okulo resume {quoted(path)}")
+        config = read_config(path := member_path(path, journal.best))
     if config.run.copies > 1:
         first = copy_paths(path, config)[config.run.seed]
         raise UsageError(f"{path} holds {config.run.copies} copies. Choose one, such as {first}.")
-    return config
+    return path, config
+
+
+def member_path(path: Path, member: int) -> Path:
+    return path / "members" / str(member)
 
 
 def copy_paths(path: Path, config: Config) -> dict[int, Path]:

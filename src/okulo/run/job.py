@@ -12,20 +12,29 @@ from gymnasium.envs.registration import EnvSpec
 
 from okulo.envs import registry
 from okulo.envs.atari import is_atari
+from okulo.envs.builtin import PROCGEN
 from okulo.envs.footage import Footage
 from okulo.envs.player import EnvFactory, EnvWrapper
 from okulo.envs.source import EnvSource, Game
 from okulo.errors import UsageError
-from okulo.run import presets
+from okulo.run import presets, searches
 from okulo.run.config import Config, check_names, read_settings
 from okulo.run.methods import Method, find_method
-from okulo.settings.base import flag
-from okulo.settings.run import AtariSettings
+from okulo.settings.base import Settings, flag
+from okulo.settings.run import AtariSettings, LevelSettings, ProcgenSettings
+from okulo.settings.tuning import TuneSettings
 
 if TYPE_CHECKING:
     from okulo.interfaces.trainer import CustomEncoder
+    from okulo.run.stints import Stint
 
 _PATH = re.compile(r"^[./~]|/$|\.\w{2,4}$")  # what no env's id looks like
+# The groups of settings that only some envs have: a setting that marks such an env, and words for the others.
+_PROTOCOLS: dict[type[Settings], tuple[str, str, str]] = {
+    AtariSettings: ("sticky_actions", "Atari", "is not Atari"),
+    LevelSettings: ("num_levels", "envs with levels", "has none"),
+    ProcgenSettings: ("difficulty", "Procgen", "is not Procgen"),
+}
 
 
 class Callback(NamedTuple):
@@ -44,6 +53,7 @@ class Job:
     wrappers: Sequence[EnvWrapper] = ()
     encoder: "CustomEncoder | None" = None
     callback: Callback | None = None
+    stint: "Stint | None" = None
 
     @property
     def source(self) -> EnvSource:
@@ -51,7 +61,15 @@ class Job:
         limit, labelled = config.run.eval_max_steps, config.method.labelled
         side = getattr(config.agent, "screen_size", 0)
         return EnvSource(
-            config.env, self.game, config.envs, config.atari, self.wrappers, limit, labelled, side
+            config.env,
+            self.game,
+            config.envs,
+            config.atari,
+            self.wrappers,
+            limit,
+            labelled,
+            side,
+            config.levels,
         )
 
     def with_values(self, **changes: Any) -> "Job":
@@ -67,21 +85,25 @@ def plan(
     config_file: Path | None = None,
     wrappers: Sequence[EnvWrapper] = (),
     encoder: "CustomEncoder | None" = None,
+    tunes: bool = False,
 ) -> Job:
     """Later layers win: defaults, the env's tuned settings, the preset, the config file, the flags."""
     method = find_method(method_name)
     _, from_file, origins = read_settings(config_file) if config_file else ({}, {}, {})
     origins = {name: origin for name, origin in origins.items() if name not in flags}
     given = from_file | dict(flags) | ({} if encoder is None else {"encoder": "custom"})
-    check_names(method, given, origins)
+    check_names(method, given, origins, tunes)
+    if tunes:
+        searches.check_tunable(method)
+    of_tuning = {name: given.pop(name) for name in TuneSettings.model_fields if name in given}
     game, name = find_game(env, method)
     wrappers = check_wrappers(wrappers)
-    own = atari_defaults(game)
-    for_atari = AtariSettings.model_fields.keys() - method.settings.model_fields.keys()
-    if not own and (strays := [key for key in given if key in for_atari]):
-        raise UsageError(
-            f"{origins.get(strays[0], flag(strays[0]))} is for Atari only, and {name} is not Atari."
-        )
+    own = protocol_of(game)
+    for key in given:
+        group = next((x for x in (method.settings, *_PROTOCOLS) if key in x.model_fields), None)
+        if group in _PROTOCOLS and _PROTOCOLS[group][0] not in own:
+            _, kind, lack = _PROTOCOLS[group]
+            raise UsageError(f"{origins.get(key, flag(key))} is for {kind} only, and {name} {lack}.")
 
     # Which tuned settings apply depends on what the env observes, so look at it first.
     shared = {
@@ -89,24 +111,27 @@ def plan(
         for key, value in given.items()
         if key not in method.settings.model_fields or key in AtariSettings.model_fields
     }
-    draft = Config.of(method, name, own | shared, origins, bool(own))
+    draft = Config.of(method, name, own | shared, origins)
+    check_env_kwargs(draft)
     spaces, identity = Job(draft, game, wrappers).source.probe()
     name = identity if callable(env) else name
     method.check_fits(spaces.actions, name)
-    tags = {"pixels" if spaces.has_images else "vectors", *(["atari"] if own else [])}
-    tags |= {game.id, game.id.partition("-")[0]} if isinstance(game, EnvSpec) else set()
+    tags = {"pixels" if spaces.has_images else "vectors", *(["atari"] if draft.atari else [])}
+    tags |= {game.id, game.id.partition("-")[0], game.namespace or ""} if isinstance(game, EnvSpec) else set()
     tags |= {f"{key}={x.strip().lower()}" for key, x in given.items() if isinstance(x, str)}
     tags |= {key for key, x in given.items() if x}
     base = (
         own | presets.tuned(method.name, tags) | (presets.named(method.name, preset, tags) if preset else {})
     )
-    config = Config.of(method, name, base | given, origins, bool(own))
+    config = Config.of(method, name, base | given, origins)
     _check_flags_act(config, flags)
     if isinstance(game, Footage):
         if recording := [name for name in ("frames", "policy") if name in flags]:
             raise UsageError(f"{flag(recording[0])} is for recording an env. Footage is used whole.")
         config = config.with_values(frames=len(game.read(Job(config, game).source.side).first), policy="")
-    config = replace(config, agent=method.settle(config.agent, spaces))
+    config = replace(config, agent=method.settled(config.agent, spaces))
+    if tunes:
+        config = replace(config, tuning=searches.settled(config, spaces, of_tuning, origins, flags))
 
     labels = {
         "env": "a factory" if callable(env) else "",
@@ -148,11 +173,23 @@ def check_wrappers(wrappers: Sequence[EnvWrapper]) -> tuple[EnvWrapper, ...]:
     return tuple(wrappers)
 
 
-def atari_defaults(game: Game) -> dict[str, Any]:
-    """An Atari id brings its own protocol; other envs bring nothing."""
-    if isinstance(game, EnvSpec) and is_atari(game):
+def protocol_of(game: Game) -> dict[str, Any]:
+    """The settings that an id brings: Atari's, or the levels that it was registered with."""
+    if not isinstance(game, EnvSpec):
+        return {}
+    if is_atari(game):
         return {"sticky_actions": game.kwargs.get("repeat_action_probability", 0.25)}
-    return {}
+    if not LevelSettings.model_fields.keys() <= game.kwargs.keys():
+        return {}
+    levels = {name: game.kwargs[name] for name in LevelSettings.model_fields}
+    return levels | ({"difficulty": "easy"} if game.entry_point == PROCGEN else {})
+
+
+def check_env_kwargs(config: Config) -> None:
+    for name in config.envs.env_kwargs.keys() & dict(config.levels or {}).keys():
+        raise UsageError(
+            f"{name} is a setting of the run, and no argument of the env. Train with {flag(name)}."
+        )
 
 
 def _check_flags_act(config: Config, flags: Mapping[str, Any]) -> None:
@@ -165,7 +202,7 @@ def _check_flags_act(config: Config, flags: Mapping[str, Any]) -> None:
     if "patience" in flags and not config.run.eval_every:
         raise UsageError("--patience has no effect with --eval-every 0.")
     for name in flags:
-        if reason := agent.why_idle(name):
+        if reason := agent.why_idle(name) or (config.levels and config.levels.why_idle(name)):
             raise UsageError(f"{flag(name)} has no effect {reason}.")
 
 

@@ -57,7 +57,14 @@ def built(job: Job, workers: Workers, checkpoint: Checkpoint | None) -> Iterator
         context = Context(
             envs, settings.seed, settings.steps, device, workers, job.encoder, None, borrowed, resuming
         )
+        context = replace(context, extension=assembly.extension(config))
         yield assembly.trainer_type(config, checkpoint)(config.agent, context)
+
+
+def rehearse(job: Job) -> None:
+    """Whatever a copy or member would refuse is refused before a folder is made."""
+    with built(job.with_values(device="cpu"), Workers(), None):
+        pass
 
 
 def _train(workers: Workers, job: Job, path: Path, claim: Claim | None, report: Report, stop: Stop) -> int:

@@ -2,8 +2,9 @@
 
 import contextlib
 import math
+import statistics
 import time
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -20,6 +21,7 @@ from okulo.run.job import Job
 from okulo.run.metrics import MetricsLog, Tally
 from okulo.run.progress import Report, Status
 from okulo.run.signals import Stop
+from okulo.run.stints import Stint
 
 _SECONDS_BETWEEN_REPORTS = 0.2
 
@@ -43,6 +45,8 @@ class Ledger:
     stale: int = 0  # evaluations since the last gain
     budget: int = 0  # the run's steps at that evaluation
     evaluations: int = 0
+    recent: list[float] = field(default_factory=list)  # training scores, as many as the stint remembers
+    branch: int = 0
 
 
 class Loop:
@@ -53,16 +57,18 @@ class Loop:
         self._config, self._settings, self._source = job.config, job.config.run, job.source
         self._examiner = trainer.examiner(job.config.agent, trainer.policy)
         self._ledger, self._tally, self._callback = Ledger(), Tally(), job.callback
+        self._stint = job.stint or Stint()
         self._best: Weights | None = None
         self._work_seconds, self._earlier_seconds, self._speed = 0.0, 0.0, 0.0
         # The agents have their own streams. This one serves dropout in a user's encoder.
         torch.default_generator.manual_seed(seeding.derive(self._settings.seed, "torch", workers.rank))
         if checkpoint:
             self._restore(checkpoint)
-        self._saved = self._effort, asdict(self._ledger)
+        # A stint leaves a checkpoint even if it takes no step.
+        self._saved = self._effort, asdict(self._ledger) if checkpoint or not job.stint else {}
 
     def run(self, path: Path, report: Report, stop: Stop) -> int:
-        """Train to the end and return 0, or until a stop is asked for and return its signal."""
+        """Train to the end of the run or stint and return 0, or until a stop is asked for and return its signal."""
         trainer, settings, workers = self._trainer, self._settings, self._workers
         writer = CheckpointWriter(path, workers, self._checkpoint)
         with contextlib.ExitStack() as stack:
@@ -70,6 +76,9 @@ class Loop:
             if workers.rank == 0:
                 log = MetricsLog(path, trainer.steps, self._ledger.metrics_size)
                 stack.callback(log.close)
+                if not self._checkpoint:
+                    for name, picture in trainer.pictures():
+                        video.write_picture(path / "media" / f"{name}.png", picture)
             reported = -math.inf
             while True:
                 self._log(log)
@@ -84,7 +93,7 @@ class Loop:
                     self._ledger.stale = workers.gather(self._ledger.stale)[0]
                     self._log(log)  # the last row, if the run has just ended early
                 stopping = workers.total(bool(stop)) > 0
-                leaving = stopping or self._is_over
+                leaving = stopping or self._is_over or self._pauses
                 is_due = self._is_due(settings.checkpoint_every, self._saved[0], self._effort)
                 calls_back = self._callback and workers.total(news is not None)
                 if leaving or is_due or saves_round or calls_back:
@@ -110,6 +119,14 @@ class Loop:
         return trainer.steps >= self._settings.steps or trainer.finished or self._is_stale
 
     @property
+    def _pauses(self) -> bool:
+        trainer, stint = self._trainer, self._stint
+        is_done = stint.is_done(trainer.steps, self._earlier_seconds + self._work_seconds)
+        if stint.seconds < math.inf:  # by the first worker's clock
+            is_done = self._workers.gather(is_done)[0]
+        return is_done and (trainer.ended_round is not None or not trainer.has_rounds)
+
+    @property
     def _is_stale(self) -> bool:
         return 0 < self._examiner.patience <= self._ledger.stale
 
@@ -125,7 +142,10 @@ class Loop:
             if not math.isfinite(value):
                 raise self._diverged(f"{name} is {value}")
         self._tally.add(work)
-        self._ledger.episodes += len(work.episodes) * (work.stage == "train")
+        if work.stage == "train" and work.episodes:
+            self._ledger.episodes += len(work.episodes)
+            if kept := self._stint.episodes:
+                self._ledger.recent = [*self._ledger.recent, *(x.score for x in work.episodes)][-kept:]
 
     def _log(self, log: MetricsLog | None) -> None:
         ledger, effort = self._ledger, self._effort
@@ -143,8 +163,11 @@ class Loop:
         self._tally, self._work_seconds = Tally(), 0.0
 
     def _trials(self) -> list[Trial]:
-        episodes = self._settings.eval_episodes
-        return [replace(trial, episodes=trial.episodes or episodes) for trial in self._examiner.validation()]
+        episodes, temperature = self._settings.eval_episodes, self._config.eval_temperature
+        return [
+            replace(trial, episodes=trial.episodes or episodes, temperature=trial.temperature or temperature)
+            for trial in self._examiner.validation()
+        ]
 
     def _evaluate(self, log: MetricsLog, stop: Stop) -> float | None:
         """Returns the figure for the callback, if an evaluation was made."""
@@ -156,8 +179,11 @@ class Loop:
         seed = seeding.derive(settings.seed, "validation")
         figures: dict[str, float] = {}
         with torch.random.fork_rng(devices=[]):
-            for index, trial in enumerate(self._trials()):
-                if (result := evaluation.score(policy, self._source, trial, seed, stop)) is None:
+            trials = [(trial, self._source) for trial in self._trials()]
+            if trials and self._config.levels and self._config.levels.num_levels:  # logged, never chosen by
+                trials.append((replace(trials[0][0], name="unseen"), self._source.on_all_levels()))
+            for index, (trial, source) in enumerate(trials):
+                if (result := evaluation.score(policy, source, trial, seed, stop)) is None:
                     return None  # it stays due, for the resumed run
                 if result.cut:
                     warn(f"Evaluation cut episodes at {settings.eval_max_steps:,} steps (--eval-max-steps).")
@@ -227,6 +253,11 @@ class Loop:
             "criterion": self._examiner.criterion,
             "best_step": ledger.best_step,
             "best_score": ledger.best_score,
+            "standing": [
+                self._earlier_seconds + self._work_seconds,
+                statistics.fmean(ledger.recent) if ledger.recent else None,
+                self._is_over,
+            ],
             "spaces": trainer.policy.spaces.to_json(),
             **trainer.policy.about(),
         }
@@ -242,10 +273,13 @@ class Loop:
             )
         try:
             state = checkpoint.state(self._workers.rank)
+            branch = self._stint.branch or state["ledger"].get("branch", 0)
+            if branch != state["ledger"].get("branch", 0):
+                state = seeding.reseeded(state, seeding.derive(branch, self._workers.rank))
             self._trainer.restore(state["trainer"])
         except (KeyError, RuntimeError, ValueError, TypeError) as error:
             raise checkpoint.misfit(error) from error
-        self._ledger, self._tally = Ledger(**state["ledger"]), Tally(state["tally"])
+        self._ledger, self._tally = Ledger(**state["ledger"] | {"branch": branch}), Tally(state["tally"])
         self._work_seconds, self._earlier_seconds = state["seconds"]
         torch.set_rng_state(state["torch_rng"])
         if self._is_stale and self._settings.steps > self._ledger.budget:  # more steps renew its patience

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from okulo.drac import requests as augmenting
 from okulo.errors import UsageError, suggest
 from okulo.interfaces.spaces import Actions, Spaces
 from okulo.ltl import requests
-from okulo.settings import agents, dreams, ltl, vision
+from okulo.settings import agents, drac, dreams, ltl, vision
 from okulo.settings.base import Settings
 
 if TYPE_CHECKING:
@@ -42,6 +43,11 @@ class Method:
     def trainer(self) -> type["Trainer"]:
         module, _, name = self.trainer_path.rpartition(".")
         return getattr(importlib.import_module(f"okulo.{module}"), name)
+
+    def settled(self, settings: Settings, spaces: Spaces) -> Settings:
+        if isinstance(settings, drac.AugmentationSettings):
+            augmenting.check(settings, spaces)
+        return self.settle(settings, spaces)
 
     def check_fits(self, actions: Actions, env: str) -> None:
         kind = actions.kind if actions.bounded else f"unbounded {actions.kind}"
@@ -78,6 +84,9 @@ METHODS = {
         ),
         Method("td3", "twin delayed DDPG", agents.TD3Settings, "agents.td3.TD3", ("continuous",)),
         Method("sac", "soft actor-critic", agents.SACSettings, "agents.sac.SAC", ("continuous",)),
+        Method(
+            "drac", "PPO that learns to ignore an augmentation", drac.DrACSettings, "agents.ppo.PPO", _ANY
+        ),
         Method(
             "ltl",
             "follow LTL instructions",

@@ -15,6 +15,8 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from okulo.interfaces.state import State
 from okulo.interfaces.trainer import Work
 
+METRICS = "metrics.jsonl"
+
 
 class Tally:
     """What has been reported since the last row of metrics."""
@@ -61,7 +63,7 @@ class MetricsLog:
     """Opens at the size that a checkpoint recorded. Later rows are dropped, because they will come again."""
 
     def __init__(self, run: Path, step: int, size: int) -> None:
-        self._lines = (run / "metrics.jsonl").open("a+b")
+        self._lines = (run / METRICS).open("a+b")
         self._lines.seek(0)
         self._lines.truncate(self._lines.read(size).rfind(b"\n") + 1)
         self._lines.seek(0, os.SEEK_END)

@@ -21,7 +21,8 @@ from okulo.settings.dreams import SimpleSettings
 
 class Rounds:
     def __init__(self, path: Path) -> None:
-        self.path, self.config = path, folder.read_single(path)
+        path, self.config = folder.single(path)
+        self.path = path
         if self.config.method.name != "simple":
             raise UsageError(
                 f"{path} is a run of {self.config.method.name}, which has no world model. Train simple."

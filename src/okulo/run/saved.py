@@ -1,6 +1,5 @@
 """`load` and `evaluate`: use a run that is saved, without writing to it."""
 
-import itertools
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,10 +19,10 @@ from okulo.run import video as videos
 from okulo.run.config import Config
 from okulo.run.evaluation import Evaluation, Subject
 from okulo.run.folder import PathLike
-from okulo.run.job import Job, atari_defaults, check_wrappers, find_game
+from okulo.run.job import Job, check_env_kwargs, check_wrappers, find_game, protocol_of
 from okulo.run.summary import job_of
 from okulo.settings.dreams import DreamEvalSettings
-from okulo.settings.run import AtariSettings, EvalSettings
+from okulo.settings.run import EvalSettings
 
 _ATARI_SPACE_KWARGS = ("obs_type", "full_action_space")
 
@@ -39,8 +38,7 @@ def load(
         device: Where the policy is to run.
         encoder: The encoder that the run was given from Python, if any. The weights come from the run.
     """
-    path = Path(run).expanduser()
-    config = folder.read_single(path)
+    path, config = folder.single(run)
     which = EvalSettings.of({"checkpoint": checkpoint}).checkpoint
     return policy_of(path, config, which, device, _encoder(encoder, job_of(run)))[0]
 
@@ -51,7 +49,8 @@ def evaluate(
     *,
     seeds: Sequence[int] = (0,),
     checkpoint: str = "best",
-    temperature: float | Sequence[float] = 0.0,
+    temperature: float | Sequence[float] = (),
+    levels: str | Sequence[str] = (),
     noop_max: int | Sequence[int] = (),
     agent: str = "policy",
     eval_max_steps: int = 0,
@@ -71,11 +70,14 @@ def evaluate(
     """Score a run on fresh episodes: none that it trained on, or chose its best checkpoint by.
 
     Args:
-        run: A run's folder, or several. A folder of copies stands for all of them.
+        run: A run's folder, or several. A folder of copies stands for all of them, and a
+            population's for its best member.
         episodes: Episodes for each run and seed.
         seeds: Each gives its own set of episodes.
         checkpoint: `best` or `last`.
         temperature: 0 takes the best action; 1 samples as in training. Several are scored in turn.
+            By default 0, and 1 for a policy gradient on an env with levels.
+        levels: On such an env, `unseen` or `training`. By default both, as `parts`; the first counts.
         noop_max: On Atari, the most idle frames at a game's start, or several. By default the run's.
         agent: Who plays: `policy`, `random`, or for a run of `simple` the `planner`.
         eval_max_steps: Cut an episode after this many steps. 0 keeps the run's own limit.
@@ -94,7 +96,7 @@ def evaluate(
     """
     given = {"episodes": episodes, "seeds": seeds, "checkpoint": checkpoint, "temperature": temperature}
     given |= {"env_kwargs": env_kwargs or {}, "eval_max_steps": eval_max_steps, "bars": bars or ""}
-    given |= {"noop_max": noop_max, "agent": agent, "tasks": () if tasks is None else tasks}
+    given |= {"noop_max": noop_max, "agent": agent, "levels": levels, "tasks": () if tasks is None else tasks}
     settings = EvalSettings.of(given)
     if unknown := [name for name in of_simple if name not in DreamEvalSettings.model_fields]:
         hint = suggest(unknown[0], [*given, *DreamEvalSettings.model_fields], "See `okulo eval --help`.")
@@ -108,7 +110,7 @@ def evaluate(
         unused |= dict.fromkeys(of_simple, True)
         runs = [(path, config) for path, config, _ in _members(run)]
         return labelled.evaluate(runs, Path(labels).expanduser(), settings, device, unused)
-    subjects: list[Subject] = []
+    of_runs: list[list[Subject]] = []
     for path, config, known in _members(run):
         policy, about = policy_of(path, config, settings.checkpoint, device, _encoder(encoder, known))
         game = known.game if known and env is None and callable(known.game) else env
@@ -121,19 +123,20 @@ def evaluate(
         trial = examiner.test(requests.asked_for(task, settings.tasks, policy.spaces.propositions))
         about = {"run": str(path), "env": job.config.env, **about, **trial.about}
         trial = replace(trial, episodes=settings.episodes, about=about)
-        subjects += variants.of(path, job, examiner, trial, settings, of_simple)
-    videos.check(subjects[0].source, None if video is None else Path(video), render)
+        of_runs.append(variants.of(path, job, examiner, trial, settings, of_simple))
+    filmed = of_runs[0][0]
+    videos.check(filmed.source, None if video is None else Path(video), render)
 
     parts = []
     with machine.torch_for_run(threads=1):
-        for subject, seed in itertools.product(subjects, settings.seeds):
+        for subject, seed in [(x, seed) for run in of_runs for seed in settings.seeds for x in run]:
             of_parts = subject.inspect(subject, fresh_seed(seed))  # first, since it may find a file damaged
             result = evaluation.score(subject.policy, subject.source, subject.trial, fresh_seed(seed))
             assert result is not None
             measures = result.measures | of_parts
             about = {**subject.trial.about, "seed": seed, "temperature": subject.trial.temperature}
             parts.append(replace(result, about=about, measures=measures))
-    watch(subjects[0].policy, subjects[0].source, subjects[0].trial, video, render, settings.seeds[0])
+    watch(filmed.policy, filmed.source, filmed.trial, video, render, settings.seeds[0])
     pooled = evaluation.pool(parts)
     if pooled.cut:
         warn(f"{pooled.cut} episodes were cut short. --eval-max-steps lifts the limit.")
@@ -172,7 +175,7 @@ def _members(runs: PathLike | Sequence[PathLike]) -> list[tuple[Path, Config, Jo
     for run in [runs] if isinstance(runs, str | os.PathLike) else runs:
         config = folder.read_config(path := Path(run).expanduser())
         paths = folder.copy_paths(path, config).values() if config.run.copies > 1 else [path]
-        members += [(member, folder.read_config(member), job_of(run)) for member in paths]
+        members += [(*folder.single(member), job_of(run)) for member in paths]
     if not members:
         raise UsageError("Name at least one run.")
     return members
@@ -205,8 +208,10 @@ def job_for(
     name = config.env if callable(env) else name
     trust.remember(name if isinstance(env, str) else "")
     if name != config.env or callable(env) != ("env" in config.from_python):
-        own = atari_defaults(game)
-        preprocessing = AtariSettings.of(config.values() | own) if own else None
-        kept = {key: x for key, x in config.envs.env_kwargs.items() if own and key in _ATARI_SPACE_KWARGS}
-        config = replace(config.with_values(env_kwargs=kept), env=name, atari=preprocessing)
-    return Job(config, game, wrappers).with_values(env_kwargs=config.envs.env_kwargs | env_kwargs)
+        own, kwargs = protocol_of(game), config.envs.env_kwargs
+        kept = {key: kwargs[key] for key in _ATARI_SPACE_KWARGS if key in kwargs and "sticky_actions" in own}
+        changes = (dict(config.atari or {}) if "sticky_actions" in own else {}) | own | {"env_kwargs": kept}
+        config = replace(config, env=name, atari=None, levels=None).with_values(**changes)
+    job = Job(config, game, wrappers).with_values(env_kwargs=config.envs.env_kwargs | env_kwargs)
+    check_env_kwargs(job.config)
+    return job

@@ -79,7 +79,7 @@ def show(names: Sequence[str], out: str, env: str | None = None, device: str = "
 
 def _play(path: Path, env: str | None, settings: ShowSettings) -> Iterator[_Frame]:
     """An agent plays for itself. For a run that is only a vision, play is random."""
-    config, seed = folder.read_single(path), saved.fresh_seed(settings.seed)
+    (path, config), seed = folder.single(path), saved.fresh_seed(settings.seed)
     if "encoder" in config.from_python:
         raise UsageError(
             f"{path} plays with an encoder from Python. Name a picture or video to look at instead."

@@ -2,7 +2,7 @@
 
 import json
 import statistics
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,10 @@ class Run:
     """With several copies, each seed's own run. The scores above are then their means."""
     criterion: str = "mean"
     """The figure of an `Evaluation` that the scores are."""
+    member: int | None = None
+    """For a population, its best member. The steps and scores above are that member's."""
+    tuned: dict[str, Any] = field(default_factory=dict)
+    """And the settings that it ended with."""
 
     _job: Job | None = field(default=None, repr=False, compare=False)
 
@@ -47,6 +51,12 @@ def summarize(path: Path, job: Job | None = None) -> Run:
         score, best = (_across(copies, name)["mean"] for name in ("score", "best_score"))
         return Run(
             *identity, min(copy.steps for copy in copies), score, best, None, copies, copies[0].criterion, job
+        )
+    if config.tuning:
+        member, own = folder.single(path)
+        tuned = {name: own.values()[name] for name in config.tuning.space}
+        return replace(
+            summarize(member, job), path=path, seed=config.run.seed, member=int(member.name), tuned=tuned
         )
     checkpoint = checkpoints.newest(path, policy_only=True)
     assert checkpoint is not None

@@ -1,8 +1,9 @@
-"""`train` and `resume`."""
+"""`train`, `tune` and `resume`."""
 
-import math
+import contextlib
 import os
-from collections.abc import Callable, Sequence
+import shlex
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,17 +11,21 @@ from typing import Any
 from okulo.envs.player import EnvFactory, EnvWrapper
 from okulo.errors import Interrupted, UsageError, warn
 from okulo.interfaces.trainer import CustomEncoder
-from okulo.run import assembly, checkpoints, copies, distributed, folder, machine, saved, trust
+from okulo.run import assembly, distributed, folder, saved, trust
 from okulo.run import video as videos
+from okulo.run.cluster import RayCrew
 from okulo.run.config import check_names
+from okulo.run.copies import launch_copies
+from okulo.run.crews import LocalCrew, at_once
 from okulo.run.folder import PathLike
 from okulo.run.job import Callback, Job, find_game, plan
 from okulo.run.launch import launch
+from okulo.run.placing import fit_machine
 from okulo.run.progress import display
 from okulo.run.signals import Stop
 from okulo.run.summary import Run, summarize
-
-_THREADS_FROM = 64 * 64  # values in a frame
+from okulo.settings.base import flag
+from okulo.settings.tuning import ClusterSettings
 
 
 def train(
@@ -42,8 +47,8 @@ def train(
     """Train an agent, or go on with the run in `out` if it has the same settings.
 
     Args:
-        method: `ppo`, `a2c`, `reinforce`, `dqn`, `drqn`, `ddpg`, `td3`, `sac`, `ltl`, `grounder`,
-            `permakey`, `transporter` or `simple`.
+        method: `ppo`, `a2c`, `reinforce`, `dqn`, `drqn`, `ddpg`, `td3`, `sac`, `drac`, `ltl`,
+            `grounder`, `permakey`, `transporter` or `simple`.
         env: A Gymnasium id, `module:Id`, or a function that makes one env. Its rewards are the score.
             For `permakey` and `transporter`, also a video file or a folder of pictures and videos.
         out: The run's folder. By default `runs/METHOD-ENV-sSEED`.
@@ -67,21 +72,41 @@ def train(
         EnvError: The env failed. The checkpoints are from before.
         Interrupted: Ctrl-C or SIGTERM stopped the run, after a checkpoint.
     """
-    if isinstance(encoder, str):
-        settings, encoder = settings | {"encoder": encoder}, None
-    config_file = None if config is None else Path(config)
-    job = plan(
-        method, env, settings, preset=preset, config_file=config_file, wrappers=wrappers, encoder=encoder
-    )
-    job = _with_callback(job, callback, callback_metric)
-    path = folder.default_path(job.config) if out is None else Path(out).expanduser()
-    videos.check(job.source, None if video is None else Path(video), render)
-    run = _carry_out(job, path, progress)
-    if (video or render) and not distributed.is_follower():
-        policy = saved.load(run.copies[0] if run.copies else run)
-        trial = assembly.examiner(job.config, policy).test(())
-        saved.watch(policy, job.source, replace(trial, episodes=job.config.run.eval_episodes), video, render)
-    return run
+    job, cluster = _planned(method, env, preset, config, wrappers, encoder, settings, tunes=False)
+    return _start(_with_callback(job, callback, callback_metric), cluster, out, video, render, progress)
+
+
+def tune(
+    method: str,
+    env: str | EnvFactory,
+    *,
+    space: PathLike | Mapping[str, Mapping[str, Any]] | None = None,
+    out: PathLike | None = None,
+    preset: str | None = None,
+    config: PathLike | None = None,
+    wrappers: Sequence[EnvWrapper] = (),
+    encoder: CustomEncoder | str | None = None,
+    video: PathLike | None = None,
+    render: bool = False,
+    progress: bool = True,
+    **settings: Any,
+) -> Run:
+    """Train a population whose worst members copy the best and try new settings, or go on with one.
+
+    The result stands for the best member. The arguments that are not listed here are those of `train`.
+
+    Args:
+        method: Any that trains a policy.
+        space: A TOML file, or a dict such as `{"lr": {"low": 1e-4, "high": 1e-2, "log": True},
+            "epochs": {"choices": [2, 4]}}`. By default the method's own.
+        out: The run's folder. By default `runs/METHOD-ENV-SEARCH-sSEED`.
+        settings: Any flag of `okulo tune METHOD`: `search="pbt", population=8, ready=20_000`. `steps` are
+            each member's.
+    """
+    if space is not None:
+        settings["space"] = Path(space) if isinstance(space, os.PathLike) else space
+    job, cluster = _planned(method, env, preset, config, wrappers, encoder, settings, tunes=True)
+    return _start(job, cluster, out, video, render, progress)
 
 
 def resume(
@@ -92,6 +117,9 @@ def resume(
     threads: int | None = None,
     env: str | None = None,
     stop_after: int | None = None,
+    ray: str | None = None,
+    ray_cpus: int | None = None,
+    ray_gpus: float | None = None,
     progress: bool = True,
 ) -> Run:
     """Go on with a run from its last checkpoint, with the settings that it saved.
@@ -103,6 +131,9 @@ def resume(
         threads: Another thread count. The result may then differ from an unbroken run's by rounding.
         env: The run's own `module:Id`, to allow importing a module that you have not named before.
         stop_after: For `simple`, another round to stop after; 0 for none.
+        ray: For copies or a population, the Ray cluster to go on in. A run does not save its address.
+        ray_cpus: CPUs there for each copy or member.
+        ray_gpus: GPUs for each.
         progress: Show progress on stderr.
     """
     path = Path(run).expanduser()
@@ -110,7 +141,7 @@ def resume(
     if config.from_python:
         raise UsageError(
             f"{path} was trained with its {' and '.join(config.from_python)} from Python, which a run does "
-            "not store. Repeat the okulo.train call to go on."
+            f"not store. Repeat the okulo.{'tune' if config.tuning else 'train'} call to go on."
         )
     if env is None:
         trust.check(config.env)
@@ -123,7 +154,7 @@ def resume(
         warn(f"This run stops after round {last}. To go further, add --stop-after 0.")
     changes = {"steps": steps, "device": device, "threads": threads, "stop_after": stop_after}
     job = Job(config, game).with_values(**{name: x for name, x in changes.items() if x is not None})
-    return _carry_out(job, path, progress)
+    return _carry_out(job, path, _cluster({"ray": ray, "ray_cpus": ray_cpus, "ray_gpus": ray_gpus}), progress)
 
 
 def _with_callback(job: Job, callback: Callable[[float, int], object] | None, metric: str) -> Job:
@@ -138,56 +169,82 @@ def _with_callback(job: Job, callback: Callable[[float, int], object] | None, me
     return replace(job, callback=Callback(callback, str(metric).strip().removeprefix("eval/")))
 
 
-def _carry_out(job: Job, path: Path, progress: bool) -> Run:
-    job = _fit_machine(job, path)
+def _planned(
+    method: str,
+    env: PathLike | EnvFactory,
+    preset: str | None,
+    config: PathLike | None,
+    wrappers: Sequence[EnvWrapper],
+    encoder: CustomEncoder | str | None,
+    settings: dict[str, Any],
+    tunes: bool,
+) -> tuple[Job, ClusterSettings]:
+    if isinstance(encoder, str):
+        settings, encoder = settings | {"encoder": encoder}, None
+    cluster, file = _cluster(settings), None if config is None else Path(config)
+    options: dict[str, Any] = {
+        "preset": preset,
+        "config_file": file,
+        "wrappers": wrappers,
+        "encoder": encoder,
+    }
+    return plan(method, env, settings, **options, tunes=tunes), cluster
+
+
+def _cluster(settings: dict[str, Any]) -> ClusterSettings:
+    """Takes them out of `settings`. A run does not save them, so none can make okulo connect anywhere."""
+    given = {name: x for name in ClusterSettings.model_fields if (x := settings.pop(name, None)) is not None}
+    cluster = ClusterSettings.of(given)
+    for name in given:
+        if reason := cluster.why_idle(name):
+            raise UsageError(f"{flag(name)} has no effect {reason}.")
+    return cluster
+
+
+def _start(
+    job: Job,
+    cluster: ClusterSettings,
+    out: PathLike | None,
+    video: PathLike | None,
+    render: bool,
+    progress: bool,
+) -> Run:
+    path = folder.default_path(job.config) if out is None else Path(out).expanduser()
+    videos.check(job.source, None if video is None else Path(video), render)
+    run = _carry_out(job, path, cluster, progress)
+    if (video or render) and not distributed.is_follower():
+        policy = saved.load(run.copies[0] if run.copies else run)
+        trial = assembly.examiner(job.config, policy).test(())
+        trial = replace(trial, episodes=job.config.run.eval_episodes, temperature=job.config.eval_temperature)
+        saved.watch(policy, job.source.on_all_levels(), trial, video, render)
+    return run
+
+
+def _carry_out(job: Job, path: Path, cluster: ClusterSettings, progress: bool) -> Run:
+    job = fit_machine(job, path, cluster)
     if job.config.run.video_every:
         job.source.for_filming(seed=0).close()
     trust.remember(job.config.env)
     stop = Stop()
-    with stop.on_signals(), display(progress and not distributed.is_follower()) as report:
-        signal = (copies.launch_copies if job.config.run.copies > 1 else launch)(job, path, report, stop)
+    with contextlib.ExitStack() as stack:
+        crew = None
+        if job.config.jobs > 1:  # before the signals are taken, since Ray sets its own handlers
+            crew = RayCrew(cluster, stop) if cluster.ray else LocalCrew(at_once(job.config), stop)
+            stack.callback(crew.close)
+        stack.enter_context(stop.on_signals())
+        report = stack.enter_context(display(progress and not distributed.is_follower()))
+        if crew and job.config.tuning:
+            from okulo.run.population import launch_population  # only a population pays for importing SciPy
+
+            signal = launch_population(job, path, crew, report, stop)
+        else:
+            signal = launch_copies(job, path, crew, report, stop) if crew else launch(job, path, report, stop)
     if signal:
-        command = f"okulo resume {folder.quoted(path)}"
-        how = "repeat the okulo.train call" if job.config.from_python else command
-        raise Interrupted(f"Stopped after a checkpoint. To go on: {how}", signal)
-    return summarize(path, job if job.config.from_python else None)
-
-
-def _fit_machine(job: Job, path: Path) -> Job:
-    """Settle workers, device and threads, and refuse what this machine or that folder cannot take."""
-    settings = job.config.run
-    if size := distributed.torchrun_size():
-        if settings.copies > 1 or settings.workers not in (1, size):
-            raise UsageError(
-                f"torchrun started {size} workers of one agent. Leave out --workers and --copies."
-            )
-        job = job.with_values(workers=size)
-    job = job.with_values(device=machine.find_device(settings.device))
-    config, settings = job.config, job.config.run
-    if settings.device == "mps" and settings.workers > 1:
-        raise UsageError("torch.distributed does not support mps. Use --device cpu, or one worker.")
-    before = folder.check(path, config)
-
-    spaces = job.source.spaces()
-    local_workers = int(os.environ["LOCAL_WORLD_SIZE"]) if size else settings.workers
-    processes = copies.at_once(config) * local_workers
-    own = next(iter(folder.copy_paths(path, config).values())) if config.run.copies > 1 else path
-    trainer = assembly.trainer_type(
-        config, checkpoints.newest(own, policy_only=True) if config.vision else None
-    )
-    needed, remedy = trainer.memory_bytes(config.agent, spaces, config.envs.num_envs)
-    if processes * needed > (limit := machine.memory_bytes()):
-        raise UsageError(
-            f"Stored experience would need {processes * needed / 1e9:,.1f} GB of memory, and this "
-            f"machine has {limit / 1e9:,.1f} GB. Lower {remedy}."
+        command = f"okulo resume {folder.quoted(path)}" + f" --ray {shlex.quote(cluster.ray)}" * bool(
+            cluster.ray
         )
-
-    # Threads help large convolutions. Small networks gain little, and stall when a core is taken.
-    is_large = any(
-        part.kind == "image" and math.prod(part.shape) >= _THREADS_FROM for part in spaces.parts.values()
-    )
-    shared_out = machine.threads_for_each(processes) if is_large else 1
-    threads = settings.threads or (before.run.threads if before else 0) or shared_out
-    if before and threads != before.run.threads:
-        warn(f"The run had --threads {before.run.threads}. With {threads}, results may differ by rounding.")
-    return job.with_values(threads=threads)
+        call = f"repeat the okulo.{'tune' if job.config.tuning else 'train'} call"
+        raise Interrupted(
+            f"Stopped after a checkpoint. To go on: {call if job.config.from_python else command}", signal
+        )
+    return summarize(path, job if job.config.from_python else None)

@@ -47,6 +47,10 @@ def of(
         raise UsageError(f"--temperature has no effect on {who}, which plays at random.")
     if settings.noop_max and not config.atari:
         raise UsageError(f"--noop-max is for Atari only, and {config.env} is not Atari.")
+    if settings.levels and not config.levels:
+        raise UsageError(f"--levels is for envs with levels only, and {config.env} has none.")
+    if "unseen" in settings.levels and config.levels and not config.levels.num_levels:
+        raise UsageError(f"{path} trained on all levels (--num-levels 0), so none is unseen.")
     if name != "simple" and (of_simple or settings.agent == "planner"):
         what = flag(next(iter(of_simple))) if of_simple else "--agent planner"
         raise UsageError(f"{what} needs a world model, and {path} is a run of {name}. Train simple.")
@@ -56,14 +60,16 @@ def of(
 
     subjects = []
     jobs = [job.with_values(noop_max=most) for most in dict.fromkeys(settings.noop_max)] or [job]
-    for temperature, own in itertools.product(dict.fromkeys(settings.temperature), jobs):
+    usual = config.eval_temperature if settings.agent == "policy" else 0.0
+    temperatures = dict.fromkeys(settings.temperature or [usual])
+    all_levels = dict.fromkeys(settings.levels or _level_sets(job))
+    for temperature, own, levels in itertools.product(temperatures, jobs, all_levels):
         about = {**trial.about, **({"agent": settings.agent} if settings.agent != "policy" else {})}
         about |= {"protocol": atari.protocol(own.config.atari)} if own.config.atari else {}
-        subjects.append(
-            Subject(
-                examiner.policy, own.source, replace(trial, temperature=temperature, about=about), inspect
-            )
-        )
+        about |= {"levels": levels} if levels else {}
+        source = own.source.on_all_levels() if levels == "unseen" else own.source
+        own_trial = replace(trial, temperature=temperature, about=about)
+        subjects.append(Subject(examiner.policy, source, own_trial, inspect))
     if name == "simple":
         from okulo.run import dream_trials
 
@@ -74,3 +80,8 @@ def of(
         replace(x, trial=replace(x.trial, about={**x.trial.about, "variant": True})) for x in subjects[1:]
     )
     return [subjects[0], *marked]
+
+
+def _level_sets(job: Job) -> list[str]:
+    levels = job.config.levels
+    return [""] if levels is None else ["unseen", "training"] if levels.num_levels else ["training"]

@@ -57,6 +57,13 @@ def write(path: Path, frames: Iterator[np.ndarray], fps: float) -> None:
         (_write_gif if path.suffix.lower() == ".gif" else _write_mp4)(partial, frames, fps)
 
 
+def write_picture(path: Path, picture: np.ndarray) -> None:
+    from PIL import Image
+
+    with replacing(path) as partial:
+        Image.fromarray(picture).save(partial, format="png")
+
+
 def show(policy: Policy, source: EnvSource, trial: Trial, seed: int) -> None:
     """Play at natural speed in a window, until the episodes end or it is closed."""
     import pygame

@@ -21,10 +21,13 @@ BuiltInEncoder = Literal[
     "planes",
     "wide",
     "simple",
+    "resnet",
+    "resnet-pooled",
 ]
 ENCODERS = f"images: {', '.join(get_args(BuiltInEncoder))}; cnn fits any size"
 _LSTM = ("lstm", True)
 _VISION = ("vision", True)
+_STANDARDISED = ("normalize_advantages", True)
 _PRIORITIZED = ("prioritized", True)
 
 
@@ -86,6 +89,9 @@ class ActorCriticSettings(PolicyGradientSettings):
     value_coef: Number = setting(0.5, "weight of the squared value error", live=True, ge=0)
     normalize_advantages: bool = setting(True, "standardise advantages in each batch", live=True)
     normalize_rewards: bool = setting(False, "scale rewards by the running deviation of returns")
+    reward_gamma: Number = setting(
+        0.0, "discount in those returns; 0: --gamma", live=True, needs=("normalize_rewards", True), ge=0, le=1
+    )
     noise_hold: Count = setting(1, "steps for which the noise in sampled actions is kept", live=True, ge=1)
     lstm: bool = setting(False, "remember with an LSTM after the dense layers")
     lstm_size: Count = setting(64, "width of the LSTM", needs=_LSTM, ge=1, le=16384)
@@ -110,6 +116,9 @@ class ProximalSettings(ActorCriticSettings):
     batch_size: Count = setting(64, "most steps in a minibatch", live=True, ge=1)
     clip_range: PositiveSchedule = setting(0.2, "free change of probability ratio, or a schedule", live=True)
     value_clip: Number = setting(0.0, "free change of a value in an update; 0: any", live=True, ge=0)
+    advantages_over: Annotated[Literal["batch", "rollout"], AnyCase] = setting(
+        "batch", "standardise them over each batch, or over the rollout", live=True, needs=_STANDARDISED
+    )
     sequence_steps: Count = setting(
         16,
         "steps that gradients go back through the LSTM; raised until it divides the rollout",

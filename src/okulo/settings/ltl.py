@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, model_validator
 
 from okulo.settings.agents import ENCODERS, Activation, BuiltInEncoder, ProximalSettings
 from okulo.settings.base import Settings, setting
+from okulo.settings.drac import AugmentationSettings
 from okulo.settings.tasks import TASKS, Evaluators, Tasks
 from okulo.settings.values import AnyCase, Budget, Count, Number, RunPath, Sizes, steps_in
 
@@ -19,7 +20,15 @@ _OF_LESSONS = tuple(
     f"grounder_{x}"
     for x in ("loss", "lr", "buffer", "learning", "batch", "max", "min", "accumulation", "patience")
 )
-_OF_PPO = ("epochs", "batch_size", "clip_range", "value_clip", "sequence_steps")
+_OF_PPO: tuple[str, ...] = (
+    "epochs",
+    "batch_size",
+    "clip_range",
+    "value_clip",
+    "advantages_over",
+    "sequence_steps",
+)
+_OF_PPO += ("aug", "objective", "ucb_")
 GRAPH_SETTINGS = ("graph_rounds", "graph_width", "graph_shared", "graph_readout")
 
 
@@ -72,7 +81,7 @@ class GrounderSettings(TaskSettings):
     shuffle_tasks: bool = setting(False, "pair each episode with a wrong task: a control that must fail")
 
 
-class LTLSettings(TaskSettings, ProximalSettings):
+class LTLSettings(TaskSettings, AugmentationSettings, ProximalSettings):
     """LTL instructions"""
 
     learner: Annotated[Literal["ppo", "a2c"], AnyCase] = setting("ppo", "ppo or a2c")

@@ -1,13 +1,14 @@
 """Settings that every method has: the run's and the environment's."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from okulo.settings.base import Settings, setting
 from okulo.settings.tasks import TASKS, Tasks
-from okulo.settings.values import AnyCase, Count, Keywords, Number, Numbers, Seeds
+from okulo.settings.values import AnyCase, Count, Keywords, Number, Numbers, Seeds, parse_list
 
+MAX_LEVEL = 2**31 - 1
 _BARS = "bars that cross each frame at a random place: none, horizontal, vertical or both"
 BarKind = Literal["none", "horizontal", "vertical", "both"]
 _OtherBars = Annotated[Literal[BarKind, ""], AnyCase]
@@ -38,8 +39,13 @@ class EvalSettings(Settings):
     seeds: Seeds = setting((0,), "each seed gives its own set of episodes", min_length=1)
     checkpoint: Checkpoint = setting("best", "best or last")
     temperature: Numbers = setting(
-        (0.0,), "0 takes the best action; 1 samples as in training. Several are scored in turn", min_length=1
+        (),
+        "0 takes the best action; 1 samples as in training. Several are scored in turn. "
+        "By default 0, and 1 for a policy gradient on an env with levels",
     )
+    levels: Annotated[
+        tuple[Annotated[Literal["unseen", "training"], AnyCase], ...], BeforeValidator(parse_list)
+    ] = setting((), "on an env with levels: unseen, training, or by default both; the first counts")
     noop_max: Seeds = setting(
         (), "on Atari, the most idle frames at a game's start, likewise; by default the run's"
     )
@@ -88,3 +94,25 @@ class AtariSettings(Settings):
     terminal_on_life_loss: bool = setting(True, "learn as if a lost life ended the episode")
     screen_size: Count = setting(84, "side of the resized screen; 0 keeps the full screen", ge=0, le=512)
     grayscale: bool = setting(True, "observe grey rather than colour")
+
+
+class LevelSettings(Settings):
+    """Envs with levels only"""
+
+    num_levels: Count = setting(200, "levels to train on; 0: all", ge=0, le=MAX_LEVEL)
+    start_level: Count = setting(0, "the first of them", needs=("num_levels", True), ge=0, le=MAX_LEVEL)
+
+    @model_validator(mode="after")
+    def _levels_exist(self) -> Self:
+        if self.start_level + self.num_levels > MAX_LEVEL:
+            raise ValueError(f"--start-level and --num-levels may add up to at most {MAX_LEVEL:,}.")
+        return self
+
+
+class ProcgenSettings(LevelSettings):
+    """Procgen only"""
+
+    difficulty: Annotated[Literal["easy", "hard", "extreme", "memory"], AnyCase] = setting(
+        "easy", "easy or hard; some games also have extreme or memory"
+    )
+    bootstrap_time_limit: bool = setting(False, "the time limit cuts an episode; off: ends it, as published")

@@ -22,6 +22,11 @@ _MULTIPLE = {"": 1, "k": 10**3, "m": 10**6}
 _CONSTANTS = {"true": True, "false": False, "none": None}
 
 
+def name_of(key: Any) -> str:
+    """A setting's name from a file's key, such as `Num-Envs`."""
+    return str(key).strip().lower().lstrip("-").replace("-", "_")
+
+
 def parse_count(value: Any) -> int:
     """A whole number, also from `1e6`, `100k`, `2.5M`, `100_000` or `100,000`."""
     text = str(value).strip().lower().replace("_", "")[:100]
@@ -34,7 +39,7 @@ def parse_count(value: Any) -> int:
     return int(number)
 
 
-def _parse_budget(value: Any) -> int | str:
+def parse_budget(value: Any) -> int | str:
     """A count of steps, or a share of the run such as `10%`."""
     with contextlib.suppress(ValueError):
         if (text := str(value).strip()).endswith("%"):
@@ -70,7 +75,7 @@ def _not_huge(value: float) -> float:
     return value
 
 
-def _parse_list(value: Any) -> Any:
+def parse_list(value: Any) -> Any:
     if isinstance(value, str):
         return [] if value.lower() == "none" else re.findall(r"[^\s,\[\]()]+", value)
     return [value] if isinstance(value, numbers.Number) else value
@@ -122,12 +127,12 @@ def _check_plain(value: Any, room: int) -> None:
 
 
 Count = Annotated[int, BeforeValidator(parse_count)]
-Budget = Annotated[int | str, BeforeValidator(_parse_budget)]
+Budget = Annotated[int | str, BeforeValidator(parse_budget)]
 Round = Annotated[int | str, BeforeValidator(_parse_round)]
 Number = Annotated[float, BeforeValidator(_not_a_switch), AfterValidator(_not_huge)]
-Sizes = Annotated[tuple[Annotated[Count, Field(ge=1, le=16384)], ...], BeforeValidator(_parse_list)]
-Seeds = Annotated[tuple[Annotated[Count, Field(ge=0)], ...], BeforeValidator(_parse_list)]
-Numbers = Annotated[tuple[Annotated[Number, Field(ge=0)], ...], BeforeValidator(_parse_list)]
+Sizes = Annotated[tuple[Annotated[Count, Field(ge=1, le=16384)], ...], BeforeValidator(parse_list)]
+Seeds = Annotated[tuple[Annotated[Count, Field(ge=0)], ...], BeforeValidator(parse_list)]
+Numbers = Annotated[tuple[Annotated[Number, Field(ge=0)], ...], BeforeValidator(parse_list)]
 Keywords = Annotated[dict[str, Any], BeforeValidator(_parse_keywords)]
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 RunPath = Annotated[str, BeforeValidator(lambda x: os.fspath(x) if isinstance(x, os.PathLike) else x)]

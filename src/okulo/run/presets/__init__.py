@@ -1,9 +1,9 @@
 """Tuned settings and named presets, read from the TOML files beside this one.
 
 `all.toml` is for every method, and each method has its own file. A table applies if the env fits every name
-on its path: `pixels` or `vectors`, `atari`, an env's id or that id up to its first hyphen, or a setting that
-the user gave, such as `vision` or `learner=a2c`. Later tables override earlier ones. A file may start
-from the tuned settings of the one that it names as `like`.
+on its path: `pixels` or `vectors`, `atari`, an env's id, its namespace or that id up to its first hyphen, or
+a setting that the user gave, such as `vision` or `learner=a2c`. Later tables override earlier ones. A file
+may start from the tuned settings of the one that it names as `like`.
 """
 
 import tomllib
@@ -28,6 +28,11 @@ def named(method: str, name: str, tags: Collection[str]) -> dict[str, Any]:
     values = _applying(_read(method)["presets"][key], tags)
     del values["about"]
     return values
+
+
+def space(method: str) -> dict[str, Any]:
+    """What `tune` searches by default. A method that trains no policy has none."""
+    return _read("spaces").get(method, {})
 
 
 def descriptions(method: str) -> dict[str, str]:

@@ -1,0 +1,46 @@
+"""The ResNet of IMPALA (Espeholt et al., 2018), as the published runs of DrAC have it."""
+
+from torch import Tensor, nn
+
+_CHANNELS = (16, 32, 32)
+_PIXELS_AT_ONCE = 32 * 64 * 64
+
+
+class XavierConv(nn.Conv2d):
+    """3x3. It keeps these first weights where a trunk makes the others orthogonal."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, 3, padding=1)
+        nn.init.xavier_uniform_(self.weight)
+        nn.init.zeros_(self.get_parameter("bias"))
+
+
+class _Block(nn.Module):
+    """The skip carries the rectified input, where IMPALA's carries the input itself."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first, self.second = XavierConv(channels, channels), XavierConv(channels, channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.relu_()
+        return self.second(self.first(x).relu_()).add_(x)
+
+
+class ResNet(nn.Module):
+    """`pooled` averages each channel over the image (Trumpp et al., 2025), which leaves 32 features."""
+
+    def __init__(self, shape: tuple[int, ...], pooled: bool) -> None:
+        super().__init__()
+        channels, height, width = shape
+        self.layers, self._pooled = nn.Sequential(), pooled
+        self.at_once = max(1, _PIXELS_AT_ONCE // (height * width))
+        for out in _CHANNELS:
+            self.layers.extend([XavierConv(channels, out), nn.MaxPool2d(3, 2, 1), _Block(out), _Block(out)])
+            channels, height, width = out, (height + 1) // 2, (width + 1) // 2
+        self.cells = 1 if pooled else height * width
+        self.size = channels * self.cells
+
+    def forward(self, images: Tensor) -> Tensor:
+        maps = self.layers(images).relu_().permute(0, 2, 3, 1)
+        return maps.mean((1, 2)) if self._pooled else maps.flatten(1)

@@ -1,0 +1,127 @@
+"""Run jobs as Ray tasks. A task gets a run as bytes and gives back what changed, so nodes share no files."""
+
+import contextlib
+import logging
+import pickle
+import socket
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from okulo.children import pickled
+from okulo.errors import Died, OkuloError, UsageError
+from okulo.run import parcels, stints
+from okulo.run.borrowing import lenders
+from okulo.run.crews import Crew, LocalCrew
+from okulo.run.job import Job
+from okulo.run.launch import launch
+from okulo.run.progress import Status
+from okulo.run.signals import Stop
+from okulo.run.stints import Stint
+from okulo.settings.tuning import ClusterSettings
+from okulo.version import __version__
+
+_MOST_AT_ONCE, _RETRIES, _SECONDS_TO_CONNECT = 256, 3, 5
+
+
+class RayCrew(Crew):
+    """A task lasts until a checkpoint is due at most. Ray repeats it elsewhere if its node dies."""
+
+    def __init__(self, settings: ClusterSettings, stop: Stop) -> None:
+        super().__init__(_MOST_AT_ONCE, stop)
+        try:
+            import ray
+        except ImportError:
+            raise UsageError(
+                "--ray needs Ray, which is okulo's extra `cluster`. Run: pip install ray"
+            ) from None
+        self._ray, self._is_ours = ray, not ray.is_initialized()
+        if self._is_ours:
+            _connect(ray, settings.ray)
+        wanted = {"CPU": settings.ray_cpus, "GPU": settings.ray_gpus}
+        offers = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        if not any(all(offer.get(kind, 0) >= count for kind, count in wanted.items()) for offer in offers):
+            self.close()
+            raise UsageError(
+                f"No node of the cluster has {settings.ray_cpus} CPUs and {settings.ray_gpus:g} GPUs. "
+                "Lower --ray-cpus or --ray-gpus."
+            )
+        resources = {"num_cpus": settings.ray_cpus, "num_gpus": settings.ray_gpus}
+        self._task = ray.remote(**resources, max_retries=_RETRIES)(_leg)
+
+    def _run(self, job: Job, path: Path, report: Callable[[Status], None]) -> None:
+        stint, settings = job.stint or Stint(), job.config.run
+        if (job.config.vision or lenders(job.config.agent)) and not stints.standing(path):
+            self._begin_here(job, path)
+        while not (self._stop or self._abandon.is_set()):
+            steps, every = (stints.standing(path) or stints.Standing()).steps, settings.checkpoint_every
+            leg = replace(stint, steps=min(stint.steps, (steps // every + 1) * every)) if every else stint
+            if (result := self._await(replace(job, stint=leg), path)) is None:
+                return
+            parcels.apply(result[0], path)
+            report(result[1])
+            now = stints.standing(path)
+            if not now or now.is_over or stint.is_done(now.steps, now.seconds):
+                return
+
+    def _begin_here(self, job: Job, path: Path) -> None:
+        """The runs that it borrows from are on this machine. A checkpoint holds their parts."""
+        start = replace(job.with_values(device="cpu"), stint=Stint(steps=0))
+        with contextlib.closing(LocalCrew(1, self._stop)) as crew:
+            if error := crew.run_all({"": (start, path)}, lambda status: None)[0]:
+                raise error
+
+    def _await(self, job: Job, path: Path) -> tuple[parcels.Changes, Status] | None:
+        ray = self._ray
+        task = self._task.remote(__version__, pickled(job, "the cluster"), parcels.pack(path))
+        while not ray.wait([task], timeout=0.2)[0]:
+            if self._stop or self._abandon.is_set():
+                ray.cancel(task, force=True)
+                return None
+        try:
+            result = ray.get(task)
+        except ray.exceptions.RayTaskError as error:
+            raise RuntimeError(f"On the cluster:\n{error}") from None
+        except ray.exceptions.RayError as error:
+            raise Died(f"Its task was lost ({type(error).__name__}).") from error
+        if isinstance(result, OkuloError):
+            raise result
+        return result
+
+    def close(self) -> None:
+        if self._is_ours:
+            self._ray.shutdown()
+
+
+def _connect(ray: Any, address: str) -> None:
+    """Ray itself would wait many minutes for a cluster that is not there, or start a new one."""
+    remedy = "Give the HOST:PORT that `ray start --head` printed."
+    try:
+        if address != "auto":
+            place = urlsplit(address if "://" in address else f"//{address}")
+            if not (place.hostname and place.port):
+                raise ValueError("it is not HOST:PORT")
+            socket.create_connection((place.hostname, place.port), _SECONDS_TO_CONNECT).close()
+        ray.init(address, logging_level=logging.ERROR)
+    except (OSError, ValueError, RuntimeError) as error:
+        reason = str(getattr(error, "strerror", None) or error).strip().partition("\n")[0].rstrip(".")
+        raise UsageError(f"Cannot use a Ray cluster at {address}: {reason}. {remedy}") from None
+
+
+def _leg(version: str, order: bytes, files: parcels.Files) -> tuple[parcels.Changes, Status] | OkuloError:
+    if version != __version__:
+        return UsageError(f"A node has okulo {__version__}, and this machine {version}. Install the same.")
+    try:
+        job, statuses = pickle.loads(order), list[Status]()
+    except ImportError as error:
+        return UsageError(f"A node cannot import {error.name}. Install your env's module on every node.")
+    with tempfile.TemporaryDirectory(prefix="okulo-") as scratch:
+        parcels.unpack(files, path := Path(scratch))
+        try:
+            launch(job, path, statuses.append, Stop())
+        except OkuloError as error:
+            return error
+        return parcels.changes(path, files), statuses[-1]

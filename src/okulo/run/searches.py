@@ -1,0 +1,118 @@
+"""From what the user asked of `tune` to the settings of a population."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from okulo.errors import UsageError, suggest
+from okulo.interfaces.spaces import Spaces
+from okulo.run import presets
+from okulo.run.config import Config
+from okulo.run.methods import METHODS, Method
+from okulo.settings.base import flag
+from okulo.settings.files import read_toml
+from okulo.settings.space import Choices, Range, Space, parse_space
+from okulo.settings.tuning import TuneSettings
+
+MAX_ROUNDS = 10_000
+
+
+def check_tunable(method: Method) -> None:
+    if not presets.space(method.name):
+        others = ", ".join(name for name in METHODS if presets.space(name))
+        raise UsageError(f"{method.name} trains no policy, so it has no score to tune by. Tune: {others}.")
+
+
+def settled(
+    config: Config,
+    spaces: Spaces,
+    given: Mapping[str, Any],
+    origins: Mapping[str, str],
+    flags: Mapping[str, Any],
+) -> TuneSettings:
+    """Every value in its space is one that the run can take, in the run's own spelling."""
+    if config.run.copies > 1:
+        raise UsageError("A population takes no --copies. Repeat it with another --seed.")
+    tables, where = given.get("space"), origins.get("space", "--space")
+    if isinstance(tables, str | Path):
+        tables, where = read_toml(Path(tables).expanduser()), str(tables)
+    is_default = tables is None
+    settings = TuneSettings.of({**given, "space": {}}, origins)
+    try:
+        space = parse_space(presets.space(config.method.name) if is_default else tables)
+    except ValueError as error:
+        raise UsageError(f"{where} {error}.") from None
+    if settings.search == "pb2" and settings.categories == "fixed":
+        space = {name: x for name, x in space.items() if isinstance(x, Range)}
+
+    fitted: Space = {}
+    for name, dimension in space.items():
+        try:
+            if name in flags:
+                raise UsageError(f"{flag(name)} would have no effect. Leave out one of the two.")
+            fitted[name] = _fitted(config, spaces, name, dimension, is_default)
+            if reason := _why_idle(config, name, space):
+                del fitted[name]
+                raise UsageError(f"it has no effect {reason}.")
+        except UsageError as error:
+            if not is_default:
+                raise UsageError(f"[{name}] in {where}: {error}") from None
+    if not fitted:
+        raise UsageError("There is nothing to tune. Give a --space with a table for each setting.")
+    for name in flags:
+        if reason := settings.why_idle(name):
+            raise UsageError(f"{flag(name)} has no effect {reason}.")
+    if (
+        "categories" in flags
+        and settings.categories != "fixed"
+        and all(type(x) is Range for x in fitted.values())
+    ):
+        raise UsageError("--categories has no effect on a space without choices.")
+    if config.run.steps > MAX_ROUNDS * settings.ready_steps(config.run.steps) > 0:
+        raise UsageError(f"--ready {settings.ready} would make more than {MAX_ROUNDS:,} rounds. Raise it.")
+    return settings.model_copy(update={"space": fitted})
+
+
+def _fitted(
+    config: Config, spaces: Spaces, name: str, dimension: Range | Choices, lenient: bool
+) -> Range | Choices:
+    agent = config.agent
+    live = [x for x in type(agent).model_fields if agent.traits(x).live]
+    if name not in live:
+        hint = f"These can: {', '.join(live)}."
+        if name in config.values():
+            raise UsageError(f"{name} cannot change during a run. {hint}")
+        raise UsageError(f"{config.method.name} has no such setting. {suggest(name, live, hint)}")
+
+    def taken(value: Any) -> Any:
+        changed = agent.of({**dict(agent), name: value}, {name: name})
+        return config.method.settled(changed, spaces).model_dump(mode="json")[name]
+
+    if isinstance(dimension, Range):
+        kind = int if type(getattr(agent, name)) is int else float
+        for end in (dimension.low, dimension.high):
+            if isinstance(taken(end), bool):
+                raise UsageError("it is a switch. Write choices = [true, false].")
+        return Range(kind(dimension.low), kind(dimension.high), dimension.log)
+    choices: list[Any] = []
+    for value in dimension.choices:
+        try:
+            choice = taken(value)
+        except UsageError:
+            if lenient:
+                continue
+            raise
+        if choice in choices:
+            raise UsageError(f"it lists {choice} twice.")
+        choices.append(choice)
+    return Choices(tuple(choices))
+
+
+def _why_idle(config: Config, name: str, space: Space) -> str | None:
+    """It is not idle if some choice of another tuned setting lets it act."""
+    reason = config.agent.why_idle(name)
+    for other, dimension in space.items() if reason else ():
+        for choice in dimension.choices if isinstance(dimension, Choices) else ():
+            if not config.agent.of({**dict(config.agent), other: choice}).why_idle(name):
+                return None
+    return reason

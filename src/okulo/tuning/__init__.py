@@ -1,0 +1,1 @@
+"""Tune a population. Nothing here knows of reinforcement learning, or of where the members run."""

@@ -1,0 +1,130 @@
+"""New settings for a member that has copied another: by PBT (Jaderberg et al., 2017), or by PB2."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from okulo.settings.space import Choices, Range, Space
+from okulo.settings.tuning import TuneSettings
+from okulo.tuning.exp3 import Exp3
+from okulo.tuning.gp import GP, Points
+
+Point = dict[str, Any]
+"""A value for each setting of the space."""
+
+
+class Row(NamedTuple):
+    """One member's round."""
+
+    time: int
+    point: Point
+    score: float
+    """Before the round."""
+    gain: float | None = None
+    """For each unit of the budget. None if the member failed, which counts as the worst gain."""
+
+
+def drawn(space: Space, rng: np.random.Generator) -> Point:
+    return {
+        name: x.at(rng.random()) if isinstance(x, Range) else x.choices[rng.integers(len(x.choices))]
+        for name, x in space.items()
+    }
+
+
+def perturbed(space: Space, point: Point, rng: np.random.Generator) -> Point:
+    """Each number times 0.8 or 1.2, and each choice drawn again half of the time."""
+    result = drawn(space, rng)
+    for name, dimension in space.items():
+        value, is_heads = point[name], rng.random() < 0.5
+        if isinstance(dimension, Range):
+            change = math.copysign(
+                max(abs(value) / 5, dimension.is_whole), value
+            )  # a count moves by 1 or more
+            result[name] = dimension.nearest(value + change if is_heads else value - change)
+        elif is_heads:
+            result[name] = value
+    return result
+
+
+class PB2:
+    """One round's picks (Parker-Holder et al., 2020 and 2021): first the choices, then the numbers."""
+
+    def __init__(
+        self,
+        settings: TuneSettings,
+        rows: Sequence[Row],
+        survivors: Sequence[Row],
+        rounds: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self._settings, self._rows, self._pending, self._rng = settings, rows, list(survivors), rng
+        self._ranges = {name: x for name, x in settings.space.items() if isinstance(x, Range)}
+        self._choices = {name: x.choices for name, x in settings.space.items() if isinstance(x, Choices)}
+        worst = min((row.gain for row in rows if row.gain is not None), default=0.0)
+        self._gains = np.array([worst if row.gain is None else row.gain for row in rows])
+        scores = [row.score for row in (*rows, *survivors)]
+        self._lowest, self._span = min(scores, default=0), np.ptp(scores or 0) or 1
+        has_bandits = settings.search != "pb2" or settings.categories == "bandit"
+        self._arms = {name: self._bandit(name, rounds).draw(rng) for name in self._choices if has_bandits}
+        self._models: dict[tuple[int, ...], GP | None] = {}
+
+    def pick(self, donor: Row) -> Point:
+        """`donor` has the next round's time, and the settings and score of the member that is copied."""
+        space, rng = self._settings.space, self._rng
+        point = drawn(space, rng) | {
+            x: y for x, y in perturbed(space, donor.point, rng).items() if x in self._choices
+        }
+        point |= {name: self._choices[name][arms.pop()] for name, arms in self._arms.items()}
+        row = donor._replace(point=point)
+        if self._ranges and (model := self._model(self._group(row))):
+            beta = 0.2 + max(0.0, math.log(0.4 * len(self._members(self._rows, self._group(row)))))
+            shares = model.best(self._encoded([row]), len(self._ranges), beta, rng).tolist()
+            point |= {
+                name: x.at(share) for (name, x), share in zip(self._ranges.items(), shares, strict=True)
+            }
+            model.expect(self._encoded([row]))
+        return point
+
+    def _bandit(self, name: str, rounds: int) -> Exp3:
+        """It learns the history anew, since every round changes the scale of the rewards."""
+        choices, bandit = (
+            self._choices[name],
+            Exp3(len(self._choices[name]), self._settings.population, rounds),
+        )
+        rewards = (self._gains - self._gains.min()) / (np.ptp(self._gains) or 1) if self._rows else ()
+        for _, results in itertools.groupby(zip(self._rows, rewards, strict=True), lambda pair: pair[0].time):
+            bandit.learn((choices.index(row.point[name]), reward) for row, reward in results)
+        return bandit
+
+    def _model(self, group: tuple[int, ...]) -> GP | None:
+        if group not in self._models:
+            self._models[group] = None
+            if own := self._members(self._rows, group):
+                gains = self._gains[own]
+                targets = ((gains - gains.mean()) / (gains.std() or 1)).clip(-2, 2)
+                self._models[group] = model = GP(self._encoded([self._rows[x] for x in own]), targets)
+                if pending := self._members(self._pending, group):
+                    model.expect(self._encoded([self._pending[x] for x in pending]))
+        return self._models[group]
+
+    def _group(self, row: Row) -> tuple[int, ...]:
+        """PB2-Mult has a model for each combination of choices, and the others one for all."""
+        return self._categories(row) if self._settings.search == "pb2-mult" else ()
+
+    def _members(self, rows: Sequence[Row], group: tuple[int, ...]) -> list[int]:
+        return [index for index, row in enumerate(rows) if self._group(row) == group]
+
+    def _categories(self, row: Row) -> tuple[int, ...]:
+        return tuple(choices.index(row.point[name]) for name, choices in self._choices.items())
+
+    def _encoded(self, rows: Sequence[Row]) -> Points:
+        numbers = [
+            [x.share(row.point[name]) for name, x in self._ranges.items()]
+            + [(row.score - self._lowest) / self._span] * self._settings.model_score
+            for row in rows
+        ]
+        categories = [self._categories(row) * (self._settings.search == "pb2-mix") for row in rows]
+        return Points(np.array([row.time for row in rows], float), np.array(numbers), np.array(categories))

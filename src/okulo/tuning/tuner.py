@@ -1,0 +1,93 @@
+"""After each round: which members copy which, and with what settings they go on."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from okulo import seeding
+from okulo.settings.tuning import TuneSettings
+from okulo.tuning.explorers import PB2, Point, Row, drawn, perturbed
+
+MAX_ROWS = 1000
+
+
+class Result(NamedTuple):
+    score: float | None
+    """Higher is better. None if the member has none yet."""
+    spent: float = 1.0
+    """Of its budget, in this round."""
+    has_failed: bool = False
+
+
+class Tuner:
+    def __init__(self, settings: TuneSettings, seed: int, first_score: float | None = None) -> None:
+        self._settings, self._rng = settings, seeding.stream(seed, "tuner")
+        self.points: list[Point] = [drawn(settings.space, self._rng) for _ in range(settings.population)]
+        """Each member's settings for the next round."""
+        self.rows: list[Row] = []
+        self.round = 0
+        """Rounds that it has been told of."""
+        self._scores = [first_score] * settings.population
+
+    def tell(self, results: Sequence[Result], rounds: int, selects: bool = True) -> dict[int, int]:
+        """The donor of each member that is replaced. `rounds` is how many the run is likely to have.
+
+        A member that has failed is always replaced, and at least one must not have. The worst of the others
+        are replaced if it `selects`, and all have a score.
+        """
+        for point, before, result in zip(self.points, self._scores, results, strict=True):
+            if before is not None and result.has_failed:
+                self.rows.append(Row(self.round, point, before))
+            elif before is not None and result.score is not None and result.spent > 0:
+                self.rows.append(Row(self.round, point, before, (result.score - before) / result.spent))
+        self.rows, self.round = self.rows[-MAX_ROWS:], self.round + 1
+        donors = self._donors(results, selects and self._settings.search != "random")
+        self._scores = [results[donors.get(member, member)].score for member in range(len(results))]
+        self.points = self._explored(donors, rounds)
+        return donors
+
+    def state(self) -> dict[str, Any]:
+        """JSON values."""
+        history = {"round": self.round, "rows": [list(row) for row in self.rows], "scores": self._scores}
+        return {"points": self.points, "rng": self._rng.bit_generator.state, **history}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.points, self._rng.bit_generator.state = list(state["points"]), state["rng"]
+        self.round, self._scores = state["round"], list(state["scores"])
+        self.rows = [Row(*row) for row in state["rows"]]
+
+    def _donors(self, results: Sequence[Result], selects: bool) -> dict[int, int]:
+        count = max(1, math.floor(len(results) * self._settings.replaced_share))
+        order = ranking(results, self._rng.permutation(len(results)).tolist())
+        alive = [member for member in order if not results[member].has_failed]
+        selects = selects and all(results[member].score is not None for member in alive)
+        kept = min(len(alive), len(results) - count * selects)
+        return {member: order[self._rng.integers(min(count, kept))] for member in order[kept:]}
+
+    def _explored(self, donors: dict[int, int], rounds: int) -> list[Point]:
+        settings, points, rng = self._settings, list(self.points), self._rng
+        starts = [
+            Row(self.round, points[donors.get(member, member)], score or 0.0)
+            for member, score in enumerate(self._scores)
+        ]
+        if settings.search.startswith("pb2") and donors:
+            survivors = [start for member, start in enumerate(starts) if member not in donors]
+            pick = PB2(settings, self.rows, survivors, rounds, rng).pick
+        for member in donors:
+            if settings.search == "random":
+                points[member] = drawn(settings.space, rng)
+            elif settings.search == "pbt":
+                points[member] = perturbed(settings.space, starts[member].point, rng)
+            else:
+                points[member] = pick(starts[member])
+        return points
+
+
+def ranking(results: Sequence[Result], order: Sequence[int]) -> list[int]:
+    """The best first, and ties in that order."""
+
+    def worth(member: int) -> tuple[bool, float]:
+        score, _, has_failed = results[member]
+        return not has_failed, -math.inf if score is None else score
+
+    return sorted(order, key=worth, reverse=True)

@@ -31,3 +31,7 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install -c constraints.txt -e '.[dev]'
 	touch $@ .venv/.base
+
+.venv/.procgen: .venv/.dev
+	$(BIN)/python -m pip install -c constraints.txt -e '.[procgen]'
+	touch $@

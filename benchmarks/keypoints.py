@@ -7,7 +7,6 @@ Runs are kept in --out, so the script goes on where it was stopped. Every run ha
 """
 
 import json
-import time
 from pathlib import Path
 from typing import Any
 
@@ -41,11 +40,8 @@ OTHER_GAMES = ["BattleZone", "Enduro", "Frostbite", "MontezumaRevenge", "SpaceIn
 
 def trained(method: str, env: str, path: Path, **settings: Any) -> tuple[okulo.Run, float]:
     """The run, and the processor's minutes that its command took."""
-    note, started = path.with_suffix(".json"), time.process_time()
-    run = okulo.train(method, env, out=path, threads=1, **settings)
-    if not note.exists():
-        note.write_text(json.dumps((time.process_time() - started) / 60))
-    return run, json.loads(note.read_text())
+    run, cost = machine.trained(method, env, path, **settings)
+    return run, cost["minutes"]
 
 
 def vision(model: str, env: str, bars: str, seed: int, out: Path) -> tuple[okulo.Run, float]:

@@ -1,15 +1,20 @@
 """What the benchmarks share: the line that says what a figure was measured on, and ways to measure."""
 
 import argparse
+import json
 import platform
 import re
 import resource
 import statistics
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
+from scipy import stats
+
+import okulo
 from okulo.run.machine import cores
 
 
@@ -33,6 +38,27 @@ def milliseconds(action: Callable[[int], object], count: int) -> float:
 
 def peak_gigabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+
+def trained(method: str, env: str, path: Path, **settings: Any) -> tuple[okulo.Run, dict[str, float]]:
+    """The run, with the processor's minutes and this process's peak memory, over all its starts."""
+    note, started = path.with_suffix(".json"), time.process_time()
+    cost = json.loads(note.read_text()) if note.exists() else {"minutes": 0, "gigabytes": 0, "done": False}
+    try:
+        run = okulo.train(method, env, out=path, threads=1, **settings)
+    finally:
+        if not cost["done"]:
+            cost["minutes"] += (time.process_time() - started) / 60
+            cost["gigabytes"] = max(cost["gigabytes"], peak_gigabytes())
+            note.write_text(json.dumps(cost))
+    note.write_text(json.dumps(cost | {"done": True}))
+    return run, cost
+
+
+def interval(values: Sequence[float], digits: int = 2) -> str:
+    """The mean, and its 95% interval by Student's t."""
+    mean, radius = statistics.fmean(values), stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
+    return f"{mean:.{digits}f} [{mean - radius:.{digits}f}, {mean + radius:.{digits}f}]"
 
 
 def listed(values: Iterable[float], digits: int = 2) -> str:

@@ -6,15 +6,13 @@
 Runs are kept in --out, so the script goes on where it was stopped. Every run has one thread.
 """
 
-import json
-import time
 from pathlib import Path
 from typing import Any
 
 import games
 import machine
 import numpy as np
-from machine import listed
+from machine import listed, trained
 
 import okulo
 from okulo.dreams.experience import Experience
@@ -31,21 +29,6 @@ PPO_TRIALS = [
     for epochs in (4, 10)
     for lr in (1e-3, 3e-3)
 ]
-
-
-def trained(method: str, env: str, path: Path, **settings: Any) -> tuple[okulo.Run, dict[str, float]]:
-    """The run, with the processor's minutes and this process's peak memory, over all its starts."""
-    note, started = path.with_suffix(".json"), time.process_time()
-    cost = json.loads(note.read_text()) if note.exists() else {"minutes": 0, "gigabytes": 0, "done": False}
-    try:
-        run = okulo.train(method, env, out=path, threads=1, **settings)
-    finally:
-        if not cost["done"]:
-            cost["minutes"] += (time.process_time() - started) / 60
-            cost["gigabytes"] = max(cost["gigabytes"], machine.peak_gigabytes())
-            note.write_text(json.dumps(cost))
-    note.write_text(json.dumps(cost | {"done": True}))
-    return run, cost
 
 
 def caught(run: okulo.Run, episodes: int = 1000, **options: Any) -> float:
@@ -156,7 +139,7 @@ def ball_figures(world: Any, data: Experience) -> str:
 
 def ball(out: Path) -> None:
     """One round: the model learns from the first half of the steps, and is scored on both held-out parts."""
-    settings = ATARI_100K | {"rounds": 1, "updates_per_step": 0.5, "dreams_per_step": 0, "eval_every": 0}
+    settings = ATARI_100K | {"rounds": 1, "updates_per_step": 0.35, "dreams_per_step": 0, "eval_every": 0}
     run, cost = trained("simple", PONG, out / "ball", seed=SEEDS[0], **settings)
     print(f"{cost['minutes']:.0f} minutes;", ball_figures(*model_and_data(run)))
 

@@ -1,10 +1,12 @@
 import os
 
+import gymnasium
 import pytest
 import torch
 from hypothesis import settings
 
 from okulo.children import collect_garbage_seldom
+from okulo.errors import UsageError
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -48,3 +50,8 @@ def cli(capfd):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("procgen") and not os.environ.get("CI"):
+        try:
+            gymnasium.make("procgen/maze")
+        except UsageError as error:
+            pytest.skip(str(error))

@@ -11,6 +11,7 @@ import torch
 
 import okulo
 from okulo.interfaces.trainer import Context
+from okulo.run import assembly
 from okulo.run.job import plan
 
 ON_POLICY = ["ppo", "a2c", "reinforce"]
@@ -21,9 +22,10 @@ WITH_VALUES = [method for method in AGENTS if method != "reinforce"]
 OKULO = [sys.executable, "-m", "okulo"]
 
 _REPLAY = {"num_envs": 2, "batch_size": 32, "learning_starts": 32, "buffer_size": 2000, "train_every": 2}
+_PPO = {"num_envs": 4, "rollout_steps": 16, "batch_size": 32, "epochs": 2}
 _VISION = {"frames": 110, "batch_size": 4, "keypoints": 2}
 _SMALL = {
-    "ppo": {"num_envs": 4, "rollout_steps": 16, "batch_size": 32, "epochs": 2},
+    **dict.fromkeys(["ppo", "drac"], _PPO),
     "a2c": {"num_envs": 4, "rollout_steps": 8},
     "reinforce": {"num_envs": 2, "batch_episodes": 8},
     "dqn": _REPLAY | {"target_every": 20, "epsilon": 0.3},
@@ -37,7 +39,7 @@ def small(method, **settings):
     """Settings at which a method takes milliseconds."""
     if method not in _SMALL:
         return {"config": Path(__file__).parent / "data" / f"small-{method}.toml"} | settings
-    return ({"hidden_sizes": "16"} if method in AGENTS else {}) | _SMALL[method] | settings
+    return ({"hidden_sizes": "16"} if method in (*AGENTS, "drac") else {}) | _SMALL[method] | settings
 
 
 def toy(env, method, **kwargs):
@@ -61,7 +63,8 @@ def make_trainer(method, env, wrappers=(), **settings):
         method, env, settings, config_file=settings.pop("config", None), wrappers=wrappers, encoder=encoder
     )
     run = job.config.run
-    context = Context(job.source.for_training(run.seed), run.seed, run.steps, encoder=encoder)
+    envs, extension = job.source.for_training(run.seed), assembly.extension(job.config)
+    context = Context(envs, run.seed, run.steps, encoder=encoder, extension=extension)
     return job.config.method.trainer(job.config.agent, context)
 
 
@@ -117,3 +120,28 @@ def wait_for_step(process, run, step):
         assert process.poll() is None, process.communicate()
         assert time.monotonic() < deadline
         time.sleep(0.005)
+
+
+def tune(method, env, out="run", **settings):
+    defaults = {
+        "steps": 256,
+        "ready": 64,
+        "population": 2,
+        "eval_every": 0,
+        "log_every": 64,
+        "progress": False,
+    }
+    return okulo.tune(method, env, out=out, **small(method, **defaults | settings))
+
+
+def journal(run):
+    """A population's rounds, without what depends on the clock."""
+    rounds = json.loads(Path(run, "tuning.json").read_text())["rounds"]
+    return [[entry | {"seconds": None} for entry in entries] for entries in rounds]
+
+
+def assert_same_population(one, other):
+    assert journal(one) == journal(other)
+    assert metrics(one) == metrics(other)
+    for member in Path(one, "members").iterdir():
+        assert_same_run(member, Path(other, "members", member.name))

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import AGENTS, CONTINUOUS, flat, train
+from helpers import AGENTS, CONTINUOUS, flat, train, tune
 
 import okulo
 
@@ -38,6 +38,11 @@ def test_keypoints_train_on_a_gpu_and_an_agent_plays_from_them(method, encoder):
 def test_a_world_model_trains_and_plans_on_a_gpu(model):
     run = train("simple", "okulo/Catch-v0", device="cuda", model=model, video_every=1)
     assert okulo.evaluate(run, 2, device="cuda", agent="planner", plan_rollouts=3).episodes == 2
+
+
+def test_drac_takes_every_augmentation_on_a_gpu_and_a_population_shares_it():
+    train("drac", "okulo/Doors-v0", out="ucb", device="cuda", augmentation="ucb", steps=640, encoder="resnet")
+    assert okulo.evaluate(tune("drac", "okulo/Doors-v0", device="cuda"), 2, device="cuda").episodes == 2
 
 
 def test_ppo_learns_on_a_gpu():

@@ -28,6 +28,7 @@ from okulo.ltl.task_sets import examples, source_of
 from okulo.ltl.trainer import LTLTrainer
 from okulo.run.job import plan
 from okulo.settings.agents import PPOSettings
+from okulo.settings.drac import AugmentationSettings
 from okulo.settings.ltl import GrounderSettings, LTLSettings
 
 GRID, BOOTCAMP = "okulo/GridWorld-v1", "okulo/Bootcamp-5-v0"
@@ -320,6 +321,7 @@ def test_every_setting_acts():
         "evaluators",
         "grounder_patience",
         "grounder_min_delta",
+        *AugmentationSettings.model_fields,
     }
     shared = PPOSettings.model_fields.keys() - changes.keys()
     assert LTLSettings.model_fields.keys() - shared == {*changes, *elsewhere, "grounder_eval_maps"}

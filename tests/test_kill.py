@@ -34,6 +34,7 @@ CASES = {
     "sac": ("sac", "Pendulum-v1", {"steps": 1000, "buffer_size": 400} | SELDOM),
     "ppo on Atari": ("ppo", "ALE/Pong-v5", ATARI),
     "dqn on Atari": ("dqn", "ALE/Breakout-v5", ATARI | {"buffer_size": 400, "train_every": 32}),
+    "drac": ("drac", "okulo/Doors-v0", {"steps": 1200, "augmentation": "ucb"}),
     "grounder": ("grounder", "okulo/GridWorld-v1", {"steps": 4000, "grounder_patience": 0}),
     "ltl on two workers": ("ltl", "okulo/GridWorld-v1", {"steps": 1600, "workers": 2, "warmup_steps": "40%"}),
     "drqn": ("drqn", "okulo/Catch-v0", {"steps": 1000, "vision": "eyes", "bars": "both"} | SELDOM),

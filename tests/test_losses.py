@@ -99,6 +99,7 @@ def test_actor_critic_loss_by_hand(method):
         log_probs=T([0.5, 0.5]).log(),
         advantages=T([1.0, 2.0]),
         returns=T([2.0, 5.0]),
+        values=T([1.0, 3.0]),
     )
     if method == "ppo":
         loss, policy_loss = trainer.loss(batch, 0.2)[0], -(0.5 * 1 + 1.2 * 2) / 2

@@ -197,7 +197,7 @@ def test_a_runs_config_is_valid_as_config(env):
     assert plan("ppo", env, {}, config_file=Path("config.toml")).config == config
 
 
-@pytest.mark.parametrize("method", AGENTS)
+@pytest.mark.parametrize("method", [*AGENTS, "drac"])
 def test_every_table_of_presets_holds_valid_settings(method):
     def tag_sets(table, tags):
         yield tags
@@ -209,7 +209,7 @@ def test_every_table_of_presets_holds_valid_settings(method):
         for name in presets.descriptions(method):
             values = presets.tuned(method, tags) | presets.named(method, name, tags)
             check_names(METHODS[method], values, {})
-            Config.of(METHODS[method], "env", values, {}, is_atari=True)
+            Config.of(METHODS[method], "env", values | {"sticky_actions": 0}, {})
     env = "Pendulum-v1" if method in CONTINUOUS else "ALE/Pong-v5"
     assert resolved(method, env, preset="paper") != resolved(method, env)
 

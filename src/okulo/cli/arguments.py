@@ -18,8 +18,8 @@ from okulo.run.job import plan
 from okulo.run.methods import METHODS, Method, find_method
 from okulo.settings.base import Settings, flag
 from okulo.settings.dreams import DreamEvalSettings, DreamSettings
-from okulo.settings.run import EnvSettings, EvalSettings, RunSettings, ShowSettings
-from okulo.settings.tuning import ClusterSettings, TuneSettings
+from okulo.settings.run import EvalSettings, ShowSettings
+from okulo.settings.tuning import ClusterSettings
 from okulo.version import __version__
 
 _COMMANDS = {
@@ -131,8 +131,7 @@ def _train(parser: _Parser, words: Sequence[str]) -> None:
     defaults = _tuned_defaults(method, words) if method and {"-h", "--help"} & {*words} else {}
     defaults["space"] = ", ".join(presets.space(method.name)) if method else "the method's own"
     added: set[str] = set()  # a method may share a setting with Atari
-    groups = groups_of(method) if method else (RunSettings, EnvSettings)
-    for group in (*[TuneSettings] * tunes, *groups, ClusterSettings):
+    for group in (*groups_of(method, tunes), ClusterSettings):
         _add_settings(parser, group, defaults, added)
         added |= group.model_fields.keys()
 

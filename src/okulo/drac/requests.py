@@ -16,7 +16,7 @@ def augmentations_for(part: Part) -> list[str]:
 
 def check(settings: AugmentationSettings, spaces: Spaces) -> None:
     name = settings.augmentation
-    if name != "none" and getattr(settings, "vision", ""):
+    if name != "none" and dict(settings).get("vision"):
         raise UsageError(
             "An augmentation is for images, and with --vision the agent sees keypoints. Use ppo."
         )

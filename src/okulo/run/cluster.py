@@ -49,8 +49,8 @@ class RayCrew(Crew):
                 f"No node of the cluster has {settings.ray_cpus} CPUs and {settings.ray_gpus:g} GPUs. "
                 "Lower --ray-cpus or --ray-gpus."
             )
-        resources = {"num_cpus": settings.ray_cpus, "num_gpus": settings.ray_gpus}
-        self._task = ray.remote(**resources, max_retries=_RETRIES)(_leg)
+        remote = ray.remote(num_cpus=settings.ray_cpus, num_gpus=settings.ray_gpus, max_retries=_RETRIES)
+        self._task: Any = remote(_leg)
 
     def _run(self, job: Job, path: Path, report: Callable[[Status], None]) -> None:
         stint, settings = job.stint or Stint(), job.config.run

@@ -137,8 +137,9 @@ def read_settings(path: Path) -> tuple[dict[str, Any], dict[str, Any], dict[str,
     return header, values, {name: f"{name} in {path}" for name in values}
 
 
-def groups_of(method: Method) -> tuple[type[Settings], ...]:
-    return RunSettings, EnvSettings, method.settings, AtariSettings, LevelSettings, ProcgenSettings
+def groups_of(method: Method | None, tunes: bool = False) -> list[type[Settings]]:
+    own = [method.settings, AtariSettings, LevelSettings, ProcgenSettings] if method else []
+    return [*([TuneSettings] if tunes else []), RunSettings, EnvSettings, *own]
 
 
 def owners_of(name: str) -> list[str]:
@@ -149,7 +150,7 @@ def owners_of(name: str) -> list[str]:
 def check_names(
     method: Method, values: Mapping[str, Any], origins: Mapping[str, str], tunes: bool = False
 ) -> None:
-    known = [name for group in (*groups_of(method), *[TuneSettings] * tunes) for name in group.model_fields]
+    known = [name for group in groups_of(method, tunes) for name in group.model_fields]
     for name in values:
         if name not in known:
             owners = owners_of(name)

@@ -4,7 +4,7 @@ import math
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from okulo.run.files import replacing
 from okulo.run.journal import Entry, Journal
@@ -15,7 +15,12 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _NAMED_MEMBERS = 10
-_WINNER = {"color": "black", "alpha": 0.18, "linewidth": 7, "label": "the best member's ancestors"}
+_WINNER: dict[str, Any] = {
+    "color": "black",
+    "alpha": 0.18,
+    "linewidth": 7,
+    "label": "the best member's ancestors",
+}
 
 
 def draw(journal: Journal, space: Space, media: Path) -> None:
@@ -74,7 +79,7 @@ def _branches(axes: "Axes", journal: Journal, height: Callable[[int, Entry], flo
         numbers,
         [x[own] for x, own in zip(heights, journal.ancestors(journal.best or 0), strict=True)],
         **_WINNER,
-    )  # type: ignore[arg-type]
+    )
 
 
 def _settings(journal: Journal, space: Space) -> "Figure":
@@ -98,7 +103,7 @@ def _settings(journal: Journal, space: Space) -> "Figure":
             own = [row[member] for row in values]
             axes.step(numbers, own, ".-", where="mid", color=f"C{member}", linewidth=1, label=_label(member))
         line = journal.ancestors(journal.best or 0)
-        axes.step(numbers, [row[own] for row, own in zip(values, line, strict=True)], where="mid", **_WINNER)  # type: ignore[arg-type]
+        axes.step(numbers, [row[own] for row, own in zip(values, line, strict=True)], where="mid", **_WINNER)
         axes.set_ylabel(name)
     return figure
 

@@ -68,7 +68,7 @@ class Loop:
         self._saved = self._effort, asdict(self._ledger) if checkpoint or not job.stint else {}
 
     def run(self, path: Path, report: Report, stop: Stop) -> int:
-        """Train to the end of the run or stint and return 0, or until a stop is asked for and return its signal."""
+        """Train to the end of the run or stint and return 0, or until a stop and return its signal."""
         trainer, settings, workers = self._trainer, self._settings, self._workers
         writer = CheckpointWriter(path, workers, self._checkpoint)
         with contextlib.ExitStack() as stack:

@@ -50,7 +50,14 @@ def summarize(path: Path, job: Job | None = None) -> Run:
         copies = tuple(summarize(copy, job) for copy in folder.copy_paths(path, config).values())
         score, best = (_across(copies, name)["mean"] for name in ("score", "best_score"))
         return Run(
-            *identity, min(copy.steps for copy in copies), score, best, None, copies, copies[0].criterion, job
+            *identity,
+            min(copy.steps for copy in copies),
+            score,
+            best,
+            None,
+            copies,
+            copies[0].criterion,
+            _job=job,
         )
     if config.tuning:
         member, own = folder.single(path)

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from threadpoolctl import threadpool_limits
+
 from okulo import seeding
 from okulo.settings.tuning import TuneSettings
 from okulo.tuning.explorers import PB2, Point, Row, drawn, perturbed
@@ -43,7 +45,9 @@ class Tuner:
         self.rows, self.round = self.rows[-MAX_ROWS:], self.round + 1
         donors = self._donors(results, selects and self._settings.search != "random")
         self._scores = [results[donors.get(member, member)].score for member in range(len(results))]
-        self.points = self._explored(donors, rounds)
+        # Matrices this small gain nothing from threads, which stall on a busy machine and round differently.
+        with threadpool_limits(1, "blas"):
+            self.points = self._explored(donors, rounds)
         return donors
 
     def state(self) -> dict[str, Any]:

@@ -1,0 +1,362 @@
+"""`okulo tune`: populations of real runs."""
+
+import json
+import os
+import signal
+import time
+import typing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import torch
+import toy_envs
+from forked import Forked
+from helpers import (
+    AGENTS,
+    CONTINUOUS,
+    assert_same_population,
+    contents,
+    flags,
+    flat,
+    journal,
+    logged_step,
+    metrics,
+    same_weights,
+    small,
+    train,
+    tune,
+    wait_for_step,
+    walk,
+)
+from PIL import Image
+
+import okulo
+from okulo.interfaces.workers import Workers
+from okulo.run import checkpoints, folder, parcels, population, presets, training
+from okulo.run.crews import Crew
+from okulo.run.job import plan
+from okulo.run.journal import Journal
+from okulo.run.launch import built, launch
+from okulo.run.loop import Loop
+from okulo.run.methods import METHODS
+from okulo.run.signals import Stop
+from okulo.run.stints import Stint
+
+WALK = "toy_envs:Walk-v0"
+ENVS = {"drac": "okulo/Doors-v0", "ltl": "okulo/GridWorld-v1", "simple": "toy_screens:Clock-v0"}
+TUNABLE = [*AGENTS, *ENVS]
+pytestmark = pytest.mark.filterwarnings("ignore:The grounder learned nothing")
+
+
+class InTurn(Crew):
+    """In this process, which saves seconds."""
+
+    def __init__(self, size, stop):
+        super().__init__(1, stop)
+
+    def _run(self, job, path, report):
+        launch(job, path, report, self._stop)
+
+    def close(self):
+        pass
+
+
+@pytest.fixture(autouse=True)
+def _quick(monkeypatch, request):
+    if "processes" not in request.node.name:
+        monkeypatch.setattr(training, "LocalCrew", InTurn)
+    if "pictures" not in request.node.name:
+        monkeypatch.setattr(population.lineage, "draw", lambda *_: None)
+
+
+def env_of(method):
+    return {"env": ENVS[method]} if method in ENVS else walk(method)
+
+
+def other_value(settings, name):
+    value, kind = settings.model_dump(mode="json")[name], type(settings).model_fields[name].annotation
+    if isinstance(value, bool):
+        return not value
+    if typing.get_origin(kind) is typing.Literal:
+        return next(choice for choice in typing.get_args(kind) if choice != value)
+    return value + 1 if isinstance(value, int) else 0.37
+
+
+def tensors(state):
+    if isinstance(state, dict | list):
+        return [x for part in (state.values() if isinstance(state, dict) else state) for x in tensors(part)]
+    return [state] if isinstance(state, torch.Tensor) else []
+
+
+@pytest.mark.parametrize("method", TUNABLE)
+def test_a_copy_has_its_donors_weights_and_moments_and_each_new_setting(method):
+    """It trains on as the donor does when told to change, which other tests show to act."""
+    given = small(method, steps=512, eval_every=0, threads=1, device="cpu", **env_of(method))
+    given |= {"bootcamp_steps": 0, "warmup_steps": 64} if method == "ltl" else {}
+    job = plan(method, given.pop("env"), given, config_file=given.pop("config", None))
+    launch(
+        replace(job, stint=Stint(steps=128 if method != "simple" else 200)),
+        Path("donor"),
+        lambda _: None,
+        Stop(),
+    )
+    saved = checkpoints.newest(Path("donor"))
+    learned = tensors(saved.state(0)["trainer"])
+    assert any(
+        key.endswith("optimizer/square") and x.any()
+        for key, x in saved._arrays("worker-0.safetensors").items()
+    )
+    agent = job.config.agent
+    changes = {name: other_value(agent, name) for name in type(agent).model_fields if agent.traits(name).live}
+    assert presets.space(method).keys() <= changes.keys()
+
+    population.inherit(Path("donor"), Path("heir"), job.with_values(**changes))
+    heirs = replace(job, config=folder.read_config(Path("heir")))
+    copy = checkpoints.newest(Path("heir"))
+    with built(heirs, Workers(), copy) as heir, built(job, Workers(), saved) as donor:
+        Loop(heirs, heir, Workers(), copy)
+        Loop(job, donor, Workers(), saved)
+        assert all(torch.equal(*pair) for pair in zip(tensors(heir.state()), learned, strict=True))
+        donor.change(**changes)
+        for name in changes:
+            assert getattr(heir.settings, name) == getattr(donor.settings, name) != getattr(agent, name), name
+        before = flat(heir.policy)
+        while heir.steps < 384:
+            assert heir.work().metrics == donor.work().metrics
+        assert torch.equal(flat(heir.policy), flat(donor.policy))
+        assert not torch.equal(flat(heir.policy), before)
+
+
+@pytest.mark.parametrize("method", TUNABLE)
+def test_every_method_that_trains_a_policy_is_tuned_in_its_default_space(method):
+    settings = {"ltl": {"steps": 768, "ready": 256, "task_steps": 8}, "simple": {"steps": 132}}.get(
+        method, {}
+    )
+    run = tune(method, **env_of(method), **settings)
+    rounds = journal(run)
+    assert run.tuned == rounds[-1][run.member]["settings"]
+    assert run.tuned.keys() == presets.space(method).keys() - small(method).keys()
+    assert any(entry["donor"] is not None for entries in rounds for entry in entries)
+    assert okulo.evaluate(run, 1).episodes == 1
+    assert {name for name in METHODS if presets.space(name)} == set(TUNABLE)
+    assert (method in CONTINUOUS) == (okulo.load(run).spaces.actions.kind == "continuous")
+
+
+def test_the_folder_stands_for_its_best_member_and_has_pictures(cli):
+    Path("space.toml").write_bytes(
+        '\ufeff[LR]\r\nLow = 1e-4 # note\r\nhigh = "1e-2"\r\nlog = True\r\n'.encode()
+        + b'[batch-size]\r\nchoices = ["16", 32]\r\n'
+    )
+    words = [
+        "tune",
+        "ppo",
+        WALK,
+        "--search",
+        "PB2_mix",
+        "--space",
+        "space.toml",
+        "--population",
+        3,
+        "--out",
+        "run",
+    ]
+    words += flags(
+        {"steps": 320, "ready": 64, "num_envs": 4, "rollout_steps": 16, "log_every": 64, "score_episodes": 5}
+    )
+    status, text, _ = cli(*words)
+    rounds = journal("run")
+    scores = [entry["score"] for entry in rounds[-1]]
+    best = int(np.argmax(scores))
+    assert (status, len(rounds), len(set(scores))) == (0, 5, 3)
+    assert f"Member {best} has the best" in text
+    assert same_weights("run", f"run/members/{best}")
+    assert json.loads(cli("eval", "run", "--json")[1])["run"] == f"run/members/{best}"
+    assert [(row["step"], row["round"]) for row in metrics("run")] == [(64 * n, n) for n in range(1, 6)]
+    # A member's log is that of its ancestors, and shows the rate that each really trained with.
+    line = Journal.read(Path("run")).ancestors(best)
+    rates = [row["train/lr"] for row in metrics(f"run/members/{best}") if "train/lr" in row]
+    assert rates == [entries[member]["settings"]["lr"] for entries, member in zip(rounds, line, strict=True)]
+    assert all(Image.open(f"run/media/{name}.png").width > 500 for name in ("lineage", "settings"))
+
+    assert cli("tune", "ppo", WALK, "--config", "run/config.toml", "--out", "longer", "--steps", 448)[0] == 0
+    assert cli("resume", "run", "--steps", 448)[0] == 0
+    assert [[x["steps"] for x in entries] for entries in journal("run")][-2:] == [[384] * 3, [448] * 3]
+    assert journal("run")[:4] == journal("longer")[:4]
+    assert "--population is 3, not 4" in cli(*words, "--population", 4)[2]
+    assert "it is a run of okulo tune" in cli("train", "ppo", WALK, "--out", "run")[2]
+
+
+def test_rounds_do_not_disturb_a_member_and_its_score_is_of_its_latest_episodes():
+    tune("ppo", toy_envs.Walk, search="random", space={"lr": {"choices": [0.01]}}, score_episodes=10_000)
+    alone = train("ppo", toy_envs.Walk, "alone", lr=0.01, seed=10_000, eval_every=0)
+    assert metrics("run/members/1") == metrics(alone)
+    assert same_weights("run/members/1", alone)
+    counts = np.diff([0] + [row["train/episodes"] for row in metrics(alone)])
+    mean = np.average([row["train/score"] for row in metrics(alone)], weights=counts)
+    assert journal("run")[-1][1]["score"] == pytest.approx(mean)
+    tune(
+        "ppo",
+        toy_envs.Walk,
+        "short",
+        search="random",
+        space={"lr": {"choices": [0.01]}},
+        score_episodes=int(counts[-1]),
+    )
+    assert journal("short")[-1][1]["score"] == pytest.approx(metrics(alone)[-1]["train/score"])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_copy_with_the_same_settings_is_no_twin_of_its_donor():
+    tune("ppo", WALK, space={"lr": {"choices": [0.01]}}, steps=128)
+    assert metrics("run/members/0")[0] == metrics("run/members/1")[0]
+    assert not same_weights("run/members/0", "run/members/1")
+
+
+def test_a_population_finds_the_rate_that_learns():
+    space = {"lr": {"low": 1e-12, "high": 0.03, "log": True}}
+    run = tune("ppo", toy_envs.ObservedBandit, space=space, population=3, steps=1536, ready=128, seed=1)
+    assert max(entry["settings"]["lr"] for entry in journal(run)[0]) < 1e-5
+    assert okulo.evaluate(run, 50).mean == 1
+
+
+def test_rounds_by_seconds():
+    class Slow(toy_envs.Walk):
+        def outcome(self, choice):
+            time.sleep(0.001)
+            return super().outcome(choice)
+
+    run = tune("ppo", Slow, ready="0.1s", steps=384)
+    steps = [max(entry["steps"] for entry in entries) for entries in journal(run)]
+    assert run.steps == steps[-1] == 384
+    assert max(np.diff([0, *steps])) <= 128  # a rollout sleeps for 0.064 seconds
+
+
+def test_a_member_that_diverges_is_replaced():
+    space, wide = {"lr": {"choices": [1e15, 1e-3]}}, {"hidden_sizes": "8,8,8"}
+    with pytest.warns(okulo.OkuloWarning, match="is replaced. Training diverged"):
+        run = tune("dqn", WALK, space=space, population=4, search="pbt", steps=192, seed=1, **wide)
+    rounds = journal(run)
+    failed = [member for member, entry in enumerate(rounds[0]) if entry["failure"]]
+    assert failed == [member for member, entry in enumerate(rounds[0]) if entry["settings"]["lr"] == 1e15]
+    assert all(rounds[1][member]["donor"] not in (None, *failed) for member in failed)
+    assert (run.steps, run.tuned) == (192, {"lr": 1e-3})
+    with pytest.raises(okulo.OkuloError, match=r"Every member failed in round 1.*diverged"):
+        tune("dqn", WALK, "all", space={"lr": {"choices": [1e15]}}, **wide)
+    with pytest.raises(okulo.UsageError, match="has not finished a round"):
+        okulo.load("all")
+
+
+def test_a_driver_that_is_cut_off_at_any_write_goes_on_to_the_same_result(monkeypatch):
+    settings = {"steps": 192, "population": 4, "replaced_share": 0.5, "checkpoint_every": 32}
+    tune("dqn", WALK, "whole", **settings)
+    countdown = []
+
+    def failing(function):
+        def call(*arguments, **options):
+            if countdown and not countdown.pop():
+                raise KeyboardInterrupt
+            return function(*arguments, **options)
+
+        return call
+
+    monkeypatch.setattr(Journal, "write", failing(Journal.write))
+    monkeypatch.setattr(population, "write_durably", failing(population.write_durably))
+    monkeypatch.setattr(parcels, "sync_folder", failing(parcels.sync_folder))
+    cuts, patience, seen = 0, 0, None
+    while True:  # each attempt gets one call further than the last, until the journal has moved on
+        now = Path("cut/tuning.json").exists() and Path("cut/tuning.json").read_text()
+        patience, seen = patience + 3 if now == seen else 1, now
+        countdown[:] = [False] + [True] * patience
+        try:
+            tune("dqn", WALK, "cut", **settings)
+            break
+        except KeyboardInterrupt:
+            cuts += 1
+    assert cuts > 10
+    assert_same_population("whole", "cut")
+
+
+def test_killed_processes_change_nothing(monkeypatch):
+    """A member's process is killed, then the driver, and then the driver is asked to stop."""
+    settings = small(
+        "ppo", steps=3200, ready=320, population=3, eval_every=0, checkpoint_every=256, log_every=64
+    )
+    process = Forked("tune", "ppo", WALK, "--out", "killed", *flags(settings))
+    wait_for_step(process, "killed/members/0", 64)
+    psutil.Process(process.pid).children()[0].kill()
+    wait_for_step(process, "killed", 640)
+    children = psutil.Process(process.pid).children()
+    process.kill()
+    assert "killed by SIGKILL. It goes on from its last checkpoint" in process.communicate()[1]
+    psutil.wait_procs(children, 1)
+    process = Forked("resume", "killed")
+    wait_for_step(process, "killed", logged_step("killed") + 320)
+    os.kill(process.pid, signal.SIGTERM)
+    assert "To go on: okulo resume killed" in process.communicate()[1]
+    assert logged_step("killed") < 3200
+    monkeypatch.setattr(training, "LocalCrew", InTurn)
+    assert_same_population(okulo.resume("killed", progress=False), tune("ppo", WALK, "whole", **settings))
+
+
+def test_the_default_space_leaves_out_what_cannot_act():
+    def space(method, env, **given):
+        return plan(method, env, given, tunes=True).config.tuning.space
+
+    assert "lr" not in space("ppo", WALK, lr=0.1)
+    assert "clip_range" not in space("ltl", ENVS["ltl"], learner="a2c")
+    assert space("simple", ENVS["simple"], learner="dqn").keys() == {"lr", "model_lr"}
+    assert "augmentation" not in space("drac", ENVS["drac"], search="pb2", categories="fixed")
+    assert len(space("drac", "ALE/Pong-v5")["augmentation"].choices) == 7
+    both = {"augmentation": {"choices": ["none", "Cutout_Colour"]}, "aug_coef": {"low": 0, "high": 1}}
+    assert space("ltl", ENVS["ltl"], space=both)["augmentation"].choices == ("none", "cutout-color")
+
+
+@pytest.mark.parametrize(
+    ("words", "space", "says"),
+    [
+        ("", "[num_envs]\nchoices = [1, 2]", "num_envs cannot change during a run"),
+        ("", "[hidden-sizes]\nchoices = [1, 2]", "hidden_sizes cannot change during a run"),
+        ("", "[gama]\nlow = 0\nhigh = 1", "Did you mean gamma?"),
+        ("", "[gamma]\nlow = 0.5\nhigh = 2", "[gamma] in s.toml: gamma must be less than or equal to 1"),
+        ("", "[gamma]\nlow = 0\nhigh = 1\nlog = true", "low above 0"),
+        ("", "[gamma]\nlow = 1\nhigh = 1", "low below high"),
+        ("", "[gamma]\nlow = nan\nhigh = 1", "must have numbers"),
+        ("", "[gamma]\nlow = 0\nhihg = 1", "Did you mean high?"),
+        ("", "[gamma]\nlow = 0\nhigh = 1\nchoices = [1]", "with low and high, or with choices"),
+        ("", "gamma = 1", "must be a table"),
+        ("", "[epochs]\nlow = 1.5\nhigh = 4", "whole number"),
+        ("", "[epochs]\nchoices = [1, '1']", "lists 1 twice"),
+        ("", "[epochs]\nchoices = []", "1 to 100 choices"),
+        ("", "[normalize_advantages]\nlow = 0\nhigh = 1", "it is a switch"),
+        ("", "[reward_gamma]\nlow = 0\nhigh = 1", "no effect without --normalize-rewards"),
+        ("", "[lr]\nlow = 1\n[lr", "not valid TOML"),
+        ("", "# empty", "nothing to tune"),
+        ("--lr 0.1", "[lr]\nchoices = [1]", "--lr would have no effect"),
+        ("--space none.toml", "", "Cannot read none.toml"),
+        ("--population 1", "", "--population must be greater"),
+        ("--ready 0", "", "--ready must be steps"),
+        ("--ready 1", "", "more than 10,000 rounds"),
+        ("--search pbt --categories fixed", "", "no effect without --search pb2"),
+        ("--search random --replaced-share 0.5", "", "no effect with --search random"),
+        ("--copies 2", "", "takes no --copies"),
+        ("--ray-cpus 2", "", "no effect without --ray"),
+    ],
+)
+def test_a_bad_request_is_refused_by_name(cli, tmp_path, words, space, says):
+    Path("s.toml").write_text(space)
+    status, _, error = cli("tune", "ppo", "CartPole-v1", *["--space", "s.toml"] * bool(space), *words.split())
+    assert (status, says in error, [x.name for x in tmp_path.iterdir()]) == (2, True, ["s.toml"]), error
+
+
+def test_what_has_no_policy_or_has_lost_its_journal_is_refused(cli):
+    assert "trains no policy" in cli("tune", "permakey", "okulo/Catch-v0")[2]
+    assert "It belongs to okulo tune" in cli("train", "ppo", WALK, "--search", "pbt")[2]
+    tune("ppo", WALK, steps=64)
+    for says, damage in [("is damaged", lambda x: x.write_text('{"seeds": [')), ("has lost", Path.unlink)]:
+        damage(Path("run/tuning.json"))
+        before = contents("run")
+        assert says in cli("resume", "run", "--steps", 128)[2]
+        assert contents("run") == before

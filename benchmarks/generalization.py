@@ -40,7 +40,7 @@ def doors(out: Path) -> None:
     print("random play:", okulo.evaluate(pairs[0][0], 1000, agent="random"))
 
 
-def starpilot(out: Path, methods: tuple[str, ...] = ("ppo", "drac")) -> None:
+def starpilot(out: Path) -> None:
     def show(name: str, result: okulo.Evaluation) -> None:
         for part in result.parts:
             print(
@@ -48,7 +48,7 @@ def starpilot(out: Path, methods: tuple[str, ...] = ("ppo", "drac")) -> None:
                 part.measures,
             )
 
-    for method in methods:
+    for method in ("drac", "ppo"):
         run, cost = trained(method, STARPILOT, out / f"starpilot-{method}", seed=SEEDS[0])
         print(f"{method}: {cost['minutes']:.0f} minutes")
         show(method, okulo.evaluate(run, 500, checkpoint="last"))

@@ -1,10 +1,12 @@
 """Members and copies on a real Ray cluster of two nodes, on loopback."""
 
+import contextlib
 import secrets
 import socket
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import psutil
@@ -35,6 +37,19 @@ def cluster(monkeypatch):
             yield nodes
 
 
+def hold_if_all_at_work(workers):
+    """So that the node is sure to die within a task."""
+    assert len(workers) == 2
+    time.sleep(0.02)
+    for worker in workers:
+        worker.suspend()
+    if all("_leg" in "".join(worker.cmdline()) for worker in workers):
+        return True
+    for worker in workers:
+        worker.resume()
+    return False
+
+
 def finish(process):
     errors = process.communicate()[1]
     assert process.returncode == 0, errors
@@ -49,10 +64,13 @@ def test_ray_gives_the_local_results_though_a_node_is_killed(cluster):
     family = psutil.Process(cluster.pid).children(recursive=True)
     assert all(x.laddr.ip.endswith("127.0.0.1") for child in family for x in child.net_connections("tcp"))
     workers = [child for child in family if child.memory_info().rss > 200e6]  # those that have torch
-    while sum("_leg" in "".join(worker.cmdline()) for worker in workers) < 2:  # until both nodes are at work
+    while not hold_if_all_at_work(workers):
         assert process.poll() is None
     print(file=cluster.stdin, flush=True)
     assert cluster.stdout.readline() == "killed\n"
+    for worker in workers:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            worker.resume()
     finish(process)
     assert_same_population("there", tune("dqn", WALK, "here", **settings))
 

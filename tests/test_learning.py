@@ -53,7 +53,8 @@ def test_the_example_env_is_solved(cli):
 def test_the_python_in_the_docs_runs(page):
     """With every training cut short."""
     shorten = (
-        "import okulo; train = okulo.train; okulo.train = lambda *a, **k: train(*a, **k | {'steps': 256})\n"
+        "import okulo; short = lambda call: lambda *a, **k: call(*a, **k | {'steps': 256})\n"
+        "okulo.train, okulo.tune = short(okulo.train), short(okulo.tune)\n"
     )
     script = shorten + "\n".join(blocks(page, "python"))
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

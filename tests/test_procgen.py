@@ -12,6 +12,8 @@ from helpers import assert_same_run, metrics, train
 import okulo
 from okulo.envs import procgen
 from okulo.envs.builtin import PROCGEN_GAMES
+from okulo.run.folder import read_config
+from okulo.run.saved import job_for
 
 needs_it = pytest.mark.procgen
 
@@ -122,6 +124,7 @@ def test_a_run_resumes_exactly_and_is_scored_on_both_sets_of_levels(cli):
     for name in ("mean", "median"):
         assert result[f"normalized_{name}"] == pytest.approx((result[name] - 2.5) / (64 - 2.5))
     assert okulo.evaluate(whole, 1, env="procgen/maze", levels="unseen").normalized_mean in (-1, 1)
+    assert job_for(read_config(whole.path), "procgen/maze", {}, ()).config.levels.num_levels == 3
 
 
 @needs_it

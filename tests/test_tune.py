@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import time
 import typing
@@ -171,7 +172,7 @@ def test_the_folder_stands_for_its_best_member_and_has_pictures(cli):
     scores = [entry["score"] for entry in rounds[-1]]
     best = int(np.argmax(scores))
     assert (status, len(rounds), len(set(scores))) == (0, 5, 3)
-    assert f"Member {best} has the best" in text
+    assert f"Member {best} is the best" in text
     assert same_weights("run", f"run/members/{best}")
     assert json.loads(cli("eval", "run", "--json")[1])["run"] == f"run/members/{best}"
     assert [(row["step"], row["round"]) for row in metrics("run")] == [(64 * n, n) for n in range(1, 6)]
@@ -249,6 +250,22 @@ def test_a_member_that_diverges_is_replaced():
         okulo.load("all")
 
 
+def test_a_member_that_raises_is_replaced_and_a_run_without_scores_says_so():
+    class Hungry(torch.nn.Linear):
+        def forward(self, x):
+            if len(x) == 64:
+                raise torch.OutOfMemoryError("no room")
+            return super().forward(x)
+
+    settings = {"space": {"batch_size": {"choices": [64, 16]}}, "num_envs": 4, "rollout_steps": 16}
+    settings |= {"shared_network": True, "steps": 64, "search": "random", "population": 4, "progress": False}
+    with pytest.warns(okulo.OkuloWarning) as warnings:
+        run = okulo.tune("ppo", "Pendulum-v1", encoder=Hungry(3, 4), eval_every=0, seed=1, **settings)
+    assert "is replaced. no room" in str(warnings[0].message)
+    assert "No member has finished an episode" in str(warnings[-1].message)
+    assert run.tuned == {"batch_size": 16}
+
+
 def test_a_driver_that_is_cut_off_at_any_write_goes_on_to_the_same_result(monkeypatch):
     settings = {"steps": 192, "population": 4, "replaced_share": 0.5, "checkpoint_every": 32}
     tune("dqn", WALK, "whole", **settings)
@@ -306,6 +323,10 @@ def test_the_default_space_leaves_out_what_cannot_act():
         return plan(method, env, given, tunes=True).config.tuning.space
 
     assert "lr" not in space("ppo", WALK, lr=0.1)
+    Path("c.toml").write_text("lr = 0.1")
+    assert "lr" not in plan("ppo", WALK, {}, config_file=Path("c.toml"), tunes=True).config.tuning.space
+    Path("s.toml").write_text("[augmentation]\nchoices = [UCB, 'crop',cutout-color]  # bare words")
+    assert len(space("drac", ENVS["drac"], space="s.toml", ucb_window=5)["augmentation"].choices) == 3
     assert "clip_range" not in space("ltl", ENVS["ltl"], learner="a2c")
     assert space("simple", ENVS["simple"], learner="dqn").keys() == {"lr", "model_lr"}
     assert "augmentation" not in space("drac", ENVS["drac"], search="pb2", categories="fixed")
@@ -338,6 +359,8 @@ def test_the_default_space_leaves_out_what_cannot_act():
         ("--space none.toml", "", "Cannot read none.toml"),
         ("--population 1", "", "--population must be greater"),
         ("--ready 0", "", "--ready must be steps"),
+        ("--ready 5m", "", "leaves a single round"),
+        ("", "[epochs]\nchoices = 1,024", "in brackets"),
         ("--ready 1", "", "more than 10,000 rounds"),
         ("--search pbt --categories fixed", "", "no effect without --search pb2"),
         ("--search random --replaced-share 0.5", "", "no effect with --search random"),
@@ -354,9 +377,13 @@ def test_a_bad_request_is_refused_by_name(cli, tmp_path, words, space, says):
 def test_what_has_no_policy_or_has_lost_its_journal_is_refused(cli):
     assert "trains no policy" in cli("tune", "permakey", "okulo/Catch-v0")[2]
     assert "It belongs to okulo tune" in cli("train", "ppo", WALK, "--search", "pbt")[2]
-    tune("ppo", WALK, steps=64)
+    tune("ppo", WALK, steps=100)
+    before = journal("run")
+    assert journal(okulo.resume("run", steps=120, progress=False)) == before  # the members are at 128
+    shutil.rmtree("run/members/1")
+    assert "run/members/1 has lost its checkpoints" in cli("resume", "run", "--steps", 200)[2]
     for says, damage in [("is damaged", lambda x: x.write_text('{"seeds": [')), ("has lost", Path.unlink)]:
         damage(Path("run/tuning.json"))
         before = contents("run")
-        assert says in cli("resume", "run", "--steps", 128)[2]
+        assert says in cli("resume", "run", "--steps", 200)[2]
         assert contents("run") == before

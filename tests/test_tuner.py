@@ -227,6 +227,9 @@ def test_the_worst_copy_the_best_and_a_copy_gains_from_its_donors_score():
 def test_failures_are_always_replaced_and_the_others_only_when_all_have_scores(search):
     tuner, failed = Tuner(settings(search=search), 0, first_score=0.0), Result(None, has_failed=True)
     assert tuner.tell([Result(1), Result(None), Result(2), Result(3)], 9) == {}
-    assert tuner.tell([Result(1), Result(0), Result(2), Result(3)], 9, selects=False) == {}
+    ended = Result(9, has_ended=True)
+    assert tuner.tell([Result(1), ended, ended, Result(3)], 9) == ({} if search == "random" else {0: 3})
+    assert tuner.tell([Result(1), ended, ended, ended], 9) == {}
+    assert tuner.tell([failed, ended, failed, failed], 9) == {0: 1, 2: 1, 3: 1}
     assert tuner.tell([failed, Result(-5), failed, failed], 9) == {0: 1, 2: 1, 3: 1}
     assert tuner.tell([Result(None), failed, Result(2), Result(None)], 9) == {1: 2}

@@ -122,7 +122,7 @@ def _main(parent: int, descriptor: int) -> None:
         task, arguments = pickle.loads(channel.receive())
         task(channel, *arguments)
     except Exception as error:
-        explained = isinstance(error, OkuloError)
+        explained = isinstance(error, OkuloError | OSError)
         channel.send(error if explained else RuntimeError(f"In a child:\n{traceback.format_exc()}"))
         os._exit(1)  # without waiting for peers that are blocked on this process
 

@@ -112,7 +112,7 @@ def _describe_run(run: "Run", video: str | None) -> str:
         settings = ", ".join(
             f"{name} {x:.3g}" if type(x) is float else f"{name} {x}" for name, x in run.tuned.items()
         )
-        lines.append(f"Member {run.member} has the best training score. It ended with {settings}.")
+        lines.append(f"Member {run.member} is the best by its training episodes. It ended with {settings}.")
     if run.score is not None and run.copies:
         rows = [
             (str(x.seed), f"{x.score:.4g}", f"{x.best_score:.4g}", f"{x.best_step:,}") for x in run.copies

@@ -2,9 +2,11 @@
 
 import contextlib
 import logging
+import math
 import pickle
 import socket
 import tempfile
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +27,7 @@ from okulo.settings.tuning import ClusterSettings
 from okulo.version import __version__
 
 _MOST_AT_ONCE, _RETRIES, _SECONDS_TO_CONNECT = 256, 3, 5
+_MOST_SECONDS = 300  # of a task, which a stop gives up
 
 
 class RayCrew(Crew):
@@ -51,14 +54,17 @@ class RayCrew(Crew):
             )
         remote = ray.remote(num_cpus=settings.ray_cpus, num_gpus=settings.ray_gpus, max_retries=_RETRIES)
         self._task: Any = remote(_leg)
+        self._here = threading.Lock()
 
     def _run(self, job: Job, path: Path, report: Callable[[Status], None]) -> None:
         stint, settings = job.stint or Stint(), job.config.run
         if (job.config.vision or lenders(job.config.agent)) and not stints.standing(path):
             self._begin_here(job, path)
         while not (self._stop or self._abandon.is_set()):
-            steps, every = (stints.standing(path) or stints.Standing()).steps, settings.checkpoint_every
-            leg = replace(stint, steps=min(stint.steps, (steps // every + 1) * every)) if every else stint
+            start, every = stints.standing(path) or stints.Standing(), settings.checkpoint_every
+            due = (start.steps // every + 1) * every if every else math.inf
+            seconds = min(stint.seconds, start.seconds + _MOST_SECONDS)
+            leg = replace(stint, steps=min(stint.steps, due), seconds=seconds)
             if (result := self._await(replace(job, stint=leg), path)) is None:
                 return
             parcels.apply(result[0], path)
@@ -70,7 +76,7 @@ class RayCrew(Crew):
     def _begin_here(self, job: Job, path: Path) -> None:
         """The runs that it borrows from are on this machine. A checkpoint holds their parts."""
         start = replace(job.with_values(device="cpu"), stint=Stint(steps=0))
-        with contextlib.closing(LocalCrew(1, self._stop)) as crew:
+        with self._here, contextlib.closing(LocalCrew(1, self._stop)) as crew:
             if error := crew.run_all({"": (start, path)}, lambda status: None)[0]:
                 raise error
 

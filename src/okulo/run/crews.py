@@ -34,11 +34,12 @@ class Crew(ABC):
         self._size, self._stop, self._abandon = size, stop, threading.Event()
 
     def run_all(
-        self, jobs: Mapping[str, tuple[Job, Path]], report: Report, second_chance: bool = False
+        self, jobs: Mapping[str, tuple[Job, Path]], report: Report, tolerant: bool = False
     ) -> list[OkuloError | None]:
         """How each job, given by its label, failed. One that does leaves the others to finish.
 
-        With `second_chance`, a job whose process dies goes on once from its last checkpoint.
+        If `tolerant`, a job whose process dies goes on once from its last checkpoint, and an exception that
+        okulo cannot explain, such as a lack of memory, is that job's failure too.
         """
 
         def attempt(label: str, again: bool) -> OkuloError | None:
@@ -50,10 +51,16 @@ class Crew(ABC):
                     return error
                 warn(f"{label.capitalize()}: {error} It goes on from its last checkpoint.")
                 return attempt(label, again=False)
+            except RuntimeError as error:
+                if not tolerant:
+                    raise
+                failure = OkuloError(str(error).strip().rpartition("\n")[2])
+                failure.__cause__ = error
+                return failure
             return None
 
         with ThreadPoolExecutor(self._size) as pool:
-            futures = [pool.submit(attempt, label, second_chance) for label in jobs]
+            futures = [pool.submit(attempt, label, tolerant) for label in jobs]
             try:
                 while wait(futures, timeout=0.2).not_done:  # wakes up, so that signals are handled
                     pass

@@ -89,7 +89,7 @@ def plan(
 ) -> Job:
     """Later layers win: defaults, the env's tuned settings, the preset, the config file, the flags."""
     method = find_method(method_name)
-    _, from_file, origins = read_settings(config_file) if config_file else ({}, {}, {})
+    header, from_file, origins = read_settings(config_file) if config_file else ({}, {}, {})
     origins = {name: origin for name, origin in origins.items() if name not in flags}
     given = from_file | dict(flags) | ({} if encoder is None else {"encoder": "custom"})
     check_names(method, given, origins, tunes)
@@ -124,14 +124,17 @@ def plan(
         own | presets.tuned(method.name, tags) | (presets.named(method.name, preset, tags) if preset else {})
     )
     config = Config.of(method, name, base | given, origins)
-    _check_flags_act(config, flags)
+    if not tunes:
+        _check_flags_act(config, flags)
     if isinstance(game, Footage):
         if recording := [name for name in ("frames", "policy") if name in flags]:
             raise UsageError(f"{flag(recording[0])} is for recording an env. Footage is used whole.")
         config = config.with_values(frames=len(game.read(Job(config, game).source.side).first), policy="")
     config = replace(config, agent=method.settled(config.agent, spaces))
     if tunes:
-        config = replace(config, tuning=searches.settled(config, spaces, of_tuning, origins, flags))
+        written = () if "format" in header else from_file  # a run's own config has every setting
+        config = replace(config, tuning=searches.settled(config, spaces, of_tuning, origins, flags, written))
+        _check_flags_act(config, flags)
 
     labels = {
         "env": "a factory" if callable(env) else "",
@@ -194,7 +197,7 @@ def check_env_kwargs(config: Config) -> None:
 
 def _check_flags_act(config: Config, flags: Mapping[str, Any]) -> None:
     """Refuse a flag that would do nothing. A config file may hold them, as every run's own does."""
-    agent, envs = config.agent, config.envs
+    envs, space = config.envs, config.tuning.space if config.tuning else {}
     if envs.env_processes > envs.num_envs:
         raise UsageError(
             f"--env-processes {envs.env_processes} needs as many envs; --num-envs is {envs.num_envs}."
@@ -202,7 +205,9 @@ def _check_flags_act(config: Config, flags: Mapping[str, Any]) -> None:
     if "patience" in flags and not config.run.eval_every:
         raise UsageError("--patience has no effect with --eval-every 0.")
     for name in flags:
-        if reason := agent.why_idle(name) or (config.levels and config.levels.why_idle(name)):
+        if reason := searches.why_idle(config, name, space) or (
+            config.levels and config.levels.why_idle(name)
+        ):
             raise UsageError(f"{flag(name)} has no effect {reason}.")
 
 

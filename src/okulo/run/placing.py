@@ -72,4 +72,6 @@ def _on_cluster(job: Job, path: Path, cluster: ClusterSettings) -> str:
     is_saved = (path / folder.CONFIG).is_file() and asked == folder.read_config(path).run.device
     if asked not in ("auto", device) and not is_saved:
         raise UsageError(f"On a cluster, --ray-gpus chooses the device. Leave out --device {asked}.")
+    if asked.startswith("cuda") and device == "cpu":
+        warn("This run was on GPUs. Without --ray-gpus it goes on on CPUs.")
     return device

@@ -53,6 +53,7 @@ class _Population:
         if saved := Journal.read(path):
             self._journal = saved
             self._tuner.restore(saved.tuner)
+            self._check_members()
         elif self._paths[0].parent.exists():
             raise UsageError(
                 f"{path} has lost its {JOURNAL}. Each folder in its members/ is a run by itself."
@@ -79,13 +80,26 @@ class _Population:
                 if journal.rounds and time.monotonic() - drawn > _SECONDS_BETWEEN_PICTURES:
                     lineage.draw(journal, self._settings.space, self._path / "media")
                     drawn = time.monotonic()
+        if not stop and all(entry.score is None for entry in journal.rounds[-1]):
+            warn("No member has finished an episode, so nothing was tuned and none is best. Raise --steps.")
         if journal.rounds:
             lineage.draw(journal, self._settings.space, self._path / "media")
 
     @property
     def _is_over(self) -> bool:
+        rounds = self._journal.rounds
+        return bool(rounds) and all(self._has_ended(entry) or entry.failure for entry in rounds[-1])
+
+    def _has_ended(self, entry: Entry) -> bool:
+        return entry.steps >= self._budget[0] or (entry.is_over and self._journal.budget == self._budget)
+
+    def _check_members(self) -> None:
+        """One that has lost its checkpoints would begin again, and hand that on."""
         journal = self._journal
-        return journal.budget == self._budget and all(x.is_over or x.failure for x in journal.rounds[-1])
+        for member, entry in enumerate(journal.rounds[-1] if journal.rounds and not self._is_over else ()):
+            is_replaced = entry.failure or (journal.is_copying and journal.donors[member] is not None)
+            if not is_replaced and stints.standing(self._paths[member]) is None:
+                raise UsageError(f"{self._paths[member]} has lost its checkpoints. Restore it to go on.")
 
     def _job_of(self, member: int) -> Job:
         journal, settings, config = self._journal, self._settings, self._job.config
@@ -111,12 +125,10 @@ class _Population:
             spent = (
                 entry.seconds - start.seconds if self._settings.ready_seconds else entry.steps - start.steps
             )
-            results.append(Result(entry.score, spent, bool(entry.failure)))
+            results.append(Result(entry.score, spent, bool(entry.failure), self._has_ended(entry)))
         alive = [entry for entry in journal.rounds[-1] if not entry.failure]
         rounds = math.ceil(number * self._budget[0] / max(1, statistics.fmean(x.steps for x in alive)))
-        # A copy of a member that is over would never train with its new settings.
-        selects = journal.budget != self._budget or not any(entry.is_over for entry in alive)
-        donors = self._tuner.tell(results, rounds, selects)
+        donors = self._tuner.tell(results, rounds)
         for member, donor in donors.items():
             journal.seeds[member] = journal.seeds[donor]
             journal.branches[member] = seeding.derive(self._job.config.run.seed, "branch", number, member)
@@ -138,11 +150,13 @@ class _Population:
         def note(status: Status) -> None:
             report(status._replace(note=f"round {number + 1}  {status.note}"))
 
-        errors = crew.run_all(jobs, note, second_chance=True)
+        errors = crew.run_all(jobs, note, tolerant=True)
         if stop:
             return []
         if errors[0] and all(errors):
-            raise type(errors[0])(f"Every member failed in round {number + 1}. Member 0: {errors[0]}")
+            raise type(errors[0])(
+                f"Every member failed in round {number + 1}. Member 0: {errors[0]}"
+            ) from errors[0]
         entries = []
         for member, (error, donor) in enumerate(zip(errors, self._journal.donors, strict=True)):
             if error:

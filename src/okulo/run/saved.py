@@ -195,7 +195,7 @@ def job_for(
     env_kwargs: dict[str, Any],
     wrappers: Sequence[EnvWrapper],
 ) -> Job:
-    """The env to evaluate on. Another env than the run's keeps the preprocessing but not the arguments."""
+    """The env to evaluate on. Another keeps the run's preprocessing and levels, but not its arguments."""
     if env is None and "env" in config.from_python:
         raise UsageError(
             "This run's env came from a Python factory. Give it, or an env's id, as env (--env)."
@@ -211,6 +211,7 @@ def job_for(
         own, kwargs = protocol_of(game), config.envs.env_kwargs
         kept = {key: kwargs[key] for key in _ATARI_SPACE_KWARGS if key in kwargs and "sticky_actions" in own}
         changes = (dict(config.atari or {}) if "sticky_actions" in own else {}) | own | {"env_kwargs": kept}
+        changes |= {name: value for name, value in config.levels or () if name in own}
         config = replace(config, env=name, atari=None, levels=None).with_values(**changes)
     job = Job(config, game, wrappers).with_values(env_kwargs=config.envs.env_kwargs | env_kwargs)
     check_env_kwargs(job.config)

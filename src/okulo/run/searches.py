@@ -1,6 +1,6 @@
 """From what the user asked of `tune` to the settings of a population."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +29,12 @@ def settled(
     given: Mapping[str, Any],
     origins: Mapping[str, str],
     flags: Mapping[str, Any],
+    written: Collection[str],
 ) -> TuneSettings:
-    """Every value in its space is one that the run can take, in the run's own spelling."""
+    """Every value in its space is one that the run can take, in the run's own spelling.
+
+    The default space leaves out the settings that the user has `written` in a file, as it does flags.
+    """
     if config.run.copies > 1:
         raise UsageError("A population takes no --copies. Repeat it with another --seed.")
     tables, where = given.get("space"), origins.get("space", "--space")
@@ -48,10 +52,10 @@ def settled(
     fitted: Space = {}
     for name, dimension in space.items():
         try:
-            if name in flags:
+            if name in flags or (is_default and name in written):
                 raise UsageError(f"{flag(name)} would have no effect. Leave out one of the two.")
             fitted[name] = _fitted(config, spaces, name, dimension, is_default)
-            if reason := _why_idle(config, name, space):
+            if reason := why_idle(config, name, space):
                 del fitted[name]
                 raise UsageError(f"it has no effect {reason}.")
         except UsageError as error:
@@ -70,6 +74,11 @@ def settled(
         raise UsageError("--categories has no effect on a space without choices.")
     if config.run.steps > MAX_ROUNDS * settings.ready_steps(config.run.steps) > 0:
         raise UsageError(f"--ready {settings.ready} would make more than {MAX_ROUNDS:,} rounds. Raise it.")
+    if settings.search != "random" and settings.ready_steps(config.run.steps) >= config.run.steps:
+        raise UsageError(
+            f"--ready {settings.ready} leaves a single round in {config.run.steps:,} steps, so nothing "
+            "would be tuned. Lower it; a time is written in seconds, such as 300s."
+        )
     return settings.model_copy(update={"space": fitted})
 
 
@@ -108,7 +117,7 @@ def _fitted(
     return Choices(tuple(choices))
 
 
-def _why_idle(config: Config, name: str, space: Space) -> str | None:
+def why_idle(config: Config, name: str, space: Space) -> str | None:
     """It is not idle if some choice of another tuned setting lets it act."""
     reason = config.agent.why_idle(name)
     for other, dimension in space.items() if reason else ():

@@ -240,9 +240,9 @@ def _carry_out(job: Job, path: Path, cluster: ClusterSettings, progress: bool) -
         else:
             signal = launch_copies(job, path, crew, report, stop) if crew else launch(job, path, report, stop)
     if signal:
-        command = f"okulo resume {folder.quoted(path)}" + f" --ray {shlex.quote(cluster.ray)}" * bool(
-            cluster.ray
-        )
+        given = cluster.model_dump(exclude_defaults=True).items()
+        flags = "".join(f" {flag(name)} {shlex.quote(str(value))}" for name, value in given)
+        command = f"okulo resume {folder.quoted(path)}{flags}"
         call = f"repeat the okulo.{'tune' if job.config.tuning else 'train'} call"
         raise Interrupted(
             f"Stopped after a checkpoint. To go on: {call if job.config.from_python else command}", signal

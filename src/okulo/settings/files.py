@@ -14,6 +14,8 @@ _MAX_KEY_PARTS = 16  # the parser's time grows with the square of a dotted key's
 
 _BARE_VALUE = re.compile(r"""(\s*[\w-]+\s*=\s*)([^\s"'\[{#][^#]*)(#.*)?""")
 _STRING_OR_CONSTANT = re.compile(r""""(?:[^"\\]|\\.)*"|'[^']*'|\b(true|false)\b(?=\s*([,}\]#]|$))""", re.I)
+_FLAT_LIST = re.compile(r"(\s*[\w-]+\s*=\s*\[)([^\[\]{}#]{0,5000})\]\s*(#.*)?")
+_ITEM = re.compile(r""""(?:[^"\\]|\\.)*"|'[^']*'|[^\s,]+""")
 _LONG_KEY = re.compile(rf"""(^|[{{,\[])\s*(([\w-]+|"[^"]*"|'[^']*')\s*\.\s*){{{_MAX_KEY_PARTS}}}""")
 
 
@@ -61,4 +63,6 @@ def _mend(line: str) -> str:
             tomllib.loads(line)
         except tomllib.TOMLDecodeError:
             return match[1] + json.dumps(match[2].strip(), ensure_ascii=False)
+    if match := _FLAT_LIST.fullmatch(line):
+        return match[1] + _ITEM.sub(lambda item: _mend(f"x={item[0]}")[2:], match[2]) + "]"
     return line

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 import reprlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -85,6 +86,8 @@ def _dimension(table: Any) -> Range | Choices:
     if len(given) < len(table):
         raise ValueError("sets something twice")
     if given.keys() == {"choices"}:
+        if isinstance(given["choices"], str) and re.search(r"\d,\d", given["choices"]):
+            raise ValueError("must list its choices in brackets, such as [16, 32]")
         choices = parse_list(given["choices"])
         if not isinstance(choices, list | tuple) or not 1 <= len(choices) <= MAX_CHOICES:
             raise ValueError(f"must list 1 to {MAX_CHOICES} choices")

@@ -19,6 +19,8 @@ class Result(NamedTuple):
     spent: float = 1.0
     """Of its budget, in this round."""
     has_failed: bool = False
+    has_ended: bool = False
+    """A copy of such a member would never try its new settings, so it sits out."""
 
 
 class Tuner:
@@ -31,11 +33,11 @@ class Tuner:
         """Rounds that it has been told of."""
         self._scores = [first_score] * settings.population
 
-    def tell(self, results: Sequence[Result], rounds: int, selects: bool = True) -> dict[int, int]:
+    def tell(self, results: Sequence[Result], rounds: int) -> dict[int, int]:
         """The donor of each member that is replaced. `rounds` is how many the run is likely to have.
 
         A member that has failed is always replaced, and at least one must not have. The worst of the others
-        are replaced if it `selects`, and all have a score.
+        are replaced if all have a score.
         """
         for point, before, result in zip(self.points, self._scores, results, strict=True):
             if before is not None and result.has_failed:
@@ -43,7 +45,7 @@ class Tuner:
             elif before is not None and result.score is not None and result.spent > 0:
                 self.rows.append(Row(self.round, point, before, (result.score - before) / result.spent))
         self.rows, self.round = self.rows[-MAX_ROWS:], self.round + 1
-        donors = self._donors(results, selects and self._settings.search != "random")
+        donors = self._donors(results)
         self._scores = [results[donors.get(member, member)].score for member in range(len(results))]
         # Matrices this small gain nothing from threads, which stall on a busy machine and round differently.
         with threadpool_limits(1, "blas"):
@@ -60,13 +62,15 @@ class Tuner:
         self.round, self._scores = state["round"], list(state["scores"])
         self.rows = [Row(*row) for row in state["rows"]]
 
-    def _donors(self, results: Sequence[Result], selects: bool) -> dict[int, int]:
-        count = max(1, math.floor(len(results) * self._settings.replaced_share))
-        order = ranking(results, self._rng.permutation(len(results)).tolist())
+    def _donors(self, results: Sequence[Result]) -> dict[int, int]:
+        everyone = ranking(results, self._rng.permutation(len(results)).tolist())
+        order = [x for x in everyone if results[x].has_failed or not results[x].has_ended]
         alive = [member for member in order if not results[member].has_failed]
-        selects = selects and all(results[member].score is not None for member in alive)
-        kept = min(len(alive), len(results) - count * selects)
-        return {member: order[self._rng.integers(min(count, kept))] for member in order[kept:]}
+        count = max(1, math.floor(len(order) * self._settings.replaced_share))
+        selects = self._settings.search != "random" and all(results[x].score is not None for x in alive)
+        kept = min(len(alive), max(1, len(order) - count * selects))
+        best = order[: min(count, kept)] or everyone[:1]
+        return {member: best[self._rng.integers(len(best))] for member in order[kept:]}
 
     def _explored(self, donors: dict[int, int], rounds: int) -> list[Point]:
         settings, points, rng = self._settings, list(self.points), self._rng
@@ -91,7 +95,7 @@ def ranking(results: Sequence[Result], order: Sequence[int]) -> list[int]:
     """The best first, and ties in that order."""
 
     def worth(member: int) -> tuple[bool, float]:
-        score, _, has_failed = results[member]
-        return not has_failed, -math.inf if score is None else score
+        result = results[member]
+        return not result.has_failed, -math.inf if result.score is None else result.score
 
     return sorted(order, key=worth, reverse=True)

@@ -131,9 +131,10 @@ def _train(parser: _Parser, words: Sequence[str]) -> None:
     defaults = _tuned_defaults(method, words) if method and {"-h", "--help"} & {*words} else {}
     defaults["space"] = ", ".join(presets.space(method.name)) if method else "the method's own"
     added: set[str] = set()  # a method may share a setting with Atari
-    for group in (*groups_of(method, tunes), ClusterSettings):
+    for group in groups_of(method, tunes):
         _add_settings(parser, group, defaults, added)
         added |= group.model_fields.keys()
+    _add_settings(parser, ClusterSettings, {})
 
 
 def _tuned_defaults(method: Method, words: Sequence[str]) -> dict[str, Any]:

@@ -138,8 +138,9 @@ def read_settings(path: Path) -> tuple[dict[str, Any], dict[str, Any], dict[str,
 
 
 def groups_of(method: Method | None, tunes: bool = False) -> list[type[Settings]]:
-    own = [method.settings, AtariSettings, LevelSettings, ProcgenSettings] if method else []
-    return [*([TuneSettings] if tunes else []), RunSettings, EnvSettings, *own]
+    groups: list[type[Settings]] = [TuneSettings] if tunes else []
+    groups += [RunSettings, EnvSettings]
+    return [*groups, method.settings, AtariSettings, LevelSettings, ProcgenSettings] if method else groups
 
 
 def owners_of(name: str) -> list[str]:

@@ -139,7 +139,8 @@ def ball_figures(world: Any, data: Experience) -> str:
 
 def ball(out: Path) -> None:
     """One round: the model learns from the first half of the steps, and is scored on both held-out parts."""
-    settings = ATARI_100K | {"rounds": 1, "updates_per_step": 0.35, "dreams_per_step": 0, "eval_every": 0}
+    settings = ATARI_100K | {"rounds": 1, "updates_per_step": 0.26, "dreams_per_step": 0, "eval_every": 0}
+    settings |= {"model_optimizer": "muon", "model_reach": 2}
     run, cost = trained("simple", PONG, out / "ball", seed=SEEDS[0], **settings)
     print(f"{cost['minutes']:.0f} minutes;", ball_figures(*model_and_data(run)))
 

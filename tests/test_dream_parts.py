@@ -17,6 +17,7 @@ from okulo.dreams.experience import NO_ACTION, Experience, Rows
 from okulo.dreams.fitting import Fitter, clipped_errors, feedback_chance, rate
 from okulo.dreams.lens import Lens, keep_rarest
 from okulo.dreams.model import Dreamed, WorldModel
+from okulo.dreams.muon import Muon
 from okulo.dreams.palette import Palette
 from okulo.dreams.recorder import Recorder
 from okulo.envs.source import EnvSource
@@ -324,3 +325,16 @@ def test_the_bonus_is_the_doubt_about_the_frame():
     doubt, stacks = 64 * (math.log(3) - 0.02), data.stacks(data.starts[:1])
     assert model.dream(*stacks, rng, bonus=0.01).rewards == pytest.approx(0.01 * doubt / 10)
     assert model.dream(*stacks, rng, bonus=1.0).rewards == 1
+
+
+def test_muon_steps_alike_in_all_directions_and_leaves_the_rest_to_adam():
+    network = torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.Conv2d(2, 3, 2))
+    generator, before = torch.manual_seed(0), [x.detach().clone() for x in network.parameters()]
+    left, right = (torch.linalg.qr(torch.randn(rows, 3, generator=generator)).Q for rows in (3, 8))
+    gradient = left @ torch.diag(torch.tensor([10, 1, 0.2])) @ right.T
+    loss = (network[1].weight.flatten(1) * gradient).sum() + network[0].weight.sum()
+    Muon(network, Workers()).step(loss, 0.1, OptimizerSettings(max_grad_norm=0))
+    steps = [old - new.detach() for old, new in zip(before, network.parameters(), strict=True)]
+    assert steps[0].item() == pytest.approx(0.1, rel=1e-3)
+    lengths = left.T @ steps[2].flatten(1) @ right / (0.1 * 0.25 * 8**0.5)
+    torch.testing.assert_close(lengths, torch.eye(3), atol=0.35, rtol=0)

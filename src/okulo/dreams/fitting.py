@@ -12,6 +12,7 @@ from okulo.agents.agent import Metrics, average
 from okulo.dreams.adafactor import Adafactor
 from okulo.dreams.experience import Experience, Windows, pushed
 from okulo.dreams.model import WorldModel, likeliest
+from okulo.dreams.muon import Muon
 from okulo.dreams.networks.layers import Outcome, ramp
 from okulo.interfaces.state import State
 from okulo.interfaces.workers import Workers
@@ -20,6 +21,7 @@ from okulo.settings.agents import OptimizerSettings
 from okulo.settings.dreams import SimpleSettings
 
 _DESCENT = OptimizerSettings(max_grad_norm=1.0, optimizer_eps=1e-8)
+_OPTIMIZERS = {"adam": Optimizer, "adafactor": Adafactor, "muon": Muon}
 _CELLS_PER_WEIGHT = 50
 
 
@@ -45,9 +47,7 @@ def rate(settings: SimpleSettings, updates: int, done: int, planned: int) -> flo
 class Fitter:
     def __init__(self, model: WorldModel, settings: SimpleSettings, workers: Workers) -> None:
         self._model, self.updates = model, 0
-        self._optimizer = (Adafactor if settings.model_optimizer == "adafactor" else Optimizer)(
-            model, workers
-        )
+        self._optimizer = _OPTIMIZERS[settings.model_optimizer](model, workers)
 
     def study(self, experience: Experience) -> None:
         """Learn from these steps from now on."""

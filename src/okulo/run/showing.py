@@ -69,8 +69,7 @@ def show(names: Sequence[str], out: str, env: str | None = None, device: str = "
             _write_table(target, visions, frames)
         elif kind == ".png":
             rows = [_row(visions, frame.pixels, is_top=not index) for index, frame in enumerate(frames)]
-            with replacing(target) as partial:
-                Image.fromarray(joined(rows, 0)).save(partial, "png")
+            video.write_picture(target, joined(rows, 0))
         else:
             opening = next(frames)
             video.write(target, _film(visions, itertools.chain([opening], frames)), opening.fps)

@@ -58,6 +58,13 @@ class SimpleSettings(_LearnersSettings):
     )
     colours: Count = setting(32, "most colours in its palette", needs=_SMALL, ge=2, le=255)
     model_width: Count = setting(32, "channels of its first layer", needs=_SMALL, ge=4, le=1024)
+    model_reach: Count = setting(
+        0,
+        "radius of one more convolution on its finest map, for fast, small things; 0: none",
+        needs=_SMALL,
+        ge=0,
+        le=8,
+    )
     latent_bits: Count = setting(16, "bits drawn in a step", needs=_STOCHASTIC, ge=8, le=1024, multiple_of=8)
     reward_levels: Count = setting(16, "most different rewards that it predicts", ge=2, le=1024)
     predict_ends: bool = setting(True, "a dream ends where the model says that the episode would")
@@ -65,7 +72,9 @@ class SimpleSettings(_LearnersSettings):
 
     model_batch_size: Count = setting(8, "windows in an update of the model", live=True, ge=1, le=10**4)
     model_steps: Count = setting(2, "successive steps that it predicts in each", live=True, ge=1, le=1000)
-    model_optimizer: Annotated[Literal["adam", "adafactor"], AnyCase] = setting("adam", "adam or adafactor")
+    model_optimizer: Annotated[Literal["adam", "adafactor", "muon"], AnyCase] = setting(
+        "adam", "adam, adafactor or muon"
+    )
     model_lr: Number = setting(2e-3, "its highest learning rate", live=True, gt=0)
     model_warmup: Count = setting(30, "updates over which that rises from 0", live=True, ge=0)
     model_decay: Annotated[Literal["round", "root", "none"], AnyCase] = setting(

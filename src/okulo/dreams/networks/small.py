@@ -71,6 +71,12 @@ class SmallNetwork(Network):
         self.head = nn.Sequential(nn.Linear(width, _HEAD), nn.ReLU())
         self.rewards, self.ended = nn.Linear(_HEAD, settings.reward_levels), nn.Linear(_HEAD, 2)
         self.chance = _Chance(settings, self.encoder) if settings.model == "stochastic" else None
+        self.near, self.mix = None, nn.Module()
+        if reach := settings.model_reach:  # the coarser maps learn a motion anew for each place within them
+            self.near, self.mix = (
+                nn.Conv2d(width, width, 2 * reach + 1, padding=reach),
+                nn.Linear(width, width),
+            )
 
     def forward(
         self, stacks: Tensor, actions: Tensor, classes: int, rng: np.random.Generator, outcome: Outcome | None
@@ -86,7 +92,10 @@ class SmallNetwork(Network):
         )  # whatever is far away, such as the ball for a paddle
         middle = self.middle_norm(x + through(self.middle, x).relu())
         quarter = self.up_norm(through(self.up[0], self.inject[1](middle, given)).relu() + quarter)
-        half = (through(self.up[1], self.inject[2](quarter, given)) + half).relu_()
+        change = through(self.up[1], self.inject[2](quarter, given))
+        if self.near:
+            change = self.mix((change + through(self.near, half)).relu_())
+        half = (change + half).relu_()
 
         # How firmly each cell keeps its colour, and then the palette's logits.
         weight, bias = self.colours.weight[:, : 1 + classes], cast(Tensor, self.colours.bias)[: 1 + classes]

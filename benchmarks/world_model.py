@@ -1,7 +1,7 @@
 """Train `simple` on small games and on Pong, beside PPO at as many real steps.
 
     python benchmarks/world_model.py            everything
-    python benchmarks/world_model.py catch ppo  some of: catch, ppo, planner, dive, coin, ball, atari
+    python benchmarks/world_model.py catch ppo  some of: catch, ppo, planner, dive, coin, ball, pong, boxing
 
 Runs are kept in --out, so the script goes on where it was stopped. Every run has one thread.
 """
@@ -20,6 +20,7 @@ from okulo.run import rounds
 
 SEEDS = (0, 1, 2)  # the settings were chosen on seeds from 100 up
 CATCH, DIVE, COIN, PONG = "okulo/Catch-v0", "games:Dive-v0", "games:Coin-v0", "ALE/Pong-v5"
+BOXING = "ALE/Boxing-v5"
 ATARI_100K = {"sticky_actions": 0, "noop_max": 30, "steps": 100_000}
 # PPO's tuned settings are for longer runs. With few steps it needs smaller rollouts and more passes.
 PPO_TRIALS = [
@@ -140,21 +141,29 @@ def ball_figures(world: Any, data: Experience) -> str:
 def ball(out: Path) -> None:
     """One round: the model learns from the first half of the steps, and is scored on both held-out parts."""
     settings = ATARI_100K | {"rounds": 1, "updates_per_step": 0.26, "dreams_per_step": 0, "eval_every": 0}
-    settings |= {"model_optimizer": "muon", "model_reach": 2}
     run, cost = trained("simple", PONG, out / "ball", seed=SEEDS[0], **settings)
     print(f"{cost['minutes']:.0f} minutes;", ball_figures(*model_and_data(run)))
 
 
-def atari(out: Path) -> None:
-    for method in ("simple", "ppo"):
-        run, cost = trained(method, PONG, out / f"{method}-Pong", seed=SEEDS[0], **ATARI_100K)
+def whole_loop(game: str, out: Path, **own: Any) -> None:
+    for method, settings in (("simple", own), ("ppo", {})):
+        path = out / f"{method}-{game[4:-3]}"
+        run, cost = trained(method, game, path, seed=SEEDS[0], **ATARI_100K, **settings)
         print(f"{method}: {cost['minutes']:.0f} minutes, {cost['gigabytes']:.2f} GB")
         for part in okulo.evaluate(run, 20, checkpoint="last", temperature=(0.5, 0, 1)).parts:
             print(f"  temperature {part.about['temperature']}: {part}", part.measures, flush=True)
-        if method == "simple":
+        if (method, game) == ("simple", PONG):
             print("  its model:", ball_figures(*model_and_data(run)))
     print("random play:", okulo.evaluate(run, 20, agent="random"))
 
 
+def pong(out: Path) -> None:
+    whole_loop(PONG, out, model_optimizer="adam", model_reach=0)
+
+
+def boxing(out: Path) -> None:
+    whole_loop(BOXING, out)
+
+
 if __name__ == "__main__":
-    machine.run_parts([catch, ppo, planner, dive, coin, ball, atari], __doc__, Path("runs/world-model"))
+    machine.run_parts([catch, ppo, planner, dive, coin, ball, pong, boxing], __doc__, Path("runs/world-model"))

@@ -162,8 +162,11 @@ def pong(out: Path) -> None:
 
 
 def boxing(out: Path) -> None:
-    whole_loop(BOXING, out)
+    """Nothing in it is small and fast, so it does with less than the defaults."""
+    whole_loop(BOXING, out, model_reach=0, updates_per_step=[0.5, 0.3, 0.25], dreams_per_step=[5, 10, 12])
 
 
 if __name__ == "__main__":
-    machine.run_parts([catch, ppo, planner, dive, coin, ball, pong, boxing], __doc__, Path("runs/world-model"))
+    machine.run_parts(
+        [catch, ppo, planner, dive, coin, ball, pong, boxing], __doc__, Path("runs/world-model")
+    )

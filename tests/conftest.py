@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from okulo.children import collect_garbage_seldom
 from okulo.errors import UsageError
+from okulo.run import compiling
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -50,6 +51,12 @@ def cli(capfd):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+    if (
+        item.get_closest_marker("compiler")
+        and not os.environ.get("CI")
+        and (lack := compiling.missing("cpu"))
+    ):
+        pytest.skip(lack)
     if item.get_closest_marker("procgen") and not os.environ.get("CI"):
         try:
             gymnasium.make("procgen/maze")

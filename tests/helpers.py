@@ -64,7 +64,9 @@ def make_trainer(method, env, wrappers=(), **settings):
     )
     run = job.config.run
     envs, extension = job.source.for_training(run.seed), assembly.extension(job.config)
-    context = Context(envs, run.seed, run.steps, encoder=encoder, extension=extension)
+    context = Context(
+        envs, run.seed, run.steps, encoder=encoder, extension=extension, compiles=run.compile == "on"
+    )
     return job.config.method.trainer(job.config.agent, context)
 
 

@@ -208,7 +208,9 @@ def test_each_heads_divergence_is_torchs():
 def test_only_rad_shows_ppo_the_augmented_images():
     for objective in ("drac", "rad"):
         trainer = work_until(make_trainer("drac", DOORS, objective=objective), 64)
-        _, terms, ratios = trainer.loss(trainer.collector.collect(trainer.settings).whole(), 0.2)
+        batch = trainer.collector.collect(trainer.settings).whole()
+        inputs, others = trainer.extension.views(batch.inputs)
+        _, terms, ratios = trainer.loss(batch._replace(inputs=inputs, others=others), 0.2)
         assert torch.allclose(ratios, torch.ones(64)) == ("aug_policy_loss" in terms) == (objective == "drac")
 
 

@@ -45,6 +45,13 @@ def test_drac_takes_every_augmentation_on_a_gpu_and_a_population_shares_it():
     assert okulo.evaluate(tune("drac", "okulo/Doors-v0", device="cuda"), 2, device="cuda").episodes == 2
 
 
+@pytest.mark.parametrize("method", ["ppo", "dqn", "sac"])
+def test_cuda_graphs_agree_with_plain_operations(method):
+    env = "Pendulum-v1" if method in CONTINUOUS else "CartPole-v1"
+    runs = [train(method, env, out=choice, device="cuda", compile=choice) for choice in ("on", "off")]
+    torch.testing.assert_close(*(flat(okulo.load(run, "last")) for run in runs), rtol=0, atol=1e-3)
+
+
 def test_ppo_learns_on_a_gpu():
     run = okulo.train("ppo", "CartPole-v1", device="cuda", progress=False)
     assert okulo.evaluate(run).mean > 400

@@ -54,10 +54,11 @@ def test_the_machine_and_its_losses_by_hand():
 
 @pytest.mark.parametrize("shape", [(5, 2, 2), (8, 8, 0)])
 def test_the_sparse_backward_pass_equals_the_plain_one(shape):
-    layer, images = torch.nn.Conv2d(3, 6, *shape), torch.randn(4, 3, 24, 32)
+    layer, images = torch.nn.Conv2d(3, 6, *shape), torch.randn(4, 3, 24, 32, requires_grad=True)
     outputs = strongest_responses(layer, images), layer(images).amax((2, 3))
     torch.testing.assert_close(*outputs)
-    torch.testing.assert_close(*(torch.autograd.grad(x.square().sum(), layer.parameters()) for x in outputs))
+    inputs = [images, *layer.parameters()]
+    torch.testing.assert_close(*(torch.autograd.grad(x.square().sum(), inputs) for x in outputs))
 
 
 def diary_of(**settings):

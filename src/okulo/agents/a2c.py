@@ -6,7 +6,7 @@ from torch.nn import functional as F
 from okulo.agents.agent import Agent, Metrics, average
 from okulo.agents.rollouts import Batch, Collector, rollout_bytes, standardize
 from okulo.agents.stochastic import ActorCritic, ValuingPolicy
-from okulo.interfaces.trainer import Context, Work
+from okulo.interfaces.trainer import Calls, Context, Work
 from okulo.nets.optimizer import Optimizer
 from okulo.settings.agents import ActorCriticSettings
 
@@ -20,18 +20,26 @@ class A2C(Agent[ActorCriticSettings]):
 
     def __init__(self, settings: ActorCriticSettings, context: Context) -> None:
         super().__init__(settings, context)
-        self.collector = Collector(self.policy, context, self.play, self.rng)
+        self.collector = Collector(self.policy, context, self.play, self.rng, self.compiled)
         self.optimizer = Optimizer(self.policy, self.workers)
         self.saved |= {"collector": self.collector, "optimizer": self.optimizer}
+        self._update = self.compiled(self.update)
+
+    @staticmethod
+    def calls_a_step(settings: ActorCriticSettings, num_envs: int) -> Calls:
+        return Calls(1 / num_envs, 1 / (num_envs * settings.rollout_steps))
 
     def work(self) -> Work:
         lr = self.now(self.settings.lr)
         rollout = self.collector.collect(self.settings)
-        loss, metrics = self.loss(rollout.whole())
-        metrics["gradient_norm"] = self.optimizer.step(loss, lr, self.settings)
+        metrics = self._update(rollout.whole(), lr)
         self.policy.preprocess.update(rollout.steps.inputs, self.workers)
         diagnostics = rollout.about_values() | {"lr": lr}
         return Work(average([metrics]) | diagnostics, rollout.episodes)
+
+    def update(self, batch: Batch, lr: float) -> Metrics:
+        loss, metrics = self.loss(batch)
+        return metrics | {"gradient_norm": self.optimizer.step(loss, lr, self.settings)}
 
     def loss(self, batch: Batch) -> tuple[Tensor, Metrics]:
         """-mean(A log pi(a|s)) + value_coef mean((V - R)^2) - entropy_coef H"""

@@ -1,8 +1,8 @@
 """The bookkeeping that every agent shares."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from typing import Any, Generic, TypeVar, cast
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 import numpy as np
 import torch
@@ -14,11 +14,14 @@ from okulo.interfaces.policy import Policy
 from okulo.interfaces.spaces import Spaces
 from okulo.interfaces.state import State
 from okulo.interfaces.trainer import Context, Trainer
+from okulo.nets.compiled import Compiled
 from okulo.nets.preprocess import Preprocess
 from okulo.settings.agents import AgentSettings
 from okulo.settings.schedule import Schedule
 
 S = TypeVar("S", bound=AgentSettings)
+P = ParamSpec("P")
+R = TypeVar("R")
 Metrics = dict[str, Tensor]
 
 
@@ -54,6 +57,14 @@ class Agent(Trainer, Generic[S]):
             policy = context.policy or self.make_policy(settings, self.envs.spaces, context.encoder)
         self.policy = cast(AgentPolicy, policy).to(self.device)
         self.saved: dict[str, Any] = {"envs": self.envs, "policy": self.policy}
+        self._compiled: list[Compiled[..., Any]] = []
+
+    def compiled(self, function: Callable[P, R]) -> Callable[P, R]:
+        """Compiled, if the run is to be. It may read the settings, and keeps to `Compiled`'s rules."""
+        if not self.context.compiles:
+            return function
+        self._compiled.append(Compiled(function, self.device))
+        return self._compiled[-1]
 
     def initialising(self, network: str) -> contextlib.AbstractContextManager[None]:
         return initialising(self.context.seed, network)
@@ -81,6 +92,8 @@ class Agent(Trainer, Generic[S]):
 
     def change(self, **settings: Any) -> None:
         self.settings = self.settings.changed(settings)
+        for function in self._compiled:
+            function.forget()
 
 
 def average(updates: Sequence[Metrics]) -> dict[str, float]:

@@ -6,7 +6,7 @@ from torch import Tensor
 from okulo.agents.agent import Metrics
 from okulo.agents.continuous import critic_loss
 from okulo.agents.deterministic import DeterministicAgent
-from okulo.agents.off_policy import Batch
+from okulo.agents.off_policy import Batch, Turn
 from okulo.settings.agents import DDPGSettings
 
 
@@ -15,8 +15,8 @@ class DDPG(DeterministicAgent[DDPGSettings]):
 
     num_critics = 1
 
-    def update(self, batch: Batch) -> tuple[Metrics, Tensor]:
-        settings, lr = self.settings, self.now(self.settings.lr)
+    def update(self, batch: Batch, turn: Turn) -> tuple[Metrics, Tensor]:
+        settings, lr = self.settings, turn.lr
         inputs, next_inputs = map(self.policy.preprocess, (batch.inputs, batch.next_inputs))
 
         with torch.no_grad():

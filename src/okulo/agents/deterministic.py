@@ -3,11 +3,12 @@
 from typing import TypeVar
 
 import numpy as np
+from torch import Tensor
 
 from okulo.agents.continuous import Critics, DeterministicPolicy
 from okulo.agents.exploration import ActionNoise
 from okulo.agents.off_policy import OffPolicyAgent
-from okulo.interfaces.policy import to_inputs
+from okulo.interfaces.policy import Inputs
 from okulo.interfaces.trainer import Context
 from okulo.nets.optimizer import Optimizer, Target
 from okulo.settings.agents import DDPGSettings
@@ -38,10 +39,12 @@ class DeterministicAgent(OffPolicyAgent[S]):
             "noise": self.noise,
         }
 
+    def propose(self, inputs: Inputs, rng: np.random.Generator) -> Tensor:
+        return self.policy.forward(self.policy.preprocess.forward(inputs))
+
     def explore(self) -> np.ndarray:
-        actions = self.policy(self.policy.preprocess(to_inputs(self.envs.observation, self.device)))
         std = self.now(self.settings.noise_std)
-        return self.noise.add(actions, std, self.envs.first, self.settings, self.rng)
+        return self.noise.add(self.proposal(), std, self.envs.first, self.settings, self.rng)
 
     def sync_targets(self) -> None:
         self.target_actor.sync(self.settings.tau)

@@ -10,8 +10,8 @@ from torch.nn import functional as F
 
 from okulo.agents.agent import AgentPolicy, Metrics
 from okulo.agents.exploration import RandomActions
-from okulo.agents.off_policy import Batch, OffPolicyAgent
-from okulo.interfaces.policy import Inputs, to_inputs
+from okulo.agents.off_policy import Batch, OffPolicyAgent, Turn
+from okulo.interfaces.policy import Inputs
 from okulo.interfaces.spaces import Spaces
 from okulo.interfaces.trainer import Context, CustomEncoder, Work
 from okulo.nets.dense import MLP, Dense
@@ -76,25 +76,27 @@ class DQN(OffPolicyAgent[DQNSettings]):
     def explore(self) -> np.ndarray:
         epsilon = self.now(self.settings.epsilon)
         actions, is_random = self.random.draw(epsilon, self.settings.epsilon_hold, self.envs.first, self.rng)
-        if self.policy.memory_size or not is_random.all():  # a memory must see the random steps too
-            actions = np.where(is_random, actions, self.current_values().cpu().numpy().argmax(1))
+        if self.policy.memory_size or np.count_nonzero(is_random) < len(
+            actions
+        ):  # a memory must see the random steps too
+            actions = np.where(is_random, actions, self.proposal().cpu().numpy().argmax(1))
         return actions[:, None]
 
-    def current_values(self) -> Tensor:
-        inputs = self.policy.preprocess.forward(to_inputs(self.envs.observation, self.device))
-        return self.policy.forward(inputs, self.rng)
+    def propose(self, inputs: Inputs, rng: np.random.Generator) -> Tensor:
+        return self.policy.forward(self.policy.preprocess.forward(inputs), rng)
 
-    def update(self, batch: Batch) -> tuple[Metrics, Tensor]:
-        settings, online, rng = self.settings, self.policy, self.rng
+    def update(self, batch: Batch, turn: Turn) -> tuple[Metrics, Tensor]:
+        settings, online, rng = self.settings, self.policy, turn.rng
         with torch.no_grad():
             next_inputs = online.preprocess.forward(batch.next_inputs)
             next_q = self.target.network.forward(next_inputs, rng)
             chooser = online.forward(next_inputs, rng) if settings.double else next_q
-        return self.descend(
-            batch, online.forward(online.preprocess.forward(batch.inputs), rng), next_q, chooser
-        )
+        q = online.forward(online.preprocess.forward(batch.inputs), rng)
+        return self.descend(batch, q, next_q, chooser, turn.lr)
 
-    def descend(self, batch: Batch, q: Tensor, next_q: Tensor, chooser: Tensor) -> tuple[Metrics, Tensor]:
+    def descend(
+        self, batch: Batch, q: Tensor, next_q: Tensor, chooser: Tensor, lr: float
+    ) -> tuple[Metrics, Tensor]:
         """Bring `q` nearer to the target's value of the action that `chooser` values most.
 
         Letting the online network choose is double Q-learning (van Hasselt et al., 2016).
@@ -104,7 +106,7 @@ class DQN(OffPolicyAgent[DQNSettings]):
         q = q.gather(1, batch.actions).view(-1)
         distance = F.huber_loss if settings.loss == "huber" else F.mse_loss
         loss = (batch.weights * distance(q, targets, reduction="none")).mean()
-        norm = self.optimizer.step(loss, self.now(settings.lr), settings)
+        norm = self.optimizer.step(loss, lr, settings)
         if not settings.target_every:
             self.target.sync(settings.tau)
         return {"value_loss": loss, "q": q.detach().mean(), "gradient_norm": norm}, q.detach() - targets

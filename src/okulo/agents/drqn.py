@@ -13,7 +13,7 @@ from okulo.interfaces.spaces import Spaces
 from okulo.interfaces.state import State
 from okulo.interfaces.trainer import Context, CustomEncoder
 from okulo.nets.trunk import LSTM
-from okulo.settings.agents import DRQNSettings
+from okulo.settings.agents import DRQNSettings, OffPolicySettings
 
 
 class RecurrentQPolicy(QPolicy):
@@ -58,10 +58,13 @@ class DRQN(DQN):
     def memory_bytes(settings: DRQNSettings, spaces: Spaces, num_envs: int) -> tuple[int, str]:  # type: ignore[override]
         return replay_bytes(settings, spaces, num_envs, stacks=settings.sequence_steps + settings.n_step)
 
-    def current_values(self) -> Tensor:
-        inputs = self.policy.preprocess.forward(to_inputs(self.envs.observation, self.device))
+    @staticmethod
+    def calls_a_step(settings: OffPolicySettings, num_envs: int) -> None:
+        """Its windows differ in length from batch to batch."""
+
+    def propose(self, inputs: Inputs, rng: np.random.Generator) -> Tensor:
         (kept,) = self.on_device(~self.envs.first[:, None])
-        q, self._memory = self.policy.values(inputs, self._memory * kept, self.rng)
+        q, self._memory = self.policy.values(self.policy.preprocess.forward(inputs), self._memory * kept, rng)
         return q
 
     def learn(self) -> tuple[np.ndarray, Metrics, Tensor]:
@@ -83,7 +86,7 @@ class DRQN(DQN):
         q = self.policy.forward(inputs, self.rng, places)
         batch = Batch({}, actions, rewards, discounts, {}, weights)
         chooser = q.detach()[ends] if settings.double else next_q
-        metrics, errors = self.descend(batch, q.index_select(0, starts), next_q, chooser)
+        metrics, errors = self.descend(batch, q.index_select(0, starts), next_q, chooser, self.turn().lr)
         return drawn.slots, metrics, errors.new_zeros(count).scatter_reduce_(0, owners, errors.abs(), "amax")
 
     def state(self) -> State:

@@ -12,7 +12,7 @@ from okulo.agents.replay import Replay, replay_bytes
 from okulo.errors import warn
 from okulo.interfaces.policy import Inputs, to_inputs
 from okulo.interfaces.state import State
-from okulo.interfaces.trainer import Context, Work
+from okulo.interfaces.trainer import Calls, Context, Work
 from okulo.settings.agents import OffPolicySettings
 
 S = TypeVar("S", bound=OffPolicySettings)
@@ -33,6 +33,14 @@ class Batch(NamedTuple):
         return torch.addcmul(self.rewards, self.discounts, next_values)
 
 
+class Turn(NamedTuple):
+    """What differs from one update to the next, besides the batch."""
+
+    lr: float
+    rng: np.random.Generator
+    ends_cycle: bool
+
+
 class OffPolicyAgent(Agent[S]):
     """A unit of work plays up to the next multiple of `train_every` steps, then makes the updates due."""
 
@@ -44,15 +52,32 @@ class OffPolicyAgent(Agent[S]):
         self.replay = Replay(self.envs.spaces, self.envs.num_envs, settings.buffer_size, alpha)
         self.saved["replay"] = self.replay
         self.updates = 0
+        self._propose, self._update = self.compiled(self.propose), self.compiled(self.update)
         if settings.learning_starts > context.total_steps:
             warn(f"--steps is below --learning-starts ({settings.learning_starts:,}): it will learn nothing.")
+
+    @staticmethod
+    def calls_a_step(settings: OffPolicySettings, num_envs: int) -> Calls | None:
+        return Calls(1 / num_envs, settings.gradient_steps / settings.train_every)
+
+    @property
+    def cycle(self) -> int:
+        """The updates after which something more is due."""
+        return 1
+
+    @abstractmethod
+    def propose(self, inputs: Inputs, rng: np.random.Generator) -> Tensor:
+        """What the policy would do, before any exploration outside it."""
+
+    def proposal(self) -> Tensor:
+        return self._propose(to_inputs(self.envs.observation, self.device), self.rng)
 
     @abstractmethod
     def explore(self) -> np.ndarray:
         """Standard actions for the envs' current observations."""
 
     @abstractmethod
-    def update(self, batch: Batch) -> tuple[Metrics, Tensor]:
+    def update(self, batch: Batch, turn: Turn) -> tuple[Metrics, Tensor]:
         """Learn from one batch. Returns metrics and each transition's error [B]."""
 
     def schedules(self) -> dict[str, float]:
@@ -95,7 +120,11 @@ class OffPolicyAgent(Agent[S]):
         inputs, next_inputs = (
             to_inputs(x, self.device) for x in (drawn.observations, drawn.next_observations)
         )
-        return drawn.slots, *self.update(Batch(inputs, actions, rewards, discounts, next_inputs, weights))
+        batch = Batch(inputs, actions, rewards, discounts, next_inputs, weights)
+        return drawn.slots, *self._update(batch, self.turn())
+
+    def turn(self) -> Turn:
+        return Turn(self.now(self.settings.lr), self.rng, self.updates % self.cycle == 0)
 
     def importance(self, slots: np.ndarray) -> np.ndarray:
         if priorities := self.replay.priorities:

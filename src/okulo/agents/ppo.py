@@ -11,8 +11,9 @@ from torch.nn import functional as F
 from okulo.agents.agent import Agent, Metrics, average
 from okulo.agents.rollouts import Batch, Collector, rollout_bytes, standardize
 from okulo.agents.stochastic import ActorCritic, ValuingPolicy
+from okulo.errors import UsageError
 from okulo.interfaces.policy import Inputs
-from okulo.interfaces.trainer import Context, Work
+from okulo.interfaces.trainer import Calls, Context, Work
 from okulo.nets.encoders import Encoder
 from okulo.nets.optimizer import Optimizer
 from okulo.settings.agents import ProximalSettings
@@ -21,8 +22,9 @@ from okulo.settings.agents import ProximalSettings
 def clipped_surrogate(ratios: Tensor, advantages: Tensor, clip_range: float) -> Tensor:
     """-mean(min(r A, clip(r, 1 - c, 1 + c) A)), for r and A of shape [B]."""
     assert ratios.shape == advantages.shape
-    clipped = ratios.clamp(1 - clip_range, 1 + clip_range)
-    return -torch.minimum(ratios * advantages, clipped * advantages).mean()
+    # Choosing outside the graph leaves the backward pass a third of the operations.
+    free, clipped = ratios * advantages, ratios.detach().clamp(1 - clip_range, 1 + clip_range) * advantages
+    return -free.where(free <= clipped, clipped).mean()
 
 
 def clipped_value_error(values: Tensor, before: Tensor, returns: Tensor, clip: float) -> Tensor:
@@ -40,13 +42,20 @@ class PPO(Agent[ProximalSettings]):
 
     def __init__(self, settings: ProximalSettings, context: Context) -> None:
         super().__init__(settings, context)
-        self.collector = Collector(self.policy, context, self.play, self.rng)
+        self.collector = Collector(self.policy, context, self.play, self.rng, self.compiled)
         self.optimizer = Optimizer(self.policy, self.workers)
         self.saved |= {"collector": self.collector, "optimizer": self.optimizer}
         self.extension = context.extension and context.extension(settings, context)
         self.saved |= {"extension": self.extension} if self.extension else {}
         sizes = [x.at_once for x in self.policy.modules() if isinstance(x, Encoder) and x.at_once]
         self._at_once = min(sizes, default=0) if self.device.type == "cpu" else 0
+        if self._at_once and context.compiles:
+            raise UsageError("On a CPU a ResNet learns in small pieces, uncompiled. Use --compile off.")
+        self._update = self.compiled(self.update)
+
+    @staticmethod
+    def calls_a_step(settings: ProximalSettings, num_envs: int) -> Calls:
+        return Calls(1 / num_envs, settings.epochs / settings.batch_size)
 
     def work(self) -> Work:
         settings = self.settings
@@ -61,18 +70,14 @@ class PPO(Agent[ProximalSettings]):
 
         updates: list[Metrics] = []
         ratios: list[Tensor] = []
-
-        def losses(batch: Batch) -> Iterator[Tensor]:
-            for piece, share in batch.pieces(self._at_once) if self._at_once else [(batch, 1.0)]:
-                loss, metrics, ratio = self.loss(piece, clip_range)
-                updates.append(metrics)
-                ratios.append(ratio)
-                yield loss if share == 1 else loss * share
-
         for _ in range(settings.epochs):
             for batch in rollout.minibatches(settings.batch_size, length, self.rng):
-                norm = self.optimizer.step(losses(self._standardized(batch, "batch")), lr, settings)
-                updates.append({"gradient_norm": norm})
+                if self.extension:
+                    inputs, others = self.extension.views(batch.inputs)
+                    batch = batch._replace(inputs=inputs, others=others)
+                metrics, own_ratios = self._update(batch, clip_range, lr)
+                updates += metrics
+                ratios += own_ratios
         # Only now, or the first ratio of an update would not be 1.
         self.policy.preprocess.update(rollout.steps.inputs, self.workers)
 
@@ -83,6 +88,22 @@ class PPO(Agent[ProximalSettings]):
         }
         return Work(average(updates) | diagnostics | {"lr": lr, "clip_range": clip_range}, rollout.episodes)
 
+    def update(
+        self, batch: Batch, clip_range: float, lr: float
+    ) -> tuple[tuple[Metrics, ...], tuple[Tensor, ...]]:
+        """One gradient step. Gives the metrics and the ratios of each piece of the batch."""
+        batch, terms, ratios = self._standardized(batch, "batch"), [], []
+
+        def losses() -> Iterator[Tensor]:
+            for piece, share in batch.pieces(self._at_once) if self._at_once else [(batch, 1.0)]:
+                loss, metrics, ratio = self.loss(piece, clip_range)
+                terms.append(metrics)
+                ratios.append(ratio)
+                yield loss if share == 1 else loss * share
+
+        norm = self.optimizer.step(losses(), lr, self.settings)
+        return (*terms, {"gradient_norm": norm}), tuple(ratios)
+
     def loss(self, batch: Batch, clip_range: float) -> tuple[Tensor, Metrics, Tensor]:
         """The loss, its terms, and each step's ratio of new to old probability."""
         settings, head = self.settings, self.policy.head
@@ -90,7 +111,7 @@ class PPO(Agent[ProximalSettings]):
         def forward(inputs: Inputs) -> tuple[Tensor, Tensor]:
             return self.policy.forward(inputs, batch.memory, batch.first)[:2]
 
-        parameters, values = forward(self.extension.inputs(batch.inputs) if self.extension else batch.inputs)
+        parameters, values = forward(batch.inputs)
         ratios = (head.log_prob(parameters, batch.actions) - batch.log_probs).exp()
         policy_loss = clipped_surrogate(ratios, batch.advantages, clip_range)
         if settings.value_clip:
@@ -102,7 +123,8 @@ class PPO(Agent[ProximalSettings]):
             entropy, alpha=settings.entropy_coef
         )
         terms = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
-        if self.extension and (more := self.extension.loss(forward, batch.inputs, head, parameters, values)):
+        if self.extension and batch.others:
+            more = self.extension.loss(forward, batch.others, head, parameters, values)
             loss, terms = loss + more[0], terms | more[1]
         return loss, {name: term.detach() for name, term in terms.items()}, ratios.detach()
 

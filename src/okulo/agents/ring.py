@@ -22,7 +22,8 @@ class Ring:
     def append(self, rows: int, values: dict[str, np.ndarray]) -> np.ndarray:
         """Add `rows` rows, with zeros in the columns that `values` leaves out. Returns their numbers."""
         numbers = np.arange(self.count, self.count + rows)
-        slots = numbers % self.size
+        start = self.count % self.size
+        slots = slice(start, start + rows) if start + rows <= self.size else numbers % self.size
         for name, column in self.columns.items():
             column[slots] = values.get(name, 0)
         self.count += rows

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +19,8 @@ from okulo.nets.moments import RunningMoments
 from okulo.nets.preprocess import NORMALIZED_BOUND
 from okulo.settings.agents import ActorCriticSettings
 
+_BYTES_SHUFFLED_AT_ONCE = 1 << 20  # a larger rollout is gathered a batch at a time, which stays in the cache
+
 
 class Batch(NamedTuple):
     """Sequences of steps, flattened with time first. `memory` precedes each sequence."""
@@ -31,6 +33,8 @@ class Batch(NamedTuple):
     advantages: Tensor
     returns: Tensor
     values: Tensor
+    others: Inputs = {}  # noqa: RUF012 (a NamedTuple's default)
+    """The inputs as an extension's loss is to see them."""
 
     def pieces(self, size: int) -> Iterator[tuple["Batch", float]]:
         """Whole sequences, about `size` steps at a time, each with its share of the batch."""
@@ -41,13 +45,18 @@ class Batch(NamedTuple):
 
     def select(self, sequences: np.ndarray) -> "Batch":
         """Those rows, given as one sequence in each column."""
-        inputs, memory, *columns = self
-        index = torch.from_numpy(sequences.ravel()).to(memory.device)
-        return Batch(
-            {name: part.index_select(0, index) for name, part in inputs.items()},
-            memory.index_select(0, index[: sequences.shape[1]]),
-            *(column.index_select(0, index) for column in columns),
+        index = torch.from_numpy(sequences.ravel()).to(self.memory.device)
+        inputs, others = (
+            {name: x.index_select(0, index) for name, x in y.items()} for y in (self.inputs, self.others)
         )
+        memory = self.memory.index_select(0, index[: sequences.shape[1]])
+        return Batch._make([inputs, memory, *(x.index_select(0, index) for x in self[2:-1]), others])
+
+    def split(self, count: int) -> Iterator["Batch"]:
+        """Near-equal views of a batch of single steps."""
+        parts = zip(*(x.tensor_split(count) for x in self.inputs.values()), strict=True)
+        for inputs, *columns in zip(parts, *(x.tensor_split(count) for x in self[1:-1]), strict=True):
+            yield Batch(dict(zip(self.inputs, inputs, strict=True)), *columns)
 
 
 @dataclass(frozen=True)
@@ -72,8 +81,9 @@ class Rollout:
         sequences = rows.transpose(1, 0, 2).reshape(length, -1)  # one in each column
         sequences = sequences[:, rng.permutation(sequences.shape[1])]
         count = -(-sequences.shape[1] // max(1, size // length))
-        for chosen in np.array_split(sequences, count, axis=1):
-            yield self.steps.select(chosen)
+        if length == 1 and sum(x.nbytes for x in self.steps.inputs.values()) <= _BYTES_SHUFFLED_AT_ONCE:
+            return self.steps.select(sequences).split(count)
+        return map(self.steps.select, np.array_split(sequences, count, axis=1))
 
     def about_values(self) -> dict[str, float]:
         """Their mean, and the variance that they explain: 1 if all, 0 if no more than a constant does."""
@@ -97,48 +107,57 @@ class Collector:
         context: Context,
         play: Callable[[np.ndarray], Step],
         rng: np.random.Generator,
+        compiled: Callable[[Any], Any],
     ) -> None:
         self._policy, self._play, self._rng = policy, play, rng
         self._envs, self._device, self._workers = context.envs, context.device, context.workers
         self._memory = torch.zeros(self._envs.num_envs, policy.training_memory_size, device=self._device)
         self._running_returns = np.zeros(self._envs.num_envs, np.float32)
         self._return_moments = RunningMoments(())
+        self._decide = compiled(self.decide)
+
+    def decide(self, inputs: Inputs, memory: Tensor, noise: Tensor) -> tuple[Tensor, ...]:
+        """The head's parameters and the actions; then the values unless they can wait, and any memory."""
+        policy = self._policy
+        if policy.values_can_wait:
+            parameters = policy.distribution(inputs, memory)[0]
+            return parameters, policy.head.sample(parameters, noise)
+        parameters, values, memory = policy.forward(inputs, memory)
+        return parameters, policy.head.sample(parameters, noise), values, *[memory] * bool(policy.memory_size)
 
     @torch.no_grad()
     def collect(self, settings: ActorCriticSettings) -> Rollout:
         envs, policy, head = self._envs, self._policy, self._policy.head
         shape = (settings.rollout_steps, envs.num_envs)
-        observations = {
-            name: np.empty((*shape, *part.stacked_shape), part.dtype)
-            for name, part in envs.spaces.parts.items()
-        }
+        seen = to_inputs(envs.observation, self._device)
+        observations = {name: x.new_empty(shape[0], *x.shape) for name, x in seen.items()}
         rewards, next_values = np.empty(shape, np.float32), np.zeros(shape, np.float32)
         first, terminated, truncated = (np.empty(shape, bool) for _ in range(3))
         decisions, values_so_far, episodes = [], [], []
         # Held noise explores further than noise that cancels out, at the price of a biased gradient.
-        noises = head.noise(self._rng, -(-shape[0] // settings.noise_hold), shape[1])
+        noises = head.noise(self._rng, -(-shape[0] // settings.noise_hold), shape[1]).unbind()
 
         for time in range(shape[0]):
-            for name, array in envs.observation.items():
-                observations[name][time] = array
-            first[time] = envs.first
-            inputs, memory = to_inputs(envs.observation, self._device), self._memory
+            inputs = {
+                name: x[time].copy_(torch.from_numpy(envs.observation[name]))
+                for name, x in observations.items()
+            }
+            first[time], memory = envs.first, self._memory
             if policy.memory_size:
                 memory = memory * torch.as_tensor(~envs.first, device=self._device)[:, None]
-            if policy.values_can_wait:
-                parameters, _ = policy.distribution(inputs, memory)
-            else:
-                parameters, value, self._memory = policy.forward(inputs, memory)
-                values_so_far.append(value)
-            action = head.sample(parameters, noises[time // settings.noise_hold])
+            parameters, action, *more = self._decide(inputs, memory, noises[time // settings.noise_hold])
+            values_so_far += more[:1]
+            self._memory = more[1] if policy.memory_size else memory
             decisions.append((memory, parameters, action))
             step = self._play(action.cpu().numpy())
             rewards[time], terminated[time], truncated[time] = step.reward, step.terminated, step.truncated
             episodes += step.episodes
-            if time == shape[0] - 1 or step.truncated.any():  # the next step will not see where this led
+            if time == shape[0] - 1 or np.count_nonzero(
+                step.truncated
+            ):  # the next step will not see where this led
                 next_values[time] = self._value(step.next_observation)
 
-        inputs = {name: self._flat(array) for name, array in observations.items()}
+        inputs = {name: x.flatten(0, 1) for name, x in observations.items()}
         memory, parameters, action = map(torch.cat, zip(*decisions, strict=True))
         value = policy.forward(inputs, memory)[1] if policy.values_can_wait else torch.cat(values_so_far)
         values = value.view(shape).cpu().numpy()

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from okulo.agents.agent import Metrics
 from okulo.agents.continuous import Critics, SquashedPolicy, critic_loss
-from okulo.agents.off_policy import Batch, OffPolicyAgent
-from okulo.interfaces.policy import to_inputs
+from okulo.agents.off_policy import Batch, OffPolicyAgent, Turn
+from okulo.interfaces.policy import Inputs
 from okulo.interfaces.trainer import Context
 from okulo.nets.optimizer import Optimizer, Target
 from okulo.settings.agents import SACSettings
@@ -39,25 +39,27 @@ class SAC(OffPolicyAgent[SACSettings]):
             "target_critics": self.target_critics,
         }
 
-    def explore(self) -> np.ndarray:
-        inputs = self.policy.preprocess(to_inputs(self.envs.observation, self.device))
-        return self.policy(inputs, self.rng)[0].cpu().numpy()
+    def propose(self, inputs: Inputs, rng: np.random.Generator) -> Tensor:
+        return self.policy.forward(self.policy.preprocess.forward(inputs), rng)[0]
 
-    def update(self, batch: Batch) -> tuple[Metrics, Tensor]:
-        settings, lr = self.settings, self.now(self.settings.lr)
+    def explore(self) -> np.ndarray:
+        return self.proposal().cpu().numpy()
+
+    def update(self, batch: Batch, turn: Turn) -> tuple[Metrics, Tensor]:
+        settings, lr = self.settings, turn.lr
         inputs, next_inputs = map(self.policy.preprocess, (batch.inputs, batch.next_inputs))
         log_alpha = self.log_alpha[0][0]
         alpha = log_alpha.detach().exp()
 
         # With n_step above 1, the steps inside a window get no entropy bonus.
         with torch.no_grad():
-            next_actions, next_log_probs = self.policy(next_inputs, self.rng)
+            next_actions, next_log_probs = self.policy(next_inputs, turn.rng)
             next_q = self.target_critics.network(next_inputs, next_actions).amin(0)
             targets = batch.targets(next_q - alpha * next_log_probs)
         metrics, errors = critic_loss(self.critics(inputs, batch.actions), targets, batch.weights)
         metrics["gradient_norm"] = self.critic_optimizer.step(metrics["value_loss"], lr, settings)
 
-        actions, log_probs = self.policy(inputs, self.rng)
+        actions, log_probs = self.policy(inputs, turn.rng)
         metrics["policy_loss"] = (alpha * log_probs - self.critics(inputs, actions).amin(0)).mean()
         self.actor_optimizer.step(metrics["policy_loss"], lr * settings.actor_lr_scale, settings)
 

@@ -40,19 +40,19 @@ class Augmented(Extension):
         self._tried = self._name * (settings.augmentation == "ucb")
         return {f"augmentation/{x}": float(x == self._name) for x in self._names} if self._tried else {}
 
-    def inputs(self, inputs: Inputs) -> Inputs:
-        return self._augmented(inputs) if self._settings.objective == "rad" else inputs
+    def views(self, inputs: Inputs) -> tuple[Inputs, Inputs]:
+        if self._settings.objective == "rad":
+            return self._augmented(inputs), {}
+        return inputs, self._augmented(inputs) if self._settings.aug_coef and self._name != "none" else {}
 
     def loss(
-        self, forward: Forward, inputs: Inputs, head: Any, parameters: Tensor, values: Tensor
-    ) -> tuple[Tensor, dict[str, Tensor]] | None:
+        self, forward: Forward, others: Inputs, head: Any, parameters: Tensor, values: Tensor
+    ) -> tuple[Tensor, dict[str, Tensor]]:
         """aug_coef (KL(pi(s) || pi(f(s))) + (V(f(s)) - V(s))^2 / 2), with no gradient through the clean side.
 
         The paper's log-probability of a fresh action has the KL's gradient as its mean, and more noise.
         """
-        if self._settings.objective == "rad" or not self._settings.aug_coef or self._name == "none":
-            return None
-        other_parameters, other_values = forward(self._augmented(inputs))
+        other_parameters, other_values = forward(others)
         divergence = head.divergence(parameters.detach(), other_parameters)
         error = F.mse_loss(other_values, values.detach())
         terms = {"aug_policy_loss": divergence.detach(), "aug_value_loss": error.detach()}

@@ -1,7 +1,7 @@
 """Adafactor (Shazeer and Stern, 2018), with which the published models were trained."""
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from okulo.interfaces.state import State
 from okulo.interfaces.workers import Workers
@@ -23,9 +23,9 @@ class Adafactor(Optimizer):
         self._columns = [x.new_zeros(1, x[0].numel()) for x in self._parameters]
 
     @torch.no_grad()
-    def _descend(self, lr: float, settings: OptimizerSettings) -> None:
+    def _descend(self, gradient: Tensor, lr: float, settings: OptimizerSettings) -> None:
         share = float(self._updates) ** -_DECAY
-        gradients = self._gradient.split([x.numel() for x in self._parameters])
+        gradients = gradient.split([x.numel() for x in self._parameters])
         for weight, flat, rows, columns in zip(
             self._parameters, gradients, self._rows, self._columns, strict=True
         ):

@@ -35,11 +35,11 @@ class Muon(Optimizer):
             or (isinstance(layer, nn.ConvTranspose2d) and layer.kernel_size[0] > 2)
         ]
 
-    def _descend(self, lr: float, settings: OptimizerSettings) -> None:
+    def _descend(self, gradient: Tensor, lr: float, settings: OptimizerSettings) -> None:
         before = self.flat.clone()
-        super()._descend(lr, settings)
+        super()._descend(gradient, lr, settings)
         for weight in self._weights:
             own = slice(start := int(weight.storage_offset()), start + weight.numel())
-            momentum = self._gradient[own].lerp(self._mean[own], 0.9).view(len(weight), -1)  # Nesterov's
+            momentum = gradient[own].lerp(self._mean[own], 0.9).view(len(weight), -1)  # Nesterov's
             step = orthogonalized(momentum).flatten() * (_STEP * max(momentum.shape) ** 0.5)
             self.flat[own] = before[own] - lr * step

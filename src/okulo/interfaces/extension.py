@@ -22,14 +22,14 @@ class Extension(ABC):
         """An update begins, on a rollout with these value targets. Gives metrics."""
 
     @abstractmethod
-    def inputs(self, inputs: Inputs) -> Inputs:
-        """What the agent's own loss is to see."""
+    def views(self, inputs: Inputs) -> tuple[Inputs, Inputs]:
+        """What the agent's own loss is to see of a batch, and what `loss` is. Empty, it is not called."""
 
     @abstractmethod
     def loss(
-        self, forward: Forward, inputs: Inputs, head: Any, parameters: Tensor, values: Tensor
-    ) -> tuple[Tensor, dict[str, Tensor]] | None:
-        """One more term and its metrics, given what the agent has computed for `inputs`."""
+        self, forward: Forward, others: Inputs, head: Any, parameters: Tensor, values: Tensor
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """One more term and its metrics, given what the agent has computed. It draws nothing."""
 
     @abstractmethod
     def pictures(self) -> Iterator[tuple[str, np.ndarray]]:

@@ -50,6 +50,7 @@ class Context:
     """Whether `restore` will follow, so that whatever the state holds need not be prepared."""
     extension: Callable[[Any, "Context"], Extension] | None = None
     """Makes what another method adds to PPO's loss, from the settings and the context that PPO has."""
+    compiles: bool = False
 
 
 class Work(NamedTuple):
@@ -60,6 +61,11 @@ class Work(NamedTuple):
     """Logged as their latest values."""
     stage: str = "train"
     """The heading under which all of these are logged."""
+
+
+class Calls(NamedTuple):
+    decisions: float
+    updates: float
 
 
 class Stage(NamedTuple):
@@ -117,6 +123,11 @@ class Trainer(ABC):
     def memory_bytes(settings: Any, spaces: Spaces, num_envs: int) -> tuple[int, str]:
         """The size that its stored experience will reach, and the flag that lowers it."""
         return 0, ""
+
+    @staticmethod
+    def calls_a_step(settings: Any, num_envs: int) -> Calls | None:
+        """How often it calls what it can compile; None if it can compile nothing."""
+        return None
 
     @abstractmethod
     def work(self) -> Work:

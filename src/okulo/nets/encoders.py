@@ -169,13 +169,15 @@ def strongest_responses(convolution: nn.Conv2d, images: Tensor) -> Tensor:
     if not torch.is_grad_enabled():
         return largest.flatten(1)
     size, stride, padding = convolution.kernel_size[0], convolution.stride[0], int(convolution.padding[0])
-    padded = (
-        F.pad(images.permute(0, 2, 3, 1), (0, 0, *[padding] * 4)) if padding else images.permute(0, 2, 3, 1)
-    )
+    pixels = images.permute(0, 2, 3, 1)
+    pixels = F.pad(pixels, (0, 0, *[padding] * 4)) if padding else pixels
+    # Windows of the pixels' numbers. Those of the pixels would need a gradient as large as all windows.
+    numbers = torch.arange(pixels.shape[:3].numel(), device=images.device).view(pixels.shape[:3])
     rows, places = torch.arange(len(images), device=images.device)[:, None], places.flatten(1)
-    windows = padded.unfold(1, size, stride).unfold(2, size, stride)
-    winners = windows[rows, places // maps.shape[3], places % maps.shape[3]]
-    return (winners * convolution.weight).sum((2, 3, 4)) + cast(Tensor, convolution.bias)
+    windows = numbers.unfold(1, size, stride).unfold(2, size, stride)
+    chosen = windows[rows, places // maps.shape[3], places % maps.shape[3]]
+    winners = pixels.flatten(0, 2).index_select(0, chosen.flatten()).unflatten(0, chosen.shape)
+    return (winners * convolution.weight.permute(0, 2, 3, 1)).sum((2, 3, 4)) + cast(Tensor, convolution.bias)
 
 
 def _patches(side: int) -> list[Layer]:

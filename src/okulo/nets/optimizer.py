@@ -5,6 +5,7 @@ layers, and workers exchange one message.
 """
 
 import copy
+import math
 from collections.abc import Iterable, Sequence
 from typing import Generic, TypeVar
 
@@ -43,7 +44,7 @@ class Optimizer:
         self._workers = workers
         self._parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
         self.flat = _flatten(self._parameters)
-        self._gradient, self._mean, self._square = (torch.zeros_like(self.flat) for _ in range(3))
+        self._mean, self._square = torch.zeros_like(self.flat), torch.zeros_like(self.flat)
         self._updates = torch.zeros((), device=self.flat.device)
         self._batch_norms = [
             statistic
@@ -60,28 +61,30 @@ class Optimizer:
 
         Several losses are summed. From a generator, only one graph is in memory at a time.
         """
-        gradient = self._gradient
+        gradient = self.flat
         for index, term in enumerate([loss] if isinstance(loss, Tensor) else loss):
             parts = [
                 x.reshape(-1) for x in torch.autograd.grad(term, self._parameters, materialize_grads=True)
             ]
-            if index == 0:
-                torch.cat(parts, out=gradient)
-            else:
-                gradient.add_(torch.cat(parts))
+            gradient = gradient.add_(torch.cat(parts)) if index else torch.cat(parts)
         if self._workers.size > 1:
             for tensor in (gradient, *self._batch_norms):
                 self._workers.sum_(tensor).div_(self._workers.size)
         norm = torch.linalg.vector_norm(gradient)
         if settings.max_grad_norm:
             gradient.div_((norm / settings.max_grad_norm).clamp_(min=1))
-        self._updates += 1
-        self._descend(lr, settings)
+        self._updates.add_(1)
+        self._descend(gradient, lr, settings)
         return norm
 
-    def _descend(self, lr: float, settings: OptimizerSettings) -> None:
-        gradient = self._gradient
-        if settings.optimizer == "adam":
+    def _descend(self, gradient: Tensor, lr: float, settings: OptimizerSettings) -> None:
+        if settings.optimizer == "adam" and isinstance(lr, Tensor):  # a compiler fuses these by itself
+            self._mean.lerp_(gradient, 1 - _ADAM_BETAS[0])
+            self._square.lerp_(gradient.square(), 1 - _ADAM_BETAS[1])
+            first, second = (-torch.expm1(self._updates * math.log(beta)) for beta in _ADAM_BETAS)
+            spread = (self._square / second).sqrt() + settings.optimizer_eps
+            self.flat.sub_(lr / first * self._mean / spread)
+        elif settings.optimizer == "adam":
             # The kernel behind torch.optim.Adam(fused=True), whose constructor takes over a second to
             # import the compiler.
             torch._fused_adam_(
@@ -91,7 +94,7 @@ class Optimizer:
             )  # fmt: skip
         else:
             self._square.lerp_(gradient.square(), 1 - _RMSPROP_DECAY)
-            self.flat.addcdiv_(gradient, self._square.sqrt().add_(settings.optimizer_eps), value=-lr)
+            self.flat.sub_(lr * gradient / self._square.sqrt().add_(settings.optimizer_eps))
 
     def reset(self) -> None:
         """Forget the moments. Else a part that has had no gradient yet takes steps several times too long."""

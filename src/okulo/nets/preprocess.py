@@ -89,7 +89,8 @@ class _Image(nn.Module):
         planes = images.reshape(len(images), *self._frames).unbind(1)
         if len(planes) == 1:
             return planes[0].to(torch.float32, copy=True, memory_format=torch.contiguous_format)
-        return torch.cat(planes, dim=-1).float()
+        # One channel at a time, which copies in long runs where whole pixels would copy in threes.
+        return torch.stack([channel for plane in planes for channel in plane.unbind(3)], dim=3).float()
 
 
 class _Categories(nn.Module):

@@ -57,13 +57,13 @@ def built(job: Job, workers: Workers, checkpoint: Checkpoint | None) -> Iterator
         context = Context(
             envs, settings.seed, settings.steps, device, workers, job.encoder, None, borrowed, resuming
         )
-        context = replace(context, extension=assembly.extension(config))
+        context = replace(context, extension=assembly.extension(config), compiles=settings.compile == "on")
         yield assembly.trainer_type(config, checkpoint)(config.agent, context)
 
 
 def rehearse(job: Job) -> None:
     """Whatever a copy or member would refuse is refused before a folder is made."""
-    with built(job.with_values(device="cpu"), Workers(), None):
+    with built(job.with_values(device="cpu", compile="off"), Workers(), None):
         pass
 
 

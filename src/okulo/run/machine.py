@@ -1,6 +1,7 @@
 """What this machine offers a run: cores, memory and devices."""
 
 import contextlib
+import ctypes
 import os
 import re
 from collections.abc import Iterator
@@ -12,6 +13,8 @@ import torch
 from okulo.errors import UsageError
 
 _CGROUP = Path("/sys/fs/cgroup")
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # options of glibc's mallopt
+_LARGEST_IN_HEAP = 32 << 20  # bytes: glibc allows no more, and reaches this by itself in time
 
 
 def cores() -> int:
@@ -69,8 +72,24 @@ def torch_for_run(threads: int) -> Iterator[None]:
     # The moments of dead units decay into denormal numbers, which slow a CPU many times over.
     torch.set_flush_denormal(True)
     try:
-        with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        with torch.random.fork_rng(devices=[]), torch.enable_grad(), _reusing_memory():
             yield
     finally:
         torch.set_flush_denormal(False)
         torch.set_num_threads(before)
+
+
+@contextlib.contextmanager
+def _reusing_memory() -> Iterator[None]:
+    """glibc gives an update's freed maps back to the system, and the next pays a page fault for each 4 kB."""
+    library = ctypes.CDLL(None)
+    if not hasattr(library, "malloc_trim"):
+        yield
+        return
+    library.mallopt(_MMAP_THRESHOLD, _LARGEST_IN_HEAP)
+    library.mallopt(_TRIM_THRESHOLD, 1 << 30)
+    try:
+        yield
+    finally:
+        library.mallopt(_TRIM_THRESHOLD, 2 * _LARGEST_IN_HEAP)
+        library.malloc_trim(0)

@@ -1,21 +1,25 @@
 """Fit a job to the machine or cluster that is to carry it out."""
 
+import itertools
 import math
 import os
 from pathlib import Path
 
 from okulo.envs.footage import Footage
 from okulo.errors import UsageError, warn
-from okulo.run import assembly, checkpoints, distributed, folder, machine
+from okulo.interfaces.spaces import Spaces
+from okulo.run import assembly, checkpoints, compiling, distributed, folder, machine
 from okulo.run.crews import at_once
 from okulo.run.job import Job
+from okulo.settings.base import Settings
 from okulo.settings.tuning import ClusterSettings
 
-_THREADS_FROM = 64 * 64  # values in a frame
+_LARGE_FRAME = 64 * 64  # values
+_LARGE_PRODUCTS = 1 << 23  # multiplications in the hidden layers, for a batch
 
 
 def fit_machine(job: Job, path: Path, cluster: ClusterSettings) -> Job:
-    """Settle workers, device and threads, and refuse what this machine or that folder cannot take."""
+    """Settle workers, device, threads and compiling; refuse what this machine or that folder cannot take."""
     settings = job.config.run
     if size := distributed.torchrun_size():
         if job.config.tuning:
@@ -48,10 +52,7 @@ def fit_machine(job: Job, path: Path, cluster: ClusterSettings) -> Job:
             f"machine has {limit / 1e9:,.1f} GB. Lower {remedy}."
         )
 
-    # Threads help large convolutions. Small networks gain little, and stall when a core is taken.
-    is_large = any(
-        part.kind == "image" and math.prod(part.shape) >= _THREADS_FROM for part in spaces.parts.values()
-    )
+    is_large = _is_large(config.agent, spaces)
     share = (
         max(1, cluster.ray_cpus // settings.workers) if cluster.ray else machine.threads_for_each(processes)
     )
@@ -59,7 +60,17 @@ def fit_machine(job: Job, path: Path, cluster: ClusterSettings) -> Job:
     threads = settings.threads or (before.run.threads if before else 0) or shared_out
     if before and threads != before.run.threads:
         warn(f"The run had --threads {before.run.threads}. With {threads}, results may differ by rounding.")
-    return job.with_values(threads=threads)
+    calls = trainer.calls_a_step(config.agent, config.envs.num_envs)
+    choice = compiling.chosen(job, calls, is_large, before, is_remote=bool(cluster.ray))
+    return job.with_values(threads=threads, compile=choice)
+
+
+def _is_large(settings: Settings, spaces: Spaces) -> bool:
+    """Whether its time goes on arithmetic. Else threads gain little, and stall when a core is taken."""
+    frames = [math.prod(part.shape) for part in spaces.parts.values() if part.kind == "image"]
+    weights = sum(map(math.prod, itertools.pairwise(getattr(settings, "hidden_sizes", ()))))
+    products = weights * getattr(settings, "batch_size", 1)
+    return max(frames, default=0) >= _LARGE_FRAME or products >= _LARGE_PRODUCTS
 
 
 def _on_cluster(job: Job, path: Path, cluster: ClusterSettings) -> str:

@@ -115,6 +115,7 @@ def resume(
     steps: int | None = None,
     device: str | None = None,
     threads: int | None = None,
+    compile: str | None = None,
     env: str | None = None,
     stop_after: int | None = None,
     ray: str | None = None,
@@ -129,6 +130,7 @@ def resume(
         steps: A new total, to extend the run.
         device: Another device than the run's.
         threads: Another thread count. The result may then differ from an unbroken run's by rounding.
+        compile: `on` or `off`, if not as the run had it. That too changes the rounding.
         env: The run's own `module:Id`, to allow importing a module that you have not named before.
         stop_after: For `simple`, another round to stop after; 0 for none.
         ray: For copies or a population, the Ray cluster to go on in. A run does not save its address.
@@ -152,7 +154,13 @@ def resume(
         check_names(config.method, {"stop_after": stop_after}, {})
     elif last := config.values().get("stop_after"):
         warn(f"This run stops after round {last}. To go further, add --stop-after 0.")
-    changes = {"steps": steps, "device": device, "threads": threads, "stop_after": stop_after}
+    changes = {
+        "steps": steps,
+        "device": device,
+        "threads": threads,
+        "compile": compile,
+        "stop_after": stop_after,
+    }
     job = Job(config, game).with_values(**{name: x for name, x in changes.items() if x is not None})
     return _carry_out(job, path, _cluster({"ray": ray, "ray_cpus": ray_cpus, "ray_gpus": ray_gpus}), progress)
 

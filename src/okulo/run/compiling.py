@@ -1,0 +1,56 @@
+"""Whether a run is compiled."""
+
+import importlib.util
+import os
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+
+from okulo.errors import UsageError, warn
+from okulo.interfaces.trainer import Calls
+from okulo.run.config import Config
+from okulo.run.job import Job
+
+# Seconds on a laptop. Only their ratios count, so the choice is the same on a faster machine.
+_SAVED_BY_DECISION, _SAVED_BY_UPDATE, _COST = 30e-6, 500e-6, 30.0
+
+
+def chosen(job: Job, calls: Calls | None, is_large: bool, before: Config | None, is_remote: bool) -> str:
+    """`on` or `off`. A run that goes on keeps its choice, since the other would round differently."""
+    settings = job.config.run
+    asked = before.run.compile if before and settings.compile == "auto" else settings.compile
+    if before and asked != before.run.compile:
+        warn(f"The run had --compile {before.run.compile}. With {asked}, results may differ by rounding.")
+    if asked == "off":
+        return asked
+    obstacle = _obstacle(job, calls) or ("" if is_remote else missing(settings.device))
+    if asked == "on":
+        if obstacle:
+            raise UsageError(f"Cannot compile: {obstacle}. Use --compile off.")
+        return asked
+    # A population would compile anew every round. A user's encoder may keep state that a trace cannot see.
+    is_unwise = is_large or is_remote or job.config.tuning or job.encoder is not None
+    if obstacle or is_unwise or calls is None or settings.device != "cpu":
+        return "off"
+    saved = settings.steps * (calls.decisions * _SAVED_BY_DECISION + calls.updates * _SAVED_BY_UPDATE)
+    return "on" if saved > _COST else "off"
+
+
+def _obstacle(job: Job, calls: Calls | None) -> str:
+    config = job.config
+    if calls is None:
+        return f"the update of {config.method.name} changes its shape with the data"
+    return "workers exchange gradients in the middle of an update" if config.run.workers > 1 else ""
+
+
+def missing(device: str) -> str:
+    """What torch's compiler needs and this machine lacks. Asking torch itself would take seconds."""
+    if device.startswith("cuda") and not importlib.util.find_spec("triton"):
+        return "CUDA needs the package triton"
+    compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+    if not shutil.which(compiler):
+        return f"there is no C++ compiler ({compiler}); install one, or name it in CXX"
+    if not Path(sysconfig.get_path("include"), "Python.h").is_file():
+        return "Python's headers are missing (on Debian, python3-dev)"
+    return ""

@@ -1,0 +1,107 @@
+"""A compiled agent is the plain one, up to rounding. Most tests run the traced operations uncompiled."""
+
+import pytest
+import torch
+from helpers import assert_same_run, contents, flat, make_trainer, metrics, small, train, work_until
+
+import okulo
+from okulo.errors import OkuloWarning, UsageError
+from okulo.nets import compiled
+from okulo.run import compiling
+from okulo.run.job import plan
+from okulo.run.placing import fit_machine
+from okulo.settings.tuning import ClusterSettings
+
+POLE, SWING = "CartPole-v1", "Pendulum-v1"
+FALLING = {"lr": "linear:1e-2:1e-4", "steps": 128, "normalize_observations": True}
+
+
+@pytest.fixture
+def traced(monkeypatch):
+    """The graphs that were traced."""
+    graphs = []
+    monkeypatch.setattr(compiled, "build", lambda module, *_: graphs.append(module) or module)
+    monkeypatch.setattr(compiling, "missing", lambda device: "")
+    return graphs
+
+
+@pytest.mark.parametrize(
+    ("method", "env", "settings", "graphs"),
+    [
+        ("ppo", SWING, {"clip_range": "linear:0.1:0.001", "num_envs": 1, "batch_size": 8}, 2),
+        ("a2c", POLE, {"lstm": True, "lstm_size": 4, "rollout_steps": 2}, 2),
+        ("drac", "okulo/Doors-v0", {"encoder": "patches", "lr": 1e-3}, 2),
+        ("dqn", POLE, {"noisy": True, "prioritized": True, "target_every": 0, "gradient_steps": 1}, 2),
+        ("td3", SWING, {"policy_delay": 3}, 3),
+        ("sac", SWING, {}, 2),
+    ],
+)
+def test_the_traced_agent_learns_what_the_plain_one_does(traced, method, env, settings, graphs):
+    plain, fast = (make_trainer(method, env, compile=x, **FALLING | settings) for x in ("off", "on"))
+    before = flat(plain.policy)
+    while plain.steps < 128:
+        assert fast.work().metrics == pytest.approx(plain.work().metrics, rel=1e-3, abs=1e-4)
+    assert (flat(plain.policy) - before).abs().max() > 1e-3
+    torch.testing.assert_close(flat(fast.policy), flat(plain.policy), rtol=1e-4, atol=1e-4)
+    assert fast.rng.bit_generator.state == plain.rng.bit_generator.state
+    assert len(traced) == graphs
+
+
+def test_a_changed_setting_reaches_the_compiled_update(traced):
+    trainers = [work_until(make_trainer("ppo", POLE, compile=x), 64) for x in ("off", "on", "off")]
+    for trainer in trainers[:2]:
+        trainer.change(entropy_coef=5.0)
+    plain, fast, unchanged = (flat(work_until(x, 128).policy) for x in trainers)
+    assert (fast - plain).abs().max() < 1e-5 < (unchanged - plain).abs().max()
+
+
+@pytest.mark.compiler
+def test_a_really_compiled_run_matches_the_plain_one_and_resumes_exactly():
+    plain, whole = (train("ppo", POLE, out=x, compile=x, num_envs=1, batch_size=16) for x in ("off", "on"))
+    torch.testing.assert_close(*(flat(okulo.load(x, "last")) for x in (whole, plain)), rtol=0, atol=1e-5)
+    assert metrics(whole.path) != metrics(plain.path)
+    train("ppo", POLE, out="cut", compile=True, num_envs=1, batch_size=16, steps=128)
+    train("ppo", POLE, out="cut", num_envs=1, batch_size=16)  # auto keeps the choice
+    assert_same_run("cut", "on")
+
+
+def choice(tmp_path, method="ppo", env=POLE, **settings):
+    job = plan(method, env, {"device": "cpu"} | settings)
+    return fit_machine(job, tmp_path / "run", ClusterSettings()).config.run.compile
+
+
+def test_auto_compiles_only_what_repays_it(traced, tmp_path, monkeypatch):
+    assert choice(tmp_path, steps="10M") == choice(tmp_path, "sac", SWING, steps="1M") == "on"
+    assert choice(tmp_path) == choice(tmp_path, steps="10M", workers=2) == "off"
+    assert choice(tmp_path, "drqn", steps="10M") == choice(tmp_path, env="ALE/Pong-v5", steps="10M") == "off"
+    monkeypatch.undo()
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert choice(tmp_path, steps="10M") == "off"
+    with pytest.raises(UsageError, match=r"no C\+\+ compiler \(no-such-compiler\)"):
+        choice(tmp_path, compile="ON")
+
+
+@pytest.mark.parametrize(
+    ("method", "env", "settings", "cause"),
+    [
+        ("drqn", POLE, {}, "changes its shape"),
+        ("ppo", POLE, {"workers": 2}, "workers"),
+        ("drac", "okulo/Doors-v0", {"encoder": "resnet"}, "ResNet"),
+    ],
+)
+def test_what_cannot_be_compiled_is_refused_before_a_folder_is_made(traced, method, env, settings, cause):
+    with pytest.raises(UsageError, match=f"{cause}.*--compile off"):
+        okulo.train(method, env, compile="on", device="cpu", **small(method, **settings))
+    assert not contents(".")
+
+
+class Branching(torch.nn.Flatten):
+    def forward(self, x):
+        return x if x.sum() > 0 else -x
+
+
+def test_an_encoder_that_branches_on_its_data_is_refused_and_goes_on_uncompiled(traced):
+    with pytest.raises(UsageError, match=r"cannot be compiled.*--compile off"):
+        train("ppo", POLE, encoder=Branching(), compile="on")
+    with pytest.warns(OkuloWarning, match="had --compile on"):
+        assert train("ppo", POLE, encoder=Branching(), compile="off").steps == 256

@@ -105,3 +105,12 @@ def test_an_encoder_that_branches_on_its_data_is_refused_and_goes_on_uncompiled(
         train("ppo", POLE, encoder=Branching(), compile="on")
     with pytest.warns(OkuloWarning, match="had --compile on"):
         assert train("ppo", POLE, encoder=Branching(), compile="off").steps == 256
+
+
+def test_bfloat16_changes_the_features_by_rounding_alone():
+    full, half = (make_trainer("ppo", "okulo/Catch-v0", bfloat16=x) for x in (False, True))
+    values, rounded = (x.collector.collect(x.settings).steps.values[:4] for x in (full, half))
+    assert 0 < (values - rounded).abs().max() < 0.02
+    assert half.work().metrics["gradient_norm"] > 0
+    with pytest.raises(UsageError, match="--bfloat16 has no effect"):
+        make_trainer("ppo", POLE, bfloat16=True)

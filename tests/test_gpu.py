@@ -52,6 +52,11 @@ def test_cuda_graphs_agree_with_plain_operations(method):
     torch.testing.assert_close(*(flat(okulo.load(run, "last")) for run in runs), rtol=0, atol=1e-3)
 
 
+def test_ppo_learns_from_pixels_in_bfloat16():
+    run = okulo.train("ppo", "okulo/Catch-v0", device="cuda", bfloat16=True, progress=False)
+    assert okulo.evaluate(run, 200).mean > 0.8
+
+
 def test_ppo_learns_on_a_gpu():
     run = okulo.train("ppo", "CartPole-v1", device="cuda", progress=False)
     assert okulo.evaluate(run).mean > 400

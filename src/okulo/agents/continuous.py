@@ -20,7 +20,7 @@ class _Actor(AgentPolicy):
 
     def __init__(self, settings: ContinuousSettings, spaces: Spaces, encoder: CustomEncoder | None) -> None:
         super().__init__(settings, spaces)
-        self.encoder = make_encoder(settings.encoder, self.preprocess, encoder)
+        self.encoder = make_encoder(settings.encoder, self.preprocess, encoder, bfloat16=settings.bfloat16)
         self.dense = MLP(self.encoder.size, settings.hidden_sizes, settings.activation)
         self.head = nn.Linear(self.dense.size, self.outputs_per_action * spaces.actions.size)
 
@@ -67,7 +67,7 @@ class Critics(nn.Module):
         self, count: int, settings: ContinuousSettings, actor: _Actor, encoder: CustomEncoder | None
     ) -> None:
         super().__init__()
-        self.encoder = make_encoder(settings.encoder, actor.preprocess, encoder)
+        self.encoder = make_encoder(settings.encoder, actor.preprocess, encoder, bfloat16=settings.bfloat16)
         self.estimates = nn.ModuleList()
         for _ in range(count):
             dense = MLP(

@@ -29,7 +29,7 @@ class QPolicy(AgentPolicy):
     ) -> None:
         super().__init__(settings, spaces)
         noisy_std = settings.noisy_std if settings.noisy else 0.0
-        self.encoder = make_encoder(settings.encoder, self.preprocess, encoder)
+        self.encoder = make_encoder(settings.encoder, self.preprocess, encoder, bfloat16=settings.bfloat16)
         self.dense = MLP(self.encoder.size, settings.hidden_sizes, settings.activation, noisy_std)
         self.actions = Dense(head_inputs or self.dense.size, spaces.actions.counts[0], noisy_std)
         # The two streams share the hidden layers, where Wang et al. (2016) give each its own last one.

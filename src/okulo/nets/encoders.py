@@ -56,6 +56,7 @@ def make_encoder(
     custom: CustomEncoder | None,
     steady: bool = False,
     strongest: bool = False,
+    bfloat16: bool = False,
 ) -> Encoder:
     """A `steady` encoder computes the same in learning as in acting. With `strongest`, a CNN gives each
     channel's largest value over the image, and forgets where it was.
@@ -64,16 +65,19 @@ def make_encoder(
         raise UsageError("A custom encoder comes from Python: pass encoder=<your module> to each call.")
     if kind == "gnn":
         raise UsageError("--encoder gnn reads keypoints. Add --vision with a run of permakey or transporter.")
+    if bfloat16 and (kind in ("custom", "mlp") or not preprocess.images):
+        raise UsageError("--bfloat16 has no effect without images and a built-in CNN for them.")
     if custom is None:
-        return _BuiltIn(kind, preprocess, strongest)
+        return _BuiltIn(kind, preprocess, strongest, bfloat16)
     return _Custom(custom, preprocess.shapes, steady)
 
 
 class _BuiltIn(Encoder):
     """A CNN for each image, joined with the other parts as they are. The dense layers come after."""
 
-    def __init__(self, kind: str, preprocess: Preprocess, strongest: bool) -> None:
+    def __init__(self, kind: str, preprocess: Preprocess, strongest: bool, bfloat16: bool) -> None:
         super().__init__()
+        self._bfloat16 = bfloat16
         if kind not in ("auto", "mlp") and not preprocess.images:
             raise UsageError(f"--encoder {kind} needs images, and this env observes none. Use auto or mlp.")
         images = [] if kind == "mlp" else preprocess.images
@@ -88,10 +92,16 @@ class _BuiltIn(Encoder):
 
     def forward(self, inputs: Inputs) -> Tensor:
         parts = [
-            self._cnns[name](inputs[name]) if name in self._cnns else inputs[name].flatten(1)
+            self._see(name, inputs[name]) if name in self._cnns else inputs[name].flatten(1)
             for name in self._names
         ]
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+
+    def _see(self, name: str, images: Tensor) -> Tensor:
+        if not self._bfloat16:
+            return self._cnns[name](images)
+        with torch.autocast(images.device.type, torch.bfloat16, cache_enabled=False):
+            return self._cnns[name](images).float()
 
 
 def _network(kind: str, shape: tuple[int, ...], strongest: bool) -> "_CNN | _Points | ResNet":

@@ -41,7 +41,9 @@ class Trunk(nn.Module):
         lstm_size: int = 0,
     ) -> None:
         super().__init__()
-        self.encoder = make_encoder(settings.encoder, preprocess, custom, steady=True)
+        self.encoder = make_encoder(
+            settings.encoder, preprocess, custom, steady=True, bfloat16=settings.bfloat16
+        )
         self.dense = MLP(self.encoder.size, settings.hidden_sizes, settings.activation)
         self.lstm = LSTM(self.dense.size, lstm_size) if lstm_size else None
         self.size, self.memory_size = lstm_size or self.dense.size, 2 * lstm_size

@@ -45,6 +45,7 @@ class AgentSettings(OptimizerSettings):
     hidden_sizes: Sizes = setting((64, 64), "widths of the dense layers after the encoder", max_length=16)
     activation: Activation = setting("tanh", "activation of the dense layers: relu or tanh")
     normalize_observations: bool = setting(False, "standardise vectors and images by running statistics")
+    bfloat16: bool = setting(False, "convolve in 16 bits, for GPUs and CPUs that have them; weights keep 32")
     gamma: Number = setting(0.99, "discount of future rewards", live=True, ge=0, le=1)
 
 

@@ -47,7 +47,9 @@ class TaskActorCritic(ValuingPolicy):
 
     def __init__(self, settings: LTLSettings, spaces: Spaces, encoder: CustomEncoder | None) -> None:
         super().__init__(settings, spaces)
-        self.encoder = make_encoder(settings.encoder, self.preprocess, encoder, steady=True)
+        self.encoder = make_encoder(
+            settings.encoder, self.preprocess, encoder, steady=True, bfloat16=settings.bfloat16
+        )
         is_tree = settings.has_tasks and settings.task_encoder == "compositional"
         self.task_encoder: FormulaReader | EffectReader | None = None
         if settings.reads_formulas:

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format
+.PHONY: demo test lint format bench
 
 demo: .venv/.base
 	$(BIN)/okulo train ltl okulo/GridWorld-v1 --tasks e31dup,ga211dup --steps 500k --warmup-steps 100k --out runs/demo
@@ -9,6 +9,9 @@ demo: .venv/.base
 
 test: .venv/.dev
 	$(BIN)/pytest -n auto --maxprocesses 8
+
+bench: .venv/.bench
+	$(BIN)/python benchmarks/race.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -34,4 +37,8 @@ $(BIN)/python:
 
 .venv/.procgen: .venv/.dev
 	$(BIN)/python -m pip install -c constraints.txt -e '.[procgen]'
+	touch $@
+
+.venv/.bench: .venv/.procgen
+	$(BIN)/python -m pip install -c constraints.txt -e '.[bench]'
 	touch $@

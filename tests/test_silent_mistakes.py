@@ -148,8 +148,8 @@ SETTINGS = [
     (method, name)
     for method in AGENTS
     for name in [*METHODS[method].settings.model_fields, *EnvSettings.model_fields]
-    # The first must change nothing: see test_envs. The others need images: see test_sighted.
-    if name not in ("env_processes", "bars", *SightSettings.model_fields)
+    # The first must change nothing: see test_envs. The others need images: see test_sighted, test_compile.
+    if name not in ("env_processes", "bars", "bfloat16", *SightSettings.model_fields)
 ]
 
 

@@ -1,0 +1,139 @@
+"""okulo beside Stable-Baselines3 (SB3) and SBX, at equal settings. It needs a quiet machine.
+
+    make bench                                  everything
+    python benchmarks/race.py sac --pairs 5     some of the workloads, or solve or peak
+    python benchmarks/race.py --device cuda
+
+Every run is a new process. Each racer first tries one thread and all cores, and keeps the faster. Then they
+take turns, and a ratio is the median over those turns.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import machine
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+from workloads import WORKLOADS
+
+from okulo.interfaces.workers import Workers
+from okulo.run.job import plan
+from okulo.run.launch import built
+from okulo.run.machine import cores
+
+SOLVED, EPISODES, EVERY = 475, 10, 5000  # Gymnasium's bar for CartPole-v1, at okulo's default evaluations
+HEADER = """
+| Work | Library | Threads | Steps a second | Times SB3 | Env, acting, learning | Peak GB | Replay GB \
+| Start-up, s | Compiling, s |
+|---|---|---|---|---|---|---|---|---|---|"""
+
+
+def measured(*arguments: Any, job: str = "race") -> dict[str, float]:
+    """With an empty cache, so that compiling costs what it does the first time."""
+    command = [sys.executable, str(Path(__file__).with_name("racer.py")), job, json.dumps(arguments)]
+    with tempfile.TemporaryDirectory() as cache:
+        variables, launched = os.environ | {"TORCHINDUCTOR_CACHE_DIR": cache}, time.time()
+        done = subprocess.run(command, capture_output=True, text=True, env=variables)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return json.loads(done.stdout.splitlines()[-1]) | {"launched": launched}
+
+
+def race(name: str, pairs: int, device: str) -> None:
+    is_small = not WORKLOADS[name].is_atari
+    racers = ["sb3", *["sbx"] * is_small, "okulo", *["okulo-compiled"] * (is_small or device != "cpu")]
+    counts = sorted({1, cores()})
+    threads = {
+        racer: max(counts, key=lambda x: len(counts) == 1 or measured(name, racer, 100, x, device)["speed"])
+        for racer in racers
+    }
+    turns = [{x: measured(name, x, seed, threads[x], device) for x in racers} for seed in range(pairs)]
+    for racer in racers:
+        runs = [turn[racer] | {"ratio": turn[racer]["speed"] / turn["sb3"]["speed"]} for turn in turns]
+        runs = [run | {"start": run["ready"] - run["launched"]} for run in runs]
+        x = {figure: statistics.median(run[figure] for run in runs) for figure in runs[0]}
+        speeds = "; ".join(f"{run['speed']:,.0f}" for run in runs)
+        shares = f"{x['env']:.0%}, {1 - x['env'] - x['learning']:.0%}, {x['learning']:.0%}"
+        print(
+            f"| {name} | {racer} | {threads[racer]} | {speeds} | {x['ratio']:.2f} | {shares} "
+            f"| {x['gigabytes']:.2f} | {x['replay']:.2f} | {x['start']:.1f} | {x['compiling']:.1f} |",
+            flush=True,
+        )
+
+
+def seconds_to_solve(seed: int) -> float:
+    """From the command to the first evaluation that passes, with no setting but the seed."""
+    with tempfile.TemporaryDirectory() as out:
+        command = [sys.executable, "-m", "okulo", "train", "ppo", "CartPole-v1", "--out", out]
+        launched, log = time.time(), Path(out, "metrics.jsonl")
+        with subprocess.Popen([*command, "--seed", str(seed)], stderr=subprocess.DEVNULL) as process:
+            while process.poll() is None:
+                rows = log.read_text().split("\n")[:-1] if log.exists() else []
+                if any(json.loads(row).get("eval/mean", 0) >= SOLVED for row in rows):
+                    process.kill()
+                    return time.time() - launched
+                time.sleep(0.02)
+    return float("inf")
+
+
+def solve(pairs: int) -> None:
+    def zoo(seed: int, threads: int) -> float:
+        run = measured(seed, threads, EPISODES, EVERY, SOLVED, job="zoo")
+        return run["ended"] - run["launched"] if run["is_solved"] else float("inf")
+
+    threads = min({1, cores()}, key=lambda count: zoo(100, count))
+    ours, theirs = zip(*((seconds_to_solve(seed), zoo(seed, threads)) for seed in range(pairs)), strict=True)
+    print(f"Seconds to solve CartPole: okulo {machine.listed(ours, 1)}; SB3 {machine.listed(theirs, 1)}")
+    print(f"Ratio of the medians: {statistics.median(ours) / statistics.median(theirs):.2f}")
+
+
+def peak(pairs: int, device: str) -> None:
+    """One update of DrAC's paper preset, whose augmentation is timed and adds nothing to the count."""
+    settings = {"rollout_steps": 32, "threads": cores(), "device": device}
+    with built(plan("drac", "procgen/starpilot", settings, preset="paper"), Workers(), None) as trainer:
+        batch, square = (
+            trainer.collector.collect(trainer.settings).whole(),
+            torch.randn(2048, 2048).to(device),
+        )
+
+        def update(_: int) -> float:
+            inputs, others = trainer.extension.views(batch.inputs)
+            metrics, _ = trainer.update(batch._replace(inputs=inputs, others=others), 0.2, 5e-4)
+            return float(metrics[-1]["gradient_norm"])  # which waits for a GPU
+
+        with FlopCounterMode(display=False) as counter:
+            update(0)
+        for _ in range(pairs):
+            most = 2 * 2048**3 / machine.milliseconds(lambda _: float((square @ square)[0, 0]), 10) / 1e6
+            own = counter.get_total_flops() / machine.milliseconds(update, 1) / 1e6
+            print(f"DrAC's update: {own:.0f} of {most:.0f} GFLOP/s, {own / most:.0%}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", help=", ".join(parts := [*WORKLOADS, "solve", "peak"]))
+    parser.add_argument("--pairs", type=int, default=3)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(parts):
+        parser.error(f"unknown part: {unknown.pop()}")
+    print(machine.describe("stable-baselines3", "sbx-rl", "jax"), HEADER, flush=True)
+    for part in arguments.parts or parts:
+        if part == "solve":
+            solve(max(5, arguments.pairs))
+        elif part == "peak":
+            peak(arguments.pairs, arguments.device)
+        else:
+            race(part, arguments.pairs, arguments.device)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,4 +1,4 @@
-"""Train `simple` on small games and on Pong, beside PPO at as many real steps.
+"""Train `simple` on small games and on Atari, beside PPO at as many real steps.
 
     python benchmarks/world_model.py            everything
     python benchmarks/world_model.py catch ppo  some of: catch, ppo, planner, dive, coin, ball, pong, boxing
@@ -22,6 +22,7 @@ SEEDS = (0, 1, 2)  # the settings were chosen on seeds from 100 up
 CATCH, DIVE, COIN, PONG = "okulo/Catch-v0", "games:Dive-v0", "games:Coin-v0", "ALE/Pong-v5"
 BOXING = "ALE/Boxing-v5"
 ATARI_100K = {"sticky_actions": 0, "noop_max": 30, "steps": 100_000}
+PLAIN = {"model_optimizer": "adam", "model_reach": 0}
 # PPO's tuned settings are for longer runs. With few steps it needs smaller rollouts and more passes.
 PPO_TRIALS = [
     {"num_envs": envs, "rollout_steps": 11, "batch_size": 44, "epochs": epochs, "lr": f"linear:{lr}:0"}
@@ -140,9 +141,10 @@ def ball_figures(world: Any, data: Experience) -> str:
 
 def ball(out: Path) -> None:
     """One round: the model learns from the first half of the steps, and is scored on both held-out parts."""
-    settings = ATARI_100K | {"rounds": 1, "updates_per_step": 0.26, "dreams_per_step": 0, "eval_every": 0}
-    run, cost = trained("simple", PONG, out / "ball", seed=SEEDS[0], **settings)
-    print(f"{cost['minutes']:.0f} minutes;", ball_figures(*model_and_data(run)))
+    shared = ATARI_100K | {"rounds": 1, "dreams_per_step": 0, "eval_every": 0, "seed": SEEDS[0]}
+    for name, own in (("default", {"updates_per_step": 0.26}), ("plain", PLAIN | {"updates_per_step": 0.35})):
+        run, cost = trained("simple", PONG, out / f"ball-{name}", **shared, **own)
+        print(f"{name}: {cost['minutes']:.0f} minutes;", ball_figures(*model_and_data(run)), flush=True)
 
 
 def whole_loop(game: str, out: Path, **own: Any) -> None:
@@ -158,7 +160,7 @@ def whole_loop(game: str, out: Path, **own: Any) -> None:
 
 
 def pong(out: Path) -> None:
-    whole_loop(PONG, out, model_optimizer="adam", model_reach=0)
+    whole_loop(PONG, out, **PLAIN)
 
 
 def boxing(out: Path) -> None:

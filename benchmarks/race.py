@@ -30,18 +30,16 @@ from okulo.run.launch import built
 from okulo.run.machine import cores
 
 SOLVED, EPISODES, EVERY = 475, 10, 5000  # Gymnasium's bar for CartPole-v1, at okulo's default evaluations
+TRIAL = 0.5  # of a turn's length
 HEADER = """
 | Work | Library | Threads | Steps a second | Times SB3 | Env, acting, learning | Peak GB | Replay GB \
-| Start-up, s | Compiling, s |
+| Start-up, s | Compiling, s: first; again |
 |---|---|---|---|---|---|---|---|---|---|"""
 
 
 def measured(*arguments: Any, job: str = "race") -> dict[str, float]:
-    """With an empty cache, so that compiling costs what it does the first time."""
     command = [sys.executable, str(Path(__file__).with_name("racer.py")), job, json.dumps(arguments)]
-    with tempfile.TemporaryDirectory() as cache:
-        variables, launched = os.environ | {"TORCHINDUCTOR_CACHE_DIR": cache}, time.time()
-        done = subprocess.run(command, capture_output=True, text=True, env=variables)
+    launched, done = time.time(), subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
     return json.loads(done.stdout.splitlines()[-1]) | {"launched": launched}
@@ -50,12 +48,13 @@ def measured(*arguments: Any, job: str = "race") -> dict[str, float]:
 def race(name: str, pairs: int, device: str) -> None:
     is_small = not WORKLOADS[name].is_atari
     racers = ["sb3", *["sbx"] * is_small, "okulo", *["okulo-compiled"] * (is_small or device != "cpu")]
-    counts = sorted({1, cores()})
-    threads = {
-        racer: max(counts, key=lambda x: len(counts) == 1 or measured(name, racer, 100, x, device)["speed"])
-        for racer in racers
-    }
-    turns = [{x: measured(name, x, seed, threads[x], device) for x in racers} for seed in range(pairs)]
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache  # so that the first trial compiles from nothing
+        trials = {
+            x: {n: measured(name, x, 100, n, device, TRIAL) for n in sorted({1, cores()})} for x in racers
+        }
+        threads = {x: max(own, key=lambda n, own=own: own[n]["speed"]) for x, own in trials.items()}
+        turns = [{x: measured(name, x, seed, threads[x], device) for x in racers} for seed in range(pairs)]
     for racer in racers:
         runs = [turn[racer] | {"ratio": turn[racer]["speed"] / turn["sb3"]["speed"]} for turn in turns]
         runs = [run | {"start": run["ready"] - run["launched"]} for run in runs]
@@ -64,7 +63,8 @@ def race(name: str, pairs: int, device: str) -> None:
         shares = f"{x['env']:.0%}, {1 - x['env'] - x['learning']:.0%}, {x['learning']:.0%}"
         print(
             f"| {name} | {racer} | {threads[racer]} | {speeds} | {x['ratio']:.2f} | {shares} "
-            f"| {x['gigabytes']:.2f} | {x['replay']:.2f} | {x['start']:.1f} | {x['compiling']:.1f} |",
+            f"| {x['gigabytes']:.2f} | {x['replay']:.2f} | {x['start']:.1f} "
+            f"| {trials[racer][1]['compiling']:.0f}; {x['compiling']:.0f} |",
             flush=True,
         )
 

@@ -113,8 +113,8 @@ def solve_with_zoo(seed: int, threads: int, episodes: int, every: int, bar: floa
     print(json.dumps({"ended": time.time(), "is_solved": bool(judge.best_mean_reward >= bar)}))
 
 
-def race(name: str, racer: str, seed: int, threads: int, device: str) -> None:
-    work = WORKLOADS[name]
+def race(name: str, racer: str, seed: int, threads: int, device: str, share: float = 1) -> None:
+    work = WORKLOADS[name]._replace(timed=round(share * WORKLOADS[name].timed))
     watch = Stopwatch(work)
     if racer.startswith("okulo"):
         okulo_run(work, watch, seed, threads, device, "on" if racer == "okulo-compiled" else "off")

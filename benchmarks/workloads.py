@@ -27,12 +27,12 @@ _THEIR_DQN = {"buffer_size": 100_000, "target_update_interval": 1000}
 _NARROW = {"policy_kwargs": {"net_arch": [64, 64]}}  # SB3's default, and not SBX's
 
 WORKLOADS = {
-    "ppo": Workload("ppo", _POLE, 1, 2 * 2048, 10 * 2048, {"preset": "sb3"}, {}),
-    "ppo-8x128": Workload("ppo", _POLE, 8, 2 * 1024, 100 * 1024, {"preset": "sb3"} | _WIDE, _THEIR_WIDE),
-    "dqn": Workload("dqn", _POLE, 1, 2400, 20_000, _DQN | {"hidden_sizes": [64, 64]}, _THEIR_DQN | _NARROW),
-    "sac": Workload("sac", "Pendulum-v1", 1, 200, 1500, {"preset": "paper", "lr": 3e-4}, {}),
-    "ppo-pong": Workload("ppo", _PONG, 8, 1024, 6 * 1024, {"preset": "sb3"} | _WIDE, _THEIR_WIDE),
-    "dqn-pong": Workload("dqn", _PONG, 1, 400, 3000, _DQN, _THEIR_DQN),
+    "ppo": Workload("ppo", _POLE, 1, 2048, 6 * 2048, {"preset": "sb3"}, {}),
+    "ppo-8x128": Workload("ppo", _POLE, 8, 2 * 1024, 60 * 1024, {"preset": "sb3"} | _WIDE, _THEIR_WIDE),
+    "dqn": Workload("dqn", _POLE, 1, 1600, 12_000, _DQN | {"hidden_sizes": [64, 64]}, _THEIR_DQN | _NARROW),
+    "sac": Workload("sac", "Pendulum-v1", 1, 200, 600, {"preset": "paper", "lr": 3e-4}, {}),
+    "ppo-pong": Workload("ppo", _PONG, 8, 1024, 4 * 1024, {"preset": "sb3"} | _WIDE, _THEIR_WIDE),
+    "dqn-pong": Workload("dqn", _PONG, 1, 400, 1600, _DQN, _THEIR_DQN),
 }
 
 # For CartPole-v1 in hyperparams/ppo.yml of RL Baselines3 Zoo (Raffin, 2020), with 8 envs and 100,000 steps.

@@ -1,5 +1,9 @@
 """A compiled agent is the plain one, up to rounding. Most tests run the traced operations uncompiled."""
 
+import os
+import shutil
+from pathlib import Path
+
 import pytest
 import torch
 from helpers import assert_same_run, contents, flat, make_trainer, metrics, small, train, work_until
@@ -65,6 +69,27 @@ def test_a_really_compiled_run_matches_the_plain_one_and_resumes_exactly():
     assert_same_run("cut", "on")
 
 
+@pytest.mark.compiler
+def test_a_library_that_a_kill_cut_short_is_built_again():
+    from torch._inductor import utils
+
+    with utils.fresh_cache():
+        cache, total = Path(utils.cache_dir()), torch.zeros(3)
+
+        def add():
+            utils.clear_caches()  # as in a new process
+            compiled.Compiled(lambda x: total.add_(2 * x), total.device)(torch.ones(3))
+
+        add()
+        (library,) = cache.rglob("*.main.so")
+        library.unlink()
+        shutil.copytree(cache, moved := Path("cache").resolve())  # where it has never been loaded from
+        (library := moved / library.relative_to(cache)).touch()
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(moved)
+        add()
+    assert (total.tolist(), library.exists()) == ([4, 4, 4], False)
+
+
 def choice(tmp_path, method="ppo", env=POLE, **settings):
     job = plan(method, env, {"device": "cpu"} | settings)
     return fit_machine(job, tmp_path / "run", ClusterSettings()).config.run.compile
@@ -74,6 +99,7 @@ def test_auto_compiles_only_what_repays_it(traced, tmp_path, monkeypatch):
     assert choice(tmp_path, steps="10M") == choice(tmp_path, "sac", SWING, steps="1M") == "on"
     assert choice(tmp_path) == choice(tmp_path, steps="10M", workers=2) == "off"
     assert choice(tmp_path, "drqn", steps="10M") == choice(tmp_path, env="ALE/Pong-v5", steps="10M") == "off"
+    assert choice(tmp_path, "drac", "okulo/Doors-v0", steps="100M", encoder="resnet-pooled") == "off"
     monkeypatch.undo()
     monkeypatch.setenv("CXX", "no-such-compiler")
     assert choice(tmp_path, steps="10M") == "off"

@@ -2,12 +2,14 @@
 
 import contextlib
 import errno
+import gc
 import itertools
 import json
 import os
 import shutil
 import signal
 import tomllib
+import weakref
 from pathlib import Path
 
 import gymnasium
@@ -15,11 +17,12 @@ import pytest
 import safetensors.torch
 import torch
 import toy_envs
-from helpers import assert_same_run, contents, flat, metrics, train, walk
+from helpers import assert_same_run, contents, flat, metrics, small, train, walk
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import okulo
 from okulo.run import checkpoints, evaluation, folder
+from okulo.run.loop import Loop
 
 DQN = walk("dqn") | {"checkpoint_every": 64, "buffer_size": 100}
 
@@ -235,6 +238,18 @@ def test_a_moved_run_goes_on():
     train("dqn", out="unbroken", **DQN)
     moved = train("dqn", steps=128, **DQN).path.rename("d\xe9j\xe0 vu [1]")
     assert_same_run(okulo.resume(moved, steps=256, progress=False), "unbroken")
+
+
+@pytest.mark.parametrize(("method", "env"), [("ppo", "CartPole-v1"), ("simple", "okulo/Catch-v0")])
+def test_a_finished_run_frees_its_memory_without_a_collection(method, env, monkeypatch):
+    trainers, real = [], Loop.run
+    monkeypatch.setattr(Loop, "run", lambda x, *y: trainers.append(weakref.ref(x._trainer)) or real(x, *y))
+    gc.disable()
+    try:
+        okulo.train(method, env, **small(method, steps=128, eval_every=0))
+        assert trainers[0]() is None
+    finally:
+        gc.enable()
 
 
 def test_training_leaves_the_callers_torch_alone():

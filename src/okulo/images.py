@@ -5,12 +5,12 @@ import math
 
 import numpy as np
 
-_LUMA = np.array([0.2989, 0.587, 0.114])
+LUMA = np.array([0.2989, 0.587, 0.114])
 
 
 def to_grey(image: np.ndarray) -> np.ndarray:
     """[..., 3] -> [...], with the weights of ALE's own grey palette."""
-    return np.rint(image @ _LUMA).astype(np.uint8)
+    return np.rint(image @ LUMA).astype(np.uint8)
 
 
 def to_colour(image: np.ndarray) -> np.ndarray:
@@ -30,14 +30,14 @@ def resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
         return image
     if image.ndim == 3:
         return np.stack([resize(plane, height, width) for plane in np.moveaxis(image, -1, 0)], axis=-1)
-    down, across = _area_weights(image.shape[0], height), _area_weights(image.shape[1], width)
+    down, across = area_weights(image.shape[0], height), area_weights(image.shape[1], width)
     rows = down @ image.reshape(-1, down.shape[1], image.shape[1]).astype(np.float32)
     resized = rows.reshape(len(rows), -1, across.shape[1]) @ across.T
     return np.rint(resized).astype(np.uint8).reshape(height, width)
 
 
 @functools.cache
-def _area_weights(old: int, new: int) -> np.ndarray:
+def area_weights(old: int, new: int) -> np.ndarray:
     """Each old pixel's share of each new one, for one period of the pattern.
 
     Periods keep the products small enough that BLAS starts no threads to compete with torch's.

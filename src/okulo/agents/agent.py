@@ -1,6 +1,7 @@
 """The bookkeeping that every agent shares."""
 
 import contextlib
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
@@ -33,6 +34,12 @@ def initialising(seed: int, network: str) -> Iterator[None]:
         yield
 
 
+def weakly(method: Callable[P, R]) -> Callable[P, R]:
+    """For its own object to keep. A cycle would hold envs and replay memory long after the run's end."""
+    find: Any = weakref.WeakMethod(method)
+    return lambda *arguments, **_: find()(*arguments)
+
+
 class AgentPolicy(Policy):
     def __init__(self, settings: AgentSettings, spaces: Spaces) -> None:
         super().__init__(spaces)
@@ -60,10 +67,10 @@ class Agent(Trainer, Generic[S]):
         self._compiled: list[Compiled[..., Any]] = []
 
     def compiled(self, function: Callable[P, R]) -> Callable[P, R]:
-        """Compiled, if the run is to be. It may read the settings, and keeps to `Compiled`'s rules."""
+        """A method, compiled if the run is to be. It keeps to `Compiled`'s rules, but may read settings."""
         if not self.context.compiles:
-            return function
-        self._compiled.append(Compiled(function, self.device))
+            return weakly(function)
+        self._compiled.append(Compiled(weakly(function), self.device))
         return self._compiled[-1]
 
     def initialising(self, network: str) -> contextlib.AbstractContextManager[None]:

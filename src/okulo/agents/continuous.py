@@ -57,7 +57,9 @@ class SquashedPolicy(_Actor):
     def decide(
         self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
-        return self.forward(self.preprocess(inputs), rng, temperature)[0], memory
+        if temperature:
+            return self.forward(self.preprocess(inputs), rng, temperature)[0], memory
+        return self.outputs(self.preprocess(inputs))[:, : self.spaces.actions.size].tanh(), memory
 
 
 class Critics(nn.Module):

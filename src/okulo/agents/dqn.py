@@ -53,7 +53,8 @@ class QPolicy(AgentPolicy):
         self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
         q, memory = self.values(self.preprocess(inputs), memory, None)
-        return (q + temperature * gumbel(rng, q.shape, q.device)).argmax(1, keepdim=True), memory
+        q = q + temperature * gumbel(rng, q.shape, q.device) if temperature else q
+        return q.argmax(1, keepdim=True), memory
 
 
 class DQN(OffPolicyAgent[DQNSettings]):
@@ -76,9 +77,8 @@ class DQN(OffPolicyAgent[DQNSettings]):
     def explore(self) -> np.ndarray:
         epsilon = self.now(self.settings.epsilon)
         actions, is_random = self.random.draw(epsilon, self.settings.epsilon_hold, self.envs.first, self.rng)
-        if self.policy.memory_size or np.count_nonzero(is_random) < len(
-            actions
-        ):  # a memory must see the random steps too
+        # A memory must see the random steps too.
+        if self.policy.memory_size or np.count_nonzero(is_random) < len(actions):
             actions = np.where(is_random, actions, self.proposal().cpu().numpy().argmax(1))
         return actions[:, None]
 

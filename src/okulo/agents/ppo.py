@@ -11,7 +11,6 @@ from torch.nn import functional as F
 from okulo.agents.agent import Agent, Metrics, average
 from okulo.agents.rollouts import Batch, Collector, rollout_bytes, standardize
 from okulo.agents.stochastic import ActorCritic, ValuingPolicy
-from okulo.errors import UsageError
 from okulo.interfaces.policy import Inputs
 from okulo.interfaces.trainer import Calls, Context, Work
 from okulo.nets.encoders import Encoder
@@ -22,7 +21,7 @@ from okulo.settings.agents import ProximalSettings
 def clipped_surrogate(ratios: Tensor, advantages: Tensor, clip_range: float) -> Tensor:
     """-mean(min(r A, clip(r, 1 - c, 1 + c) A)), for r and A of shape [B]."""
     assert ratios.shape == advantages.shape
-    # Choosing outside the graph leaves the backward pass a third of the operations.
+    # Choosing outside the graph leaves the backward pass fewer operations.
     free, clipped = ratios * advantages, ratios.detach().clamp(1 - clip_range, 1 + clip_range) * advantages
     return -free.where(free <= clipped, clipped).mean()
 
@@ -49,8 +48,6 @@ class PPO(Agent[ProximalSettings]):
         self.saved |= {"extension": self.extension} if self.extension else {}
         sizes = [x.at_once for x in self.policy.modules() if isinstance(x, Encoder) and x.at_once]
         self._at_once = min(sizes, default=0) if self.device.type == "cpu" else 0
-        if self._at_once and context.compiles:
-            raise UsageError("On a CPU a ResNet learns in small pieces, uncompiled. Use --compile off.")
         self._update = self.compiled(self.update)
 
     @staticmethod

@@ -87,7 +87,7 @@ class Replay:
         """Record that standard `actions` answered `observation` and led to `step`."""
         ring, before = self._ring, self._ring.count
         opening = first | (self._latest == _NONE)
-        if np.count_nonzero(opening):  # in a fifth of the time of `any`
+        if np.count_nonzero(opening):  # cheaper to call than `any`
             self._open(np.flatnonzero(opening), observation)
         sources = self._latest % ring.size
         values = {

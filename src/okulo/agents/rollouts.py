@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from okulo.agents.agent import weakly
 from okulo.agents.returns import generalized_advantages
 from okulo.agents.stochastic import ValuingPolicy
 from okulo.interfaces.envs import Episode, Step
@@ -109,7 +110,7 @@ class Collector:
         rng: np.random.Generator,
         compiled: Callable[[Any], Any],
     ) -> None:
-        self._policy, self._play, self._rng = policy, play, rng
+        self._policy, self._play, self._rng = policy, weakly(play), rng
         self._envs, self._device, self._workers = context.envs, context.device, context.workers
         self._memory = torch.zeros(self._envs.num_envs, policy.training_memory_size, device=self._device)
         self._running_returns = np.zeros(self._envs.num_envs, np.float32)
@@ -123,7 +124,8 @@ class Collector:
             parameters = policy.distribution(inputs, memory)[0]
             return parameters, policy.head.sample(parameters, noise)
         parameters, values, memory = policy.forward(inputs, memory)
-        return parameters, policy.head.sample(parameters, noise), values, *[memory] * bool(policy.memory_size)
+        decision = parameters, policy.head.sample(parameters, noise), values
+        return (*decision, memory) if policy.memory_size else decision
 
     @torch.no_grad()
     def collect(self, settings: ActorCriticSettings) -> Rollout:
@@ -137,10 +139,10 @@ class Collector:
         # Held noise explores further than noise that cancels out, at the price of a biased gradient.
         noises = head.noise(self._rng, -(-shape[0] // settings.noise_hold), shape[1]).unbind()
 
+        places = {name: x.unbind() for name, x in observations.items()}
         for time in range(shape[0]):
             inputs = {
-                name: x[time].copy_(torch.from_numpy(envs.observation[name]))
-                for name, x in observations.items()
+                name: x[time].copy_(torch.from_numpy(envs.observation[name])) for name, x in places.items()
             }
             first[time], memory = envs.first, self._memory
             if policy.memory_size:
@@ -152,9 +154,7 @@ class Collector:
             step = self._play(action.cpu().numpy())
             rewards[time], terminated[time], truncated[time] = step.reward, step.terminated, step.truncated
             episodes += step.episodes
-            if time == shape[0] - 1 or np.count_nonzero(
-                step.truncated
-            ):  # the next step will not see where this led
+            if time == shape[0] - 1 or np.count_nonzero(step.truncated):  # no next step sees where it led
                 next_values[time] = self._value(step.next_observation)
 
         inputs = {name: x.flatten(0, 1) for name, x in observations.items()}

@@ -29,7 +29,8 @@ class SamplingPolicy(AgentPolicy):
         self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
         parameters, memory = self.distribution(inputs, memory)
-        return self.head.sample(parameters, temperature * self.head.noise(rng, len(memory))), memory
+        noise = temperature * self.head.noise(rng, len(memory)) if temperature else parameters.new_zeros(())
+        return self.head.sample(parameters, noise), memory
 
 
 class ValuingPolicy(SamplingPolicy):

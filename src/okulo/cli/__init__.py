@@ -7,8 +7,6 @@ import sys
 from collections.abc import Sequence
 
 from okulo.children import collect_garbage_seldom
-from okulo.cli import commands
-from okulo.cli.arguments import parse
 from okulo.errors import Interrupted, OkuloError, UsageError, show_warnings_plainly
 
 
@@ -18,6 +16,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         collect_garbage_seldom()
     try:
+        from okulo.cli import commands  # only now, when importing is cheaper and Ctrl-C is caught
+        from okulo.cli.arguments import parse
+
         command, arguments = parse(sys.argv[1:] if argv is None else argv)
         with contextlib.redirect_stdout(sys.stderr):  # whatever the user's env prints
             result = commands.COMMANDS[command](**arguments)

@@ -27,14 +27,14 @@ class Lens(nn.Module):
         super().__init__()
         self._name, part = pictures.camera_of(spaces, "A world model")
         self._part, self.stack = replace(part, stack=1), part.stack
-        height, width, self._channels = pictures.shape_of(part)
+        height, width, self.channels = pictures.shape_of(part)
         self.cell_size = settings.cell_size or math.ceil(max(height, width) / _LONGEST_SIDE)
-        self.palette = Palette(settings.colours, self._channels) if settings.network == "small" else None
+        self.palette = Palette(settings.colours, self.channels) if settings.network == "small" else None
         size = math.ceil(height / self.cell_size), math.ceil(width / self.cell_size)
-        self.shape = (*size, 1 if self.palette else self._channels)
-        self._shows_cells = settings.share_encoder
-        shown = self.shape if self._shows_cells else (*size, self._channels)
-        scale = 1.0 if self._shows_cells else 255.0
+        self.shape = (*size, 1 if self.palette else self.channels)
+        self.shows_cells = settings.share_encoder
+        shown = self.shape if self.shows_cells else (*size, self.channels)
+        scale = 1.0 if self.shows_cells else 255.0
         seen = Part("image", shown, "uint8", stack=self.stack, channels_last=True, scale=scale)
         self.spaces = Spaces({FRAMES: seen}, spaces.actions)
         """The agent's."""
@@ -61,7 +61,7 @@ class Lens(nn.Module):
 
     def shown(self, stacks: np.ndarray) -> Observations:
         """What the agent observes of [N, stack, H, W, depth]."""
-        frames = stacks if self._shows_cells else self.colours(stacks)
+        frames = stacks if self.shows_cells else self.colours(stacks)
         return {FRAMES: frames[:, 0] if self.stack == 1 else frames}
 
     def _cells(self, batch: np.ndarray, learning: Workers | None) -> np.ndarray:
@@ -78,12 +78,12 @@ class Lens(nn.Module):
         if learning:
             own = np.empty(0, keys.dtype) if is_new is None else np.unique(keys[is_new])
             if len(new := np.concatenate(learning.gather(own))):
-                palette.admit(_colours(new, self._channels), _NEAREST_COLOURS, _FARTHEST_COLOURS)
+                palette.admit(_colours(new, self.channels), _NEAREST_COLOURS, _FARTHEST_COLOURS)
                 numbers = self._table(palette, learning).take(keys)
                 is_new = numbers == 0
         if is_new is not None:
             table, new = self._table(palette, learning), np.unique(keys[is_new])
-            table[new] = palette.nearest(_colours(new, self._channels)) + 1
+            table[new] = palette.nearest(_colours(new, self.channels)) + 1
             numbers = table.take(keys)
         return numbers - 1
 
@@ -94,7 +94,7 @@ class Lens(nn.Module):
         """
         version, use = palette.known.tobytes() + bytes([int(palette.count)]), learning is not None
         if use not in self._tables or self._tables[use][0] != version:
-            self._tables[use] = version, np.zeros(256**self._channels, np.uint8)
+            self._tables[use] = version, np.zeros(256**self.channels, np.uint8)
         return self._tables[use][1]
 
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from okulo import seeding
-from okulo.agents.agent import initialising
+from okulo.agents.agent import initialising, weakly
 from okulo.agents.dqn import DQN
 from okulo.agents.ppo import PPO
 from okulo.dreams import films, scores
@@ -83,7 +83,10 @@ class SimpleTrainer(Trainer):
         self.archive, self.fitter = Archive(model.lens.stack), Fitter(model, settings, workers)
         self.recorder = Recorder(envs, model.lens, workers)
         self.dream = Dream(
-            model, settings.dream_envs, self._starts, seeding.stream(context.seed, "dream", workers.rank)
+            model,
+            settings.dream_envs,
+            weakly(self._starts),
+            seeding.stream(context.seed, "dream", workers.rank),
         )
         self._place = _Place(context.total_steps / (settings.rounds + 1))
         self._enter("train")

@@ -79,7 +79,7 @@ class FrameStack(Wrapper):
 
     def _go_on_from(self, stacks: Observations) -> None:
         self.observation, self.first = stacks, self.inner.first
-        if self.first.any():
+        if np.count_nonzero(self.first):
             self.observation = {name: stack.copy() for name, stack in stacks.items()}
             for name, frame in self.inner.observation.items():
                 self.observation[name][self.first] = frame[self.first, None]
@@ -100,7 +100,7 @@ class Checked(Wrapper):
         self._steps += self._stride
         try:
             step = super().step(actions)
-            if not np.isfinite(step.reward).all():
+            if np.count_nonzero(np.isfinite(step.reward)) < self.num_envs:  # cheaper to call than `all`
                 index = int(np.isfinite(step.reward).argmin())
                 raise EnvFailure(index, f"returned a reward of {step.reward[index]}")
             self._check(step.next_observation)

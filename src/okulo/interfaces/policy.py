@@ -74,7 +74,7 @@ class Policy(nn.Module, ABC):
     def decide(
         self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
-        """Standard actions [N, size] and the next memory [N, memory_size]."""
+        """Standard actions [N, size] and the next memory [N, memory_size]. Temperature 0 draws nothing."""
 
     def about(self) -> dict[str, Any]:
         """Plain data to save with it: what it takes to build it again, beyond settings and spaces."""

@@ -84,7 +84,7 @@ class Part:
             fine, problem = np.isfinite(batch), "NaN or infinity"
         else:
             return None
-        return None if fine.all() else (int(np.argwhere(~fine)[0, 0]), problem)
+        return None if np.count_nonzero(fine) == fine.size else (int(np.argwhere(~fine)[0, 0]), problem)
 
 
 @dataclass(frozen=True)
@@ -124,11 +124,11 @@ class Actions:
 
     def to_env(self, standard: np.ndarray) -> np.ndarray:
         """Standard actions [N, size] as the env takes them, [N, *shape]."""
-        low, high, centre, radius = self._ranges
+        low, high, centre, radius = self.ranges
         if self.kind == "continuous":
             actions = np.minimum(np.maximum(centre + radius * standard, low), high)
         else:
-            actions = standard + low
+            actions = standard + low if any(self.low) else standard
         return actions.astype(self.dtype).reshape(len(standard), *self.shape)
 
     def numbers(self, actions: np.ndarray) -> np.ndarray:
@@ -136,7 +136,8 @@ class Actions:
         return (actions - int(self.low[0])).astype(np.int32)
 
     @cached_property
-    def _ranges(self) -> tuple[np.ndarray, ...]:
+    def ranges(self) -> tuple[np.ndarray, ...]:
+        """Each element's low, high, centre and radius."""
         low, high = np.array(self.low), np.array(self.high)
         finite = np.isfinite(low) & np.isfinite(high)
         start, end = np.where(finite, low, -1.0), np.where(finite, high, 1.0)

@@ -4,7 +4,10 @@ torch.compile alone would follow the Python and split it at every gradient. So t
 to a flat list of operations, in which the weights and moments that it holds are arguments like any other.
 """
 
+import copy
+import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
@@ -166,9 +169,7 @@ def _lift(module: torch.fx.GraphModule, noises: list[np.ndarray]) -> list[Tensor
 def build(module: torch.fx.GraphModule, examples: list[Tensor], held: list[Tensor]) -> Callable[..., Any]:
     """On CUDA as a CUDA graph. Elsewhere by torch.compile's back end alone, which spares its guards."""
     if not held[0].is_cuda:
-        from torch import _inductor
-
-        return _inductor.compile(module, [*examples, *held], {"size_asserts": False})
+        return _build_for_cpu(module, [*examples, *held])
     graphed = torch.compile(module, fullgraph=True, dynamic=False, mode="reduce-overhead")
     for tensor in held:
         torch._dynamo.mark_static_address(tensor)
@@ -178,6 +179,22 @@ def build(module: torch.fx.GraphModule, examples: list[Tensor], held: list[Tenso
         return [output.clone() for output in graphed(*tensors)]  # the next replay overwrites them
 
     return replay
+
+
+def _build_for_cpu(module: torch.fx.GraphModule, examples: list[Any]) -> Callable[..., Any]:
+    """A kill can leave a half-written file in torch's cache, which would then fail every later start."""
+    from torch import _inductor
+    from torch._inductor import utils
+    from torch._inductor.runtime.cache_dir_utils import cache_dir
+
+    options = {"size_asserts": False}
+    try:
+        return _inductor.compile(copy.deepcopy(module), examples, options)
+    except Exception as error:
+        for library in re.findall(rf"{re.escape(cache_dir())}/[\w/.]+\.so\b", str(error)):
+            Path(library).unlink(missing_ok=True)
+    with utils.fresh_cache():
+        return _inductor.compile(module, examples, options)
 
 
 def _leaves(nest: dict[str, Any] | tuple[Any, ...], found: list[Any]) -> list[Any]:

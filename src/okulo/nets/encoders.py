@@ -87,10 +87,13 @@ class _BuiltIn(Encoder):
         self.cnns = nn.ModuleList(self._cnns.values())
         flat = [shape for name, shape in preprocess.shapes.items() if name not in images]
         self.size = sum(cnn.size for cnn in self._cnns.values()) + sum(map(math.prod, flat))
+        self._is_one_vector = [len(shape) for shape in preprocess.shapes.values()] == [1]
         if len(images) == 1 and not flat:
             self.cells = self._cnns[images[0]].cells
 
     def forward(self, inputs: Inputs) -> Tensor:
+        if self._is_one_vector:
+            return inputs[self._names[0]]
         parts = [
             self._see(name, inputs[name]) if name in self._cnns else inputs[name].flatten(1)
             for name in self._names
@@ -135,7 +138,7 @@ class _CNN(nn.Module):
         )
 
     def forward(self, images: Tensor) -> Tensor:
-        if len(images) > self._at_once and images.is_cpu:
+        if not torch.compiler.is_exporting() and len(images) > self._at_once and images.is_cpu:
             return torch.cat([self.forward(piece) for piece in images.split(self._at_once)])
         if self._strongest and self._is_single:
             return strongest_responses(cast(nn.Conv2d, self.layers[0]), images).relu()

@@ -34,6 +34,12 @@ def _flatten(parameters: Sequence[Tensor]) -> Tensor:
     return flat
 
 
+def _shorten_lookups(module: nn.Module) -> None:
+    """Torch finds a layer or weight only after Python's own search has failed. A small network feels it."""
+    for layer in module.modules():
+        vars(layer).update(layer._modules | layer._parameters)
+
+
 class Optimizer:
     """Adam or RMSprop, as torch defines them, on the workers' mean gradient.
 
@@ -44,6 +50,7 @@ class Optimizer:
         self._workers = workers
         self._parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
         self.flat = _flatten(self._parameters)
+        _shorten_lookups(module)
         self._mean, self._square = torch.zeros_like(self.flat), torch.zeros_like(self.flat)
         self._updates = torch.zeros((), device=self.flat.device)
         self._batch_norms = [
@@ -63,10 +70,9 @@ class Optimizer:
         """
         gradient = self.flat
         for index, term in enumerate([loss] if isinstance(loss, Tensor) else loss):
-            parts = [
-                x.reshape(-1) for x in torch.autograd.grad(term, self._parameters, materialize_grads=True)
-            ]
-            gradient = gradient.add_(torch.cat(parts)) if index else torch.cat(parts)
+            parts = torch.autograd.grad(term, self._parameters, materialize_grads=True)
+            own = torch._utils._flatten_dense_tensors(parts)  # one call for all of the views and their join
+            gradient = gradient.add_(own) if index else own
         if self._workers.size > 1:
             for tensor in (gradient, *self._batch_norms):
                 self._workers.sum_(tensor).div_(self._workers.size)

@@ -22,7 +22,9 @@ class LSTM(nn.LSTMCell):
         hidden, cell = memory.chunk(2, dim=1)
         keep = None if first is None else (~first).view(-1, len(memory), 1)
         outputs = []
-        for time, step in enumerate(features.split(len(memory))):
+        for time, step in enumerate(
+            features.split(len(memory)) if len(features) > len(memory) else [features]
+        ):
             if keep is not None:
                 hidden, cell = hidden * keep[time], cell * keep[time]
             hidden, cell = self(step, (hidden, cell))

@@ -41,6 +41,8 @@ def _obstacle(job: Job, calls: Calls | None) -> str:
     config = job.config
     if calls is None:
         return f"the update of {config.method.name} changes its shape with the data"
+    if config.run.device == "cpu" and getattr(config.agent, "encoder", "").startswith("resnet"):
+        return "on a CPU a ResNet learns in small pieces"
     return "workers exchange gradients in the middle of an update" if config.run.workers > 1 else ""
 
 

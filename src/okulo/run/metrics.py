@@ -3,17 +3,12 @@
 import json
 import math
 import os
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
-
-from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.record_writer import RecordWriter
 
 from okulo.interfaces.state import State
 from okulo.interfaces.trainer import Work
+from okulo.run.events import Events
 
 METRICS = "metrics.jsonl"
 
@@ -67,17 +62,14 @@ class MetricsLog:
         self._lines.seek(0)
         self._lines.truncate(self._lines.read(size).rfind(b"\n") + 1)
         self._lines.seek(0, os.SEEK_END)
-        self._folder, self._opened_at = run / "tensorboard", step
-        self._folder.mkdir(exist_ok=True)
-        self._events: RecordWriter | None = None
+        self._events = Events(run / "tensorboard", step)
 
     def write(self, row: Mapping[str, float], seconds: float | None = None) -> None:
         """`seconds` go to TensorBoard alone, so that the rows of a resumed run equal an unbroken one's."""
         self._lines.write(json.dumps(row, allow_nan=False).encode() + b"\n")
         self._lines.flush()
         shown = {**row} if seconds is None else {**row, "seconds": seconds}
-        values = [Summary.Value(tag=name, simple_value=x) for name, x in shown.items() if name != "step"]
-        self._event(step=int(row["step"]), summary=Summary(value=values))
+        self._events.write(int(shown.pop("step")), shown)
 
     def sync(self) -> int:
         """Make the rows durable, and return their size."""
@@ -86,14 +78,4 @@ class MetricsLog:
 
     def close(self) -> None:
         self._lines.close()
-        if self._events:
-            self._events.close()
-
-    def _event(self, **fields: Any) -> None:
-        if self._events is None:
-            self._events = RecordWriter((self._folder / f"events.out.tfevents.{time.time_ns()}").open("wb"))
-            self._event(file_version="brain.Event:2")
-            # Tells TensorBoard to forget what earlier files hold from this step on.
-            self._event(step=self._opened_at + 1, session_log=SessionLog(status=SessionLog.START))
-        self._events.write(Event(wall_time=time.time(), **fields).SerializeToString())
-        self._events.flush()
+        self._events.close()

@@ -4,11 +4,10 @@ import contextlib
 import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from rich import progress as bars
-from rich.console import Console
-from rich.table import Column
+if TYPE_CHECKING:
+    from rich import progress as bars
 
 _SECONDS_BETWEEN_LINES = 15
 
@@ -25,10 +24,14 @@ Report = Callable[[Status], None]
 
 @contextlib.contextmanager
 def display(enabled: bool) -> Iterator[Report]:
-    console = Console(stderr=True)
-    if not enabled:
-        yield lambda status: None
-    elif not console.is_interactive:
+    if not (enabled and sys.stderr.isatty()):
+        yield _Lines() if enabled else lambda status: None
+        return
+    from rich import progress as bars
+    from rich.console import Console
+    from rich.table import Column
+
+    if not (console := Console(stderr=True)).is_interactive:
         yield _Lines()
     else:
         with bars.Progress(
@@ -46,7 +49,7 @@ def display(enabled: bool) -> Iterator[Report]:
 
 
 class _Bars:
-    def __init__(self, progress: bars.Progress) -> None:
+    def __init__(self, progress: "bars.Progress") -> None:
         self._progress = progress
         self._tasks: dict[str, bars.TaskID] = {}
 

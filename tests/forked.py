@@ -2,9 +2,13 @@
 
 import multiprocessing
 import os
+import signal
 import sys
 import tempfile
+import time
 from pathlib import Path
+
+import psutil
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
@@ -12,9 +16,27 @@ _CONTEXT.set_forkserver_preload(
 )
 
 
-def _run(words, errors):
+def _freeze_in_checkpoint(step):
+    """Stop halfway through a file of the first checkpoint after that step."""
+    from helpers import logged_step
+
+    from okulo.run import checkpoints
+
+    def write(path, data, real=checkpoints.write_durably):
+        if path.name == "last.safetensors" and logged_step(path.parents[2]) >= step:
+            path.write_bytes(data[: len(data) // 2])
+            checkpoints.write_durably = real
+            os.kill(os.getpid(), signal.SIGSTOP)
+        real(path, data)
+
+    checkpoints.write_durably = write
+
+
+def _run(words, errors, freezes_after):
     from okulo.cli import main
 
+    if freezes_after:
+        _freeze_in_checkpoint(freezes_after)
     os.fsync = lambda descriptor: None  # as in conftest
     with Path(errors).open("w") as file:
         os.dup2(file.fileno(), 2)
@@ -24,9 +46,9 @@ def _run(words, errors):
 class Forked:
     """As much of Popen as the tests of killing need."""
 
-    def __init__(self, *words):
+    def __init__(self, *words, freezes_after=0):
         self._errors = Path(tempfile.mkdtemp(dir=".."), "stderr").resolve()
-        self._process = _CONTEXT.Process(target=_run, args=([*map(str, words)], self._errors))
+        self._process = _CONTEXT.Process(target=_run, args=([*map(str, words)], self._errors, freezes_after))
         self._process.start()
         self.pid, self.kill = self._process.pid, self._process.kill
 
@@ -36,3 +58,25 @@ class Forked:
     def communicate(self):
         self._process.join()
         return "", self._errors.read_text()
+
+    def wait_until_frozen(self):
+        while psutil.Process(self.pid).status() != psutil.STATUS_STOPPED:
+            assert self.poll() is None, self.communicate()
+            time.sleep(0.005)
+
+
+def family(process):
+    return psutil.Process(process.pid).children(recursive=True)
+
+
+def assert_all_end(processes):
+    def is_alive(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    deadline = time.monotonic() + 30
+    while any(map(is_alive, processes)):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)

@@ -7,9 +7,8 @@ import subprocess
 import time
 from pathlib import Path
 
-import psutil
 import pytest
-from forked import Forked
+from forked import Forked, assert_all_end, family
 from helpers import OKULO, assert_same_run, flags, logged_step, small, start, train, wait_for_step
 
 from okulo.children import Child
@@ -58,23 +57,6 @@ def command(case, out, **more):
     return ["train", method, env, "--out", out, *flags(small(method, **CADENCE | settings | more))]
 
 
-def family(process):
-    return psutil.Process(process.pid).children(recursive=True)
-
-
-def assert_all_end(processes):
-    def is_alive(process):
-        try:
-            return process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    deadline = time.monotonic() + 30
-    while any(map(is_alive, processes)):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
 def test_every_method_is_a_case():
     assert {method for method, _, _ in CASES.values()} == set(METHODS)
 
@@ -87,13 +69,15 @@ def test_a_killed_run_ends_as_an_unbroken_one(cli, case):
     if "vision" in CASES[case][2]:
         train("permakey", "okulo/Catch-v0", out="eyes")
     for words, share in [(command(case, "killed"), 0.25), (["resume", "killed"], 0.5)]:
-        process = Forked(*words)
-        wait_for_step(process, "killed", share * steps)
+        is_first = not opening_rows  # this kill falls within a checkpoint, and the next wherever it may
+        process = Forked(*words, freezes_after=share * steps * is_first)
+        process.wait_until_frozen() if is_first else wait_for_step(process, "killed", share * steps)
         children = family(process)
         process.kill()
         process.communicate()
         assert_all_end(children)
         assert logged_step("killed") < steps
+        assert not is_first or Path("killed/checkpoints/staging/last.safetensors").exists()
         opening_rows.add(Path("killed/metrics.jsonl").read_text().partition("\n")[0])
     status, _, progress = cli(*command(case, "killed"))
     # A run that began again would end the same too. This one goes on, and keeps its first row's timing.

@@ -50,7 +50,7 @@ def step_on_a_share(workers):
 
 
 def test_workers_step_as_one_would_on_all_of_their_data():
-    with distributed.spawned(2, "cpu", step_on_a_share) as workers:
+    with distributed.spawned(2, "cpu", 60, step_on_a_share) as workers:
         together = step_on_a_share(workers)
     torch.testing.assert_close(together, step_on_a_share(distributed.Workers()), rtol=0, atol=1e-6)
 

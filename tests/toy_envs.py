@@ -157,7 +157,7 @@ class Faulty(Walk):
             faults = {"observation": observation * np.nan, "shape": observation[:1]}
             observation, reward = (
                 faults.get(self.fault, observation),
-                np.nan if self.fault == "reward" else reward,
+                {"reward": np.nan, "huge": 3e38}.get(self.fault, reward),
             )
         return observation, reward, *rest
 

@@ -9,6 +9,7 @@ import contextlib
 import gc
 import os
 import pickle
+import select
 import signal
 import subprocess
 import sys
@@ -30,6 +31,9 @@ _START = (
     "signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGINT, signal.SIGTERM));"
     "sys.path[:] = sys.argv[3:]; from okulo.children import _main; _main(*map(int, sys.argv[1:3]))"
 )
+
+SECONDS_TO_START = 120
+"""A child gets at least so long for whatever is not its routine."""
 
 
 def collect_garbage_seldom() -> None:
@@ -54,8 +58,9 @@ class Channel:
         self._connection = connection
 
     def send(self, message: Any) -> None:
-        with contextlib.suppress(ConnectionError):  # the next `receive` tells why the other end is gone
-            self._connection.send(message)
+        if not self._connection.closed:
+            with contextlib.suppress(ConnectionError):  # the next `receive` tells why the other end is gone
+                self._connection.send(message)
 
     def receive(self) -> Any:
         try:
@@ -65,7 +70,9 @@ class Channel:
 
     def has_message(self, within: float) -> bool:
         """Whether `receive` would answer at once, be it with a message or with the other end's death."""
-        return self._connection.poll(within)
+        waiting = select.poll()  # far cheaper than the connection's own
+        waiting.register(self._connection, select.POLLIN)
+        return bool(waiting.poll(1000 * within))
 
 
 class Child(Channel):
@@ -87,8 +94,11 @@ class Child(Channel):
                 signal.pthread_sigmask(signal.SIG_SETMASK, before)
         self.send(payload)
 
-    def receive(self) -> Any:
-        """The child's next message. Raises what the child raised, or says how it died."""
+    def receive(self, within: float | None = None) -> Any:
+        """The child's next message. Raises what the child raised, or says how it died or that it hangs."""
+        if within is not None and not self.has_message(within):
+            self.close()
+            raise Died(f"{self.name.capitalize()} gave no answer in {within:g} seconds (--hang-seconds).")
         try:
             message = super().receive()
         except (EOFError, OSError):

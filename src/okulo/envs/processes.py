@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from okulo.children import Channel, Child
+from okulo.children import SECONDS_TO_START, Channel, Child
 from okulo.envs.gym import GymEnvs
 from okulo.envs.player import Recipe
 from okulo.interfaces.envs import Envs, Step
@@ -18,8 +18,8 @@ _SECONDS_TO_CLOSE = 2
 class ProcessEnvs(Envs):
     """Plays exactly as `GymEnvs` does, and has the same state."""
 
-    def __init__(self, recipe: Recipe, seed: int, num_envs: int, processes: int) -> None:
-        self.num_envs = num_envs
+    def __init__(self, recipe: Recipe, seed: int, num_envs: int, processes: int, patience: float) -> None:
+        self.num_envs, self._patience = num_envs, patience
         self._shares = [
             slice(num_envs * index // processes, num_envs * (index + 1) // processes)
             for index in range(processes)
@@ -29,7 +29,7 @@ class ProcessEnvs(Envs):
             for index, share in enumerate(self._shares):
                 indices = range(num_envs)[share]
                 self._children.append(Child(f"env process {index}", _serve, recipe, seed, indices))
-            self.spaces = self._collect()[0]
+            self.spaces = self._collect(is_routine=False)[0]
         except BaseException:
             self.close()
             raise
@@ -64,10 +64,11 @@ class ProcessEnvs(Envs):
     def _call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
         for child, share in zip(self._children, arguments, strict=True):
             child.send((method, share))
-        return self._collect()
+        return self._collect(is_routine=method != "restore")
 
-    def _collect(self) -> tuple[Any, ...]:
-        results, observations, firsts = zip(*(child.receive() for child in self._children), strict=True)
+    def _collect(self, is_routine: bool) -> tuple[Any, ...]:
+        within = self._patience if is_routine else max(self._patience, SECONDS_TO_START)
+        results, observations, firsts = zip(*(child.receive(within) for child in self._children), strict=True)
         self.observation, self.first = _join(observations), np.concatenate(firsts)
         return results
 

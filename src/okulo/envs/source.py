@@ -135,7 +135,7 @@ class EnvSource:
             elif self._is_batched:
                 envs = self._batch(use, num_envs, seed)
             elif processes:
-                envs = ProcessEnvs(self._recipe(use), seed, num_envs, processes)
+                envs = ProcessEnvs(self._recipe(use), seed, num_envs, processes, self.settings.hang_seconds)
             else:
                 envs = GymEnvs(self._recipe(use), seed, range(num_envs))
             envs = Checked(envs, name, stride)

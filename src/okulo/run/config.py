@@ -23,7 +23,7 @@ from okulo.version import __version__
 
 FORMAT = 1
 _HEADER = ("format", "method", "env", "from_python", "versions")
-_MAY_DIFFER = ("steps", "device", "threads", "compile", "env_processes", "stop_after")
+_MAY_DIFFER = ("steps", "device", "threads", "compile", "env_processes", "hang_seconds", "stop_after")
 
 
 @dataclass(frozen=True)

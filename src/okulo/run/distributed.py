@@ -5,6 +5,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,7 +13,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from okulo.children import Channel, Child
+from okulo.children import SECONDS_TO_START, Channel, Child
 from okulo.errors import OkuloError
 from okulo.interfaces.workers import Workers
 
@@ -45,6 +46,8 @@ def _together(operation: Callable[..., Any], *arguments: Any) -> None:
     try:
         operation(*arguments)
     except RuntimeError as error:
+        if "Timed out" in str(error):
+            raise WorkerLost("A worker gave no answer within --hang-seconds.") from error
         raise WorkerLost(f"Lost contact with another worker: {str(error).splitlines()[0]}") from error
 
 
@@ -59,16 +62,27 @@ def is_follower() -> bool:
 
 
 @contextlib.contextmanager
-def joined_by_torchrun(device: str) -> Iterator[Workers]:
-    dist.init_process_group(_backend(device, int(os.environ["LOCAL_WORLD_SIZE"])))
-    try:
+def joined_by_torchrun(device: str, patience: float) -> Iterator[Workers]:
+    with _joined(_backend(device, int(os.environ["LOCAL_WORLD_SIZE"])), patience):
         yield Team(int(os.environ["LOCAL_RANK"]))
+
+
+@contextlib.contextmanager
+def _joined(backend: str, patience: float, **options: Any) -> Iterator[None]:
+    """Only worker 0 loses patience. The others wait through its evaluations, and end when it does."""
+    dist.init_process_group(backend, timeout=timedelta(seconds=max(patience, SECONDS_TO_START)), **options)
+    try:
+        waits = timedelta(days=20) if dist.get_rank() else timedelta(seconds=patience)
+        dist.distributed_c10d._set_pg_timeout(waits)
+        yield
     finally:
         dist.destroy_process_group()
 
 
 @contextlib.contextmanager
-def spawned(size: int, device: str, task: Callable[..., Any], *arguments: Any) -> Iterator[Workers]:
+def spawned(
+    size: int, device: str, patience: float, task: Callable[..., Any], *arguments: Any
+) -> Iterator[Workers]:
     """Be worker 0, while `size - 1` children on this machine each run `task(workers, *arguments)`."""
     children: list[Child] = []
     with tempfile.TemporaryDirectory(prefix="okulo-") as folder, contextlib.ExitStack() as stack:
@@ -77,8 +91,8 @@ def spawned(size: int, device: str, task: Callable[..., Any], *arguments: Any) -
             children.append(Child(f"worker {rank}", _follow, meeting, rank, size, device, task, arguments))
             stack.callback(children[-1].close)
         for child in children:
-            child.receive()  # raises if it could not start, where the meeting would only wait
-        with _joined_here(meeting, 0, size, device) as team:
+            child.receive(max(patience, SECONDS_TO_START))  # raises if it could not start
+        with _joined_here(meeting, 0, size, device, patience) as team:
             try:
                 yield team
             except WorkerLost:
@@ -106,23 +120,20 @@ def _follow(
     arguments: Any,
 ) -> None:
     channel.send("ready")
-    with _joined_here(meeting, rank, size, device) as team:
+    with _joined_here(meeting, rank, size, device, 0) as team:
         task(team, *arguments)
 
 
 @contextlib.contextmanager
-def _joined_here(meeting: str, rank: int, size: int, device: str) -> Iterator[Workers]:
+def _joined_here(meeting: str, rank: int, size: int, device: str, patience: float) -> Iterator[Workers]:
     """Meet through a file and talk over loopback, so that nothing listens to the network."""
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     added = [name for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") if name not in os.environ]
     os.environ.update(dict.fromkeys(added, loopback))
     try:
         store = dist.FileStore(meeting, size)  # type: ignore[attr-defined]
-        dist.init_process_group(_backend(device, size), store=store, rank=rank, world_size=size)
-        try:
+        with _joined(_backend(device, size), patience, store=store, rank=rank, world_size=size):
             yield Team(rank)
-        finally:
-            dist.destroy_process_group()
     finally:
         for name in added:
             del os.environ[name]

@@ -202,6 +202,8 @@ def _check_flags_act(config: Config, flags: Mapping[str, Any]) -> None:
         raise UsageError(
             f"--env-processes {envs.env_processes} needs as many envs; --num-envs is {envs.num_envs}."
         )
+    if "hang_seconds" in flags and not (envs.env_processes or config.run.workers > 1 or "RANK" in os.environ):
+        raise UsageError("--hang-seconds has no effect without --env-processes or --workers.")
     if "patience" in flags and not config.run.eval_every:
         raise UsageError("--patience has no effect with --eval-every 0.")
     for name in flags:

@@ -22,18 +22,18 @@ from okulo.run.signals import Stop
 
 def launch(job: Job, path: Path, report: Report, stop: Stop) -> int:
     """Returns 0 when the run is finished, or the signal that stopped it."""
-    settings = job.config.run
+    settings, patience = job.config.run, job.config.envs.hang_seconds
     with contextlib.ExitStack() as stack:
         claim = None
         if not distributed.is_follower():
             claim = stack.enter_context(contextlib.closing(Claim(path, job.config)))
         if distributed.torchrun_size():
-            workers = stack.enter_context(distributed.joined_by_torchrun(settings.device))
+            workers = stack.enter_context(distributed.joined_by_torchrun(settings.device, patience))
         elif settings.workers > 1:
             # They need only know that there is a callback, which may not be picklable.
             theirs = replace(job, callback=job.callback and job.callback._replace(function=lambda *_: None))
             workers = stack.enter_context(
-                distributed.spawned(settings.workers, settings.device, _follow, theirs, path)
+                distributed.spawned(settings.workers, settings.device, patience, _follow, theirs, path)
             )
         else:
             workers = Workers()

@@ -1,15 +1,16 @@
 """`train`, `tune` and `resume`."""
 
 import contextlib
+import errno
 import os
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from okulo.envs.player import EnvFactory, EnvWrapper
-from okulo.errors import Interrupted, UsageError, warn
+from okulo.errors import Interrupted, OkuloError, UsageError, warn
 from okulo.interfaces.trainer import CustomEncoder
 from okulo.run import assembly, distributed, folder, saved, trust
 from okulo.run import video as videos
@@ -228,6 +229,18 @@ def _start(
     return run
 
 
+@contextlib.contextmanager
+def _explaining_full_disk(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise OkuloError(
+            f"Cannot write to {path}: {error.strerror}. Its checkpoints are whole. Make room and repeat this."
+        ) from error
+
+
 def _carry_out(job: Job, path: Path, cluster: ClusterSettings, progress: bool) -> Run:
     job = fit_machine(job, path, cluster)
     if job.config.run.video_every:
@@ -235,6 +248,7 @@ def _carry_out(job: Job, path: Path, cluster: ClusterSettings, progress: bool) -
     trust.remember(job.config.env)
     stop = Stop()
     with contextlib.ExitStack() as stack:
+        stack.enter_context(_explaining_full_disk(path))
         crew = None
         if job.config.jobs > 1:  # before the signals are taken, since Ray sets its own handlers
             crew = RayCrew(cluster, stop) if cluster.ray else LocalCrew(at_once(job.config), stop)

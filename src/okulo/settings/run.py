@@ -77,11 +77,22 @@ class ShowSettings(Settings):
     bars: _OtherBars = EvalSettings.with_default("bars", "")
 
 
+class ReportSettings(Settings):
+    """Final scores"""
+
+    episodes: Count = setting(
+        0, "fresh episodes for each last checkpoint; 0 takes its last evaluation instead", ge=0, le=10**6
+    )
+
+
 class EnvSettings(Settings):
     """The environment"""
 
     num_envs: Count = setting(1, "envs stepped together, in each worker", ge=1, le=65_536)
     env_processes: Count = setting(0, "processes that share the envs; 0 keeps them here", ge=0, le=1024)
+    hang_seconds: Number = setting(
+        600.0, "the run ends if an env process or a worker keeps it waiting for so long", ge=1, le=10**6
+    )
     env_kwargs: Keywords = setting({}, "arguments of the env: name=value pairs or a JSON object")
     frame_stack: Count = setting(1, "latest observations that the agent sees at once", ge=1, le=64)
     clip_rewards: bool = setting(False, "learn from the sign of the reward; scores stay raw")

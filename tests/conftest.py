@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import gymnasium
 import pytest
@@ -57,6 +58,8 @@ def pytest_runtest_setup(item):
         and (lack := compiling.missing("cpu"))
     ):
         pytest.skip(lack)
+    if item.get_closest_marker("browser") and not os.environ.get("CI") and not shutil.which("chromium"):
+        pytest.skip("needs chromium")
     if item.get_closest_marker("procgen") and not os.environ.get("CI"):
         try:
             gymnasium.make("procgen/maze")

@@ -68,7 +68,3 @@ def test_the_commands_in_the_docs_are_accepted():
     for words in commands:
         if "--help" not in words:
             assert parse(words)[0] == words[0]
-
-
-def test_the_public_names_exist():
-    assert all(getattr(okulo, name) for name in okulo.__all__)

@@ -17,7 +17,9 @@ from okulo.version import __version__
 
 if TYPE_CHECKING:
     from okulo import keypoints, ltl, world_model
+    from okulo.exporting.writing import export
     from okulo.interfaces.policy import Policy
+    from okulo.reporting.writing import report
     from okulo.run.evaluation import Evaluation
     from okulo.run.saved import evaluate, load
     from okulo.run.summary import Run
@@ -34,9 +36,11 @@ __all__ = [
     "UsageError",
     "__version__",
     "evaluate",
+    "export",
     "keypoints",
     "load",
     "ltl",
+    "report",
     "resume",
     "train",
     "tune",
@@ -48,6 +52,8 @@ _HOMES = {
     "Evaluation": "okulo.run.evaluation",
     "evaluate": "okulo.run.saved",
     "load": "okulo.run.saved",
+    "export": "okulo.exporting.writing",
+    "report": "okulo.reporting.writing",
     "Run": "okulo.run.summary",
     "resume": "okulo.run.training",
     "train": "okulo.run.training",

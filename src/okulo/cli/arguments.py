@@ -18,7 +18,7 @@ from okulo.run.job import plan
 from okulo.run.methods import METHODS, Method, find_method
 from okulo.settings.base import Settings, flag
 from okulo.settings.dreams import DreamEvalSettings, DreamSettings
-from okulo.settings.run import EvalSettings, ShowSettings
+from okulo.settings.run import EvalSettings, ReportSettings, ShowSettings
 from okulo.settings.tuning import ClusterSettings
 from okulo.version import __version__
 
@@ -27,6 +27,8 @@ _COMMANDS = {
     "tune": "train a population, whose worst members copy the best and try new settings",
     "resume": "go on with a run, or extend it",
     "eval": "score runs on fresh episodes, and film them",
+    "report": "compare runs on one page: curves, scores and their intervals",
+    "export": "write a run's policy as ONNX",
     "ltl": "show a formula's automaton, and follow it along a trace",
     "keypoints": "draw or list the keypoints that runs find",
     "dream": "film what a world model foretells, beside what happened",
@@ -54,7 +56,8 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
         raise UsageError(f"Unknown command {argv[0]!r}. {hint}")
     parser = _Parser(prog=f"okulo {command}", description=_COMMANDS[command].capitalize() + ".")
     adders = {"train": _train, "resume": _resume, "eval": _eval, "ltl": _ltl, "keypoints": _keypoints}
-    (adders | {"tune": _train, "dream": _dream, "list": _list})[command](parser, words)
+    adders |= {"tune": _train, "report": _report, "export": _export, "dream": _dream, "list": _list}
+    adders[command](parser, words)
     namespace, unknown = parser.parse_known_args(words)
     arguments = {name: _joined(name, value) for name, value in vars(namespace).items()}
     if unknown and not unknown[0].startswith("--"):
@@ -164,6 +167,22 @@ def _eval(parser: _Parser, words: Sequence[str]) -> None:
     _add_watching(parser, "the first run")
     _add_settings(parser, EvalSettings, {})
     _add_settings(parser, DreamEvalSettings, {})
+
+
+def _report(parser: _Parser, words: Sequence[str]) -> None:
+    parser.add_argument("run", metavar="RUN", nargs="+", help="runs' folders, or folders that hold runs")
+    parser.add_argument("--out", metavar="FILE", help="an .html file (default, if alone: report.html)")
+    parser.add_argument("--json", action="store_true", dest="as_json", help="print the numbers as JSON")
+    parser.add_argument("--csv", metavar="FILE", help="write the numbers into a .csv file")
+    parser.add_argument("--pdf", metavar="FOLDER", help="save each figure there as a PDF")
+    _add_settings(parser, ReportSettings, {})
+
+
+def _export(parser: _Parser, words: Sequence[str]) -> None:
+    parser.add_argument("run", metavar="RUN", help="the run's folder")
+    parser.add_argument("--out", metavar="FILE", required=True, help="an .onnx file")
+    parser.add_argument("--checkpoint", metavar="best|last", help="which weights (default: best)")
+    parser.add_argument("--task", metavar="FORMULA", help="for a run of ltl, the instruction to build in")
 
 
 def _ltl(parser: _Parser, words: Sequence[str]) -> None:

@@ -45,6 +45,22 @@ def evaluate(as_json: bool = False, **arguments: Any) -> str:
     return "\n".join([*lines, *_video_line(arguments.get("video"))])
 
 
+def report(run: list[str], as_json: bool = False, **arguments: Any) -> str:
+    if not (as_json or {"out", "csv", "pdf"} & arguments.keys()):
+        arguments["out"] = "report.html"
+    numbers = okulo.report(run, **arguments)
+    if as_json:
+        return json.dumps(numbers)
+    files = ", ".join(arguments[name] for name in ("out", "csv", "pdf") if name in arguments)
+    count = sum(len(group["runs"]) for group in numbers["groups"])
+    return f"Reported on {count} run{'s' * (count > 1)}: {files}"
+
+
+def export(run: str, out: str, **arguments: Any) -> str:
+    inputs, outputs = okulo.export(run, out, **arguments)
+    return f"Wrote the policy, from {', '.join(inputs)} to {', '.join(outputs)}: {out}"
+
+
 def ltl(formula: str, trace: str = "", as_json: bool = False) -> str:
     result = okulo.ltl.check(formula, trace)
     if as_json:
@@ -95,6 +111,8 @@ COMMANDS: dict[str, Callable[..., str]] = {
     "tune": tune,
     "resume": resume,
     "eval": evaluate,
+    "report": report,
+    "export": export,
     "ltl": ltl,
     "keypoints": keypoints,
     "dream": dream,

@@ -13,7 +13,7 @@ from okulo.ltl import task_sets
 from okulo.ltl.captions import Captioned
 from okulo.ltl.follower import Follower
 from okulo.ltl.formula import FALSE, TRUE, Token, show
-from okulo.ltl.grounding.scores import score_grounder
+from okulo.ltl.grounding.scores import confusion_of, scores_of
 from okulo.ltl.policy import InstructedPolicy
 from okulo.ltl.referee import Referee
 from okulo.ltl.task import read_task
@@ -38,8 +38,10 @@ class TaskExaminer(Examiner):
         return self._trial(tasks or tuple(task_sets.held_out(x, letters) for x in self.settings.tasks))
 
     def inspect(self, make_envs: Callable[[int], Envs], seed: int) -> dict[str, float]:
-        grounder = self.policy.grounder
-        return score_grounder(grounder, self.settings, make_envs, seed) if grounder else {}
+        if not (grounder := self.policy.grounder):
+            return {}
+        confusion = confusion_of(grounder, self.settings, make_envs, seed)
+        return scores_of(confusion, self.policy.spaces.propositions)
 
     def _trial(
         self, tasks: tuple[str, ...], name: str = "", episodes: int = 0, sampled: bool = False

@@ -11,7 +11,6 @@ from okulo.drac.objective import Augmented
 from okulo.errors import UsageError
 from okulo.interfaces.examiner import Examiner
 from okulo.interfaces.policy import Policy
-from okulo.interfaces.spaces import Spaces
 from okulo.interfaces.trainer import CustomEncoder, Trainer
 from okulo.run import checkpoints, folder
 from okulo.run.checkpoints import Checkpoint
@@ -54,9 +53,8 @@ def load_policy(
     config: Config, checkpoint: Checkpoint, which: str = "best", encoder: CustomEncoder | None = None
 ) -> tuple[Policy, dict[str, Any]]:
     """The policy, and the checkpoint and step that it is from."""
-    with _reading(checkpoint, which) as (about, origin):
-        spaces = Spaces.from_json(about["spaces"])
-        policy = trainer_type(config, checkpoint).make_policy(config.agent, spaces, encoder)
+    with _reading(checkpoint, which) as (_, origin):
+        policy = trainer_type(config, checkpoint).make_policy(config.agent, checkpoint.spaces(), encoder)
         policy.load_state_dict(checkpoint.weights(origin["checkpoint"]))
     return policy.eval(), origin
 
@@ -90,5 +88,5 @@ def _reading(checkpoint: Checkpoint, which: str) -> Iterator[tuple[dict[str, Any
             yield about, {"checkpoint": which, "step": about["step" if which == "last" else "best_step"]}
     except UsageError:
         raise
-    except (KeyError, RuntimeError, ValueError, TypeError) as error:
+    except checkpoints.MISFITS as error:
         raise checkpoint.misfit(error) from error

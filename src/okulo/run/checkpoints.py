@@ -13,13 +13,15 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+from pydantic import BaseModel, Field, ValidationError
 from safetensors import SafetensorError
 from torch import Tensor
 
 from okulo.errors import UsageError, warn
+from okulo.interfaces.spaces import Spaces
 from okulo.interfaces.state import Chunk, State
 from okulo.interfaces.workers import Workers
 from okulo.run import serial
@@ -33,8 +35,24 @@ _FILE = re.compile(r"(chunks/)?\w[\w.-]*")  # a manifest cannot point outside it
 _POLICY_FILES = ("policy.json", "last.safetensors", "best.safetensors")
 
 
+MISFITS = (LookupError, RuntimeError, ValueError, TypeError, AttributeError, ArithmeticError)
+"""What building on a checkpoint may raise, if it is not of that run."""
+
+
 class Damaged(ValueError):
     pass
+
+
+class _About(BaseModel, strict=True, allow_inf_nan=False, defer_build=True):
+    """What every `policy.json` has."""
+
+    step: Annotated[int, Field(ge=0, lt=2**53)]
+    score: float | None
+    criterion: str
+    best_step: int | None
+    best_score: float | None
+    standing: tuple[float, float | None, bool]
+    spaces: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -43,7 +61,17 @@ class Checkpoint:
     checksums: dict[str, int]
 
     def about_policy(self) -> dict[str, Any]:
-        return json.loads(self.read("policy.json"))
+        try:
+            _About.model_validate_json(text := self.read("policy.json"))
+        except ValidationError:
+            raise Damaged("policy.json is not what okulo writes") from None
+        return json.loads(text)
+
+    def spaces(self) -> Spaces:
+        try:
+            return Spaces.from_json(self.about_policy()["spaces"])
+        except MISFITS as error:
+            raise self.misfit(error) from error
 
     def weights(self, which: str) -> Weights:
         return {name: torch.from_numpy(array) for name, array in self._arrays(f"{which}.safetensors").items()}
@@ -84,8 +112,9 @@ def newest(run: Path, *, policy_only: bool = False) -> Checkpoint | None:
         try:
             checkpoint = _open(path)
             wanted = [name for name in checkpoint.checksums if name in _POLICY_FILES or not policy_only]
-            for name in {*wanted, *_POLICY_FILES[:2]}:
+            for name in {*wanted, "last.safetensors"}:
                 checkpoint.read(name)
+            checkpoint.about_policy()
         except Damaged as damage:
             problems.append(f"{path} is damaged: {damage}")
             continue
@@ -108,8 +137,8 @@ def required(run: Path) -> Checkpoint:
 
 def _open(path: Path) -> Checkpoint:
     try:
-        return Checkpoint(path, dict(json.loads((path / "manifest.json").read_bytes())["files"]))
-    except (FileNotFoundError, ValueError, KeyError, TypeError, RecursionError):
+        return Checkpoint(path, {**json.loads((path / "manifest.json").read_bytes())["files"]})
+    except (FileNotFoundError, NotADirectoryError, *MISFITS):
         raise Damaged("its manifest is missing or unreadable") from None
 
 

@@ -1,9 +1,12 @@
 """Writing that survives a crash."""
 
 import contextlib
+import csv
+import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from okulo.errors import UsageError
 
@@ -16,6 +19,21 @@ def write_durably(path: Path, data: bytes) -> None:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
+
+
+def write_table(path: Path, rows: Iterable[Iterable[Any]]) -> None:
+    """As CSV. Text that a spreadsheet would run as a formula gets an apostrophe, and so stays text."""
+
+    def cell(value: Any) -> Any:
+        value = json.dumps(value, ensure_ascii=False) if isinstance(value, bool | list | dict) else value
+        is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{value}" if is_formula else value
+
+    with (
+        replacing(path) as partial,
+        partial.open("w", newline="", encoding="utf-8", errors="replace") as file,
+    ):
+        csv.writer(file).writerows(map(cell, row) for row in rows)
 
 
 def sync_folder(path: Path) -> None:

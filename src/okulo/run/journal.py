@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from pydantic import TypeAdapter, ValidationError
+
 from okulo.errors import UsageError
 from okulo.run.files import sync_folder, write_durably
 
@@ -45,15 +47,18 @@ class Journal:
     @classmethod
     def read(cls, run: Path) -> Self | None:
         try:
-            journal = cls(**json.loads((run / JOURNAL).read_bytes()))
-            journal.rounds = [[Entry(**entry) for entry in entries] for entries in journal.rounds]  # type: ignore[arg-type]
-            if journal.best not in (None, *range(len(journal.seeds))):
-                raise ValueError("its best member does not exist")
+            journal = TypeAdapter(cls).validate_json((run / JOURNAL).read_bytes(), strict=True)
+            count, entries = len(journal.seeds), [x for round_ in journal.rounds for x in round_]
+            if {journal.best, *journal.donors, *(x.donor for x in entries)} - {None, *range(count)}:
+                raise ValueError("it names a member that does not exist")
+            if {len(journal.branches), len(journal.donors), *map(len, journal.rounds)} != {count}:
+                raise ValueError("it has lost a member")
         except FileNotFoundError:
             return None
-        except (ValueError, TypeError, RecursionError) as error:
+        except ValueError as error:
+            cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
             raise UsageError(
-                f"{run / JOURNAL} is damaged ({error}). Each folder in {run / 'members'} is a run by itself."
+                f"{run / JOURNAL} is damaged ({cause}). Each folder in {run / 'members'} is a run by itself."
             ) from None
         return journal
 

@@ -23,10 +23,16 @@ _WINNER: dict[str, Any] = {
 }
 
 
-def draw(journal: Journal, space: Space, media: Path) -> None:
-    for name, figure in (("lineage", _lineage(journal)), ("settings", _settings(journal, space))):
+def figures(journal: Journal, space: Space) -> dict[str, "Figure"]:
+    drawn = {"lineage": _lineage(journal), "settings": _settings(journal, space)}
+    for figure in drawn.values():
         handles, labels = figure.axes[0].get_legend_handles_labels()
         figure.legend(handles, labels, loc="outside lower center", ncols=6, frameon=False, fontsize="small")
+    return drawn
+
+
+def draw(journal: Journal, space: Space, media: Path) -> None:
+    for name, figure in figures(journal, space).items():
         with replacing(media / f"{name}.png") as partial:
             figure.savefig(partial, format="png", dpi=100)
 
@@ -83,6 +89,8 @@ def _branches(axes: "Axes", journal: Journal, height: Callable[[int, Entry], flo
 
 
 def _settings(journal: Journal, space: Space) -> "Figure":
+    from matplotlib import ticker
+
     figure, all_axes = _figure(len(space), 1.9)
     numbers, count = range(1, len(journal.rounds) + 1), len(journal.seeds)
     for axes, (name, dimension) in zip(all_axes, space.items(), strict=True):
@@ -98,6 +106,9 @@ def _settings(journal: Journal, space: Space) -> "Figure":
             axes.set_yticks(range(len(choices)), labels, fontsize="small", parse_math=False)
         else:
             axes.set_yscale("log" if dimension.log else "linear")
+            if dimension.log:  # without TeX, which a report turns off
+                axes.yaxis.set_major_formatter(ticker.FormatStrFormatter("%g"))
+                axes.yaxis.set_minor_formatter(ticker.LogFormatter())
             axes.update_datalim([(1, dimension.low), (1, dimension.high)])
         for member in range(count):
             own = [row[member] for row in values]

@@ -12,11 +12,10 @@ import torch
 from okulo import seeding
 from okulo.errors import OkuloError, UsageError, warn
 from okulo.interfaces.examiner import Trial
-from okulo.interfaces.spaces import Spaces
 from okulo.interfaces.trainer import Trainer
 from okulo.interfaces.workers import Workers
 from okulo.run import evaluation, video
-from okulo.run.checkpoints import Checkpoint, CheckpointWriter, Weights
+from okulo.run.checkpoints import MISFITS, Checkpoint, CheckpointWriter, Weights
 from okulo.run.job import Job
 from okulo.run.metrics import MetricsLog, Tally
 from okulo.run.progress import Report, Status
@@ -267,7 +266,7 @@ class Loop:
         self._saved = now
 
     def _restore(self, checkpoint: Checkpoint) -> None:
-        if Spaces.from_json(checkpoint.about_policy()["spaces"]) != self._trainer.policy.spaces:
+        if checkpoint.spaces() != self._trainer.policy.spaces:
             raise UsageError(
                 f"{self._config.env} no longer has the observations and actions that the run had."
             )
@@ -277,7 +276,7 @@ class Loop:
             if branch != state["ledger"].get("branch", 0):
                 state = seeding.reseeded(state, seeding.derive(branch, self._workers.rank))
             self._trainer.restore(state["trainer"])
-        except (KeyError, RuntimeError, ValueError, TypeError) as error:
+        except MISFITS as error:
             raise checkpoint.misfit(error) from error
         self._ledger, self._tally = Ledger(**state["ledger"] | {"branch": branch}), Tally(state["tally"])
         self._work_seconds, self._earlier_seconds = state["seconds"]

@@ -13,7 +13,6 @@ from okulo.dreams.recorder import Recorder
 from okulo.envs.source import EnvSource
 from okulo.errors import UsageError
 from okulo.interfaces.policy import Policy
-from okulo.interfaces.spaces import Spaces
 from okulo.interfaces.state import State
 from okulo.run import checkpoints, evaluation, folder
 from okulo.settings.dreams import SimpleSettings
@@ -57,10 +56,7 @@ class Rounds:
     def lens(self) -> Lens:
         """The last one, which knows the colours of every round."""
         with self._reading("The palette"):
-            lens = Lens(
-                cast(SimpleSettings, self.config.agent),
-                Spaces.from_json(self._checkpoint.about_policy()["spaces"]),
-            )
+            lens = Lens(cast(SimpleSettings, self.config.agent), self._checkpoint.spaces())
             weights = self._checkpoint.weights("last")
             lens.load_state_dict({name: weights[f"model.lens.{name}"] for name in lens.state_dict()})
         return lens

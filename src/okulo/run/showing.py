@@ -1,7 +1,6 @@
 """`okulo keypoints`: draw or list what runs find in fresh play, or in the user's pictures and videos."""
 
 import contextlib
-import csv
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -15,7 +14,7 @@ from okulo.envs import pictures
 from okulo.errors import UsageError
 from okulo.layout import captioned, joined
 from okulo.run import assembly, checkpoints, evaluation, folder, machine, saved, video
-from okulo.run.files import check_writable, replacing
+from okulo.run.files import check_writable, write_table
 from okulo.settings.run import ShowSettings
 from okulo.vision.drawing import panels
 from okulo.vision.model import Vision
@@ -66,7 +65,7 @@ def show(names: Sequence[str], out: str, env: str | None = None, device: str = "
 
     with machine.torch_for_run(threads=1):
         if kind == ".csv":
-            _write_table(target, visions, frames)
+            write_table(target, _table(visions, frames))
         elif kind == ".png":
             rows = [_row(visions, frame.pixels, is_top=not index) for index, frame in enumerate(frames)]
             video.write_picture(target, joined(rows, 0))
@@ -123,20 +122,11 @@ def _film(visions: Mapping[str, Vision], frames: Frames) -> Iterator[np.ndarray]
         yield np.asarray(Image.fromarray(row).resize(size))
 
 
-def _write_table(path: Path, visions: Mapping[str, Vision], frames: Frames) -> None:
-    def text(cell: str) -> str:
-        """A spreadsheet would run a cell that starts like a formula."""
-        return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
-
-    with (
-        replacing(path) as partial,
-        partial.open("w", newline="", encoding="utf-8", errors="replace") as file,
-    ):
-        table = csv.writer(file)
-        table.writerow(["run", "source", "frame", "keypoint", "y", "x"])
-        numbers: dict[str, int] = {}
-        for source, frame, _ in frames:
-            number = numbers[source] = numbers.get(source, -1) + 1
-            for name, vision in visions.items():
-                for index, (y, x) in enumerate(vision.locate(frame[None])[0]):
-                    table.writerow([text(name), text(source), number, index, f"{y:.2f}", f"{x:.2f}"])
+def _table(visions: Mapping[str, Vision], frames: Frames) -> Iterator[Sequence[Any]]:
+    yield "run", "source", "frame", "keypoint", "y", "x"
+    numbers: dict[str, int] = {}
+    for source, frame, _ in frames:
+        number = numbers[source] = numbers.get(source, -1) + 1
+        for name, vision in visions.items():
+            for index, (y, x) in enumerate(vision.locate(frame[None])[0].tolist()):
+                yield name, source, number, index, round(y, 2), round(x, 2)

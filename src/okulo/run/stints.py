@@ -38,4 +38,4 @@ def standing(run: Path) -> Standing | None:
     """At its newest checkpoint."""
     checkpoint = checkpoints.newest(run, policy_only=True)
     about = checkpoint and checkpoint.about_policy()
-    return Standing(about["step"], *about.get("standing", ())) if about else None
+    return Standing(about["step"], *about["standing"]) if about else None

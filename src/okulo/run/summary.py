@@ -69,7 +69,7 @@ def summarize(path: Path, job: Job | None = None) -> Run:
     assert checkpoint is not None
     about = checkpoint.about_policy()
     figures = (about[name] for name in ("step", "score", "best_score", "best_step"))
-    return Run(*identity, *figures, criterion=about.get("criterion", "mean"), _job=job)  # type: ignore[misc]
+    return Run(*identity, *figures, criterion=about["criterion"], _job=job)  # type: ignore[misc]
 
 
 def job_of(run: object) -> Job | None:

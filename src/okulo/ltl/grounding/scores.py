@@ -16,16 +16,21 @@ _ENVS = 8
 _STEPS_FOR_A_MAP = 49
 
 
-def score_grounder(
+def confusion_of(
     grounder: Grounder, settings: TaskSettings, make_envs: Callable[[int], Envs], seed: int
-) -> dict[str, float]:
-    """Accuracy, and the recall of each class that was met. Judge by the lowest: most frames show nothing."""
+) -> np.ndarray:
+    """Counts of frames by what they show and what is read: the propositions, and last none of them."""
     count = max(n for n in range(1, _ENVS + 1) if settings.grounder_eval_maps % n == 0)
     with contextlib.closing(make_envs(count)) as envs:
-        names = (*envs.spaces.propositions, "_")
-        confusion = np.zeros((len(names), len(names)), np.int64)
+        confusion = np.zeros((len(envs.spaces.propositions) + 1,) * 2, np.int64)
         for observations, symbols in _labelled(envs, settings, seed):
             np.add.at(confusion, (symbols, grounder.read(observations)), 1)
+    return confusion
+
+
+def scores_of(confusion: np.ndarray, propositions: tuple[str, ...]) -> dict[str, float]:
+    """Accuracy, and the recall of each class that was met. Judge by the lowest: most frames show nothing."""
+    names = (*propositions, "_")
     hits, totals = confusion.diagonal().tolist(), confusion.sum(1).tolist()
     recalls = {f"grounder_recall/{name}": hits[i] / totals[i] for i, name in enumerate(names) if totals[i]}
     return {"grounder_accuracy": sum(hits) / sum(totals), "lowest_recall": min(recalls.values()), **recalls}

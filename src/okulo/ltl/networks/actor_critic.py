@@ -51,7 +51,7 @@ class TaskActorCritic(ValuingPolicy):
             settings.encoder, self.preprocess, encoder, steady=True, bfloat16=settings.bfloat16
         )
         is_tree = settings.has_tasks and settings.task_encoder == "compositional"
-        self.task_encoder: FormulaReader | EffectReader | None = None
+        self.task_encoder: FormulaReader | EffectReader | nn.Embedding | None = None
         if settings.reads_formulas:
             self.task_encoder = FormulaReader(settings, settings.task_encoder_is_frozen)
         elif settings.has_tasks and settings.task_encoder != "none" and not is_tree:
@@ -98,11 +98,21 @@ class TaskActorCritic(ValuingPolicy):
         values = self.value.forward(self.critic.forward(features)).view(-1)
         return self.head.forward(self.actor.forward(features)), values, memory
 
-    def _features(self, inputs: Inputs, memory: Tensor, first: Tensor | None) -> tuple[Tensor, Tensor]:
-        state = self.encoder.forward(self.preprocess.forward(inputs))
-        task = self.task_encoder.forward(inputs[TASK]) if self.task_encoder else None
+    def tabulate(self, briefings: Tensor) -> None:
+        """Encode these once. From now on, a task is the number of one of them."""
+        with torch.no_grad():
+            vectors = self._task_vectors({TASK: briefings})
+        if vectors is not None:
+            self.task_encoder, self._foreseen = nn.Embedding.from_pretrained(vectors), 0
+
+    def _task_vectors(self, inputs: Inputs) -> Tensor | None:
+        task = None if self.task_encoder is None else self.task_encoder.forward(inputs[TASK])
         if self._foreseen and task is not None:
             task = torch.cat([task, lookahead(inputs[TASK], self._foreseen).to(task.device)], dim=1)
+        return task
+
+    def _features(self, inputs: Inputs, memory: Tensor, first: Tensor | None) -> tuple[Tensor, Tensor]:
+        state, task = self.encoder.forward(self.preprocess.forward(inputs)), self._task_vectors(inputs)
         if self.gate and task is not None:
             state = self.gate.forward(state, task)
         state = self.dense.forward(state)

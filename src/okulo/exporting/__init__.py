@@ -1,0 +1,1 @@
+"""`okulo export`: what `Policy.act` does in Python and NumPy, as one graph of tensors."""

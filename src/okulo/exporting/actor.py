@@ -1,0 +1,69 @@
+"""`Policy.act` as a pure function of a batch: raw observations and a state in, actions and a state out."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from okulo.exporting.frames import Shrink
+from okulo.exporting.minds import PROPOSITION, Mind
+from okulo.interfaces.spaces import Spaces
+
+STATE, ACTION, NEXT_STATE = "state", "action", "next_state"
+
+
+class Actor(nn.Module):
+    """The state is floats, all 0 at an episode's start: the mind's memory, and for a stack of frames also
+    whether the episode has begun, and each part's older frames.
+    """
+
+    def __init__(self, mind: Mind, spaces: Spaces, screen: tuple[int, ...] | None) -> None:
+        super().__init__()
+        self.mind, self._parts, self._actions = mind, spaces.parts, spaces.actions
+        self.examples = {name: np.zeros((2, *x.shape), x.dtype) for name, x in spaces.parts.items()}
+        """Two rows of each input."""
+        self.shrink = None
+        for name, part in spaces.parts.items():
+            if screen and part.from_screen:
+                self.shrink, self.examples[name] = Shrink(screen, part), np.zeros((2, *screen), np.uint8)
+        older = [(x.stack - 1) * math.prod(x.shape) for x in spaces.parts.values() if x.stack > 1]
+        self._sizes = [mind.memory_size, *([1, *older] if older else [])]
+        if mind.is_told:
+            self.examples[self._free(PROPOSITION)] = np.zeros(2, np.int64)
+        if sum(self._sizes):
+            self.examples[self._free(STATE)] = np.zeros((2, sum(self._sizes)), np.float32)
+        self.outputs = [self._free(name) for name in (ACTION, NEXT_STATE)[: 1 + bool(sum(self._sizes))]]
+        self.ranges = nn.Buffer(torch.from_numpy(np.stack(spaces.actions.ranges)))
+        self._dtype = getattr(torch, spaces.actions.dtype)
+
+    def _free(self, name: str) -> str:
+        """The env's own names come first."""
+        return self._free(f"{name}_") if name in self._parts else name
+
+    def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
+        is_stateful = len(self.outputs) > 1
+        state = given[-1] if is_stateful else torch.zeros(given[0].shape[0], 0)
+        memory, *rest = state.split(self._sizes, dim=1) if is_stateful else [state]
+        inputs = {PROPOSITION: given[len(self._parts)]} if self.mind.is_told else {}
+        kept = [torch.ones_like(x) for x in rest[:1]]
+        for (name, part), frame in zip(self._parts.items(), given, strict=False):
+            frame = frame if self.shrink is None else self.shrink(frame)
+            if part.stack > 1:
+                newest = frame.float().reshape(-1, math.prod(part.shape))
+                older = torch.where(rest[0] > 0, rest[len(kept)], newest.repeat(1, part.stack - 1))
+                stack = torch.cat([older, newest], dim=1)
+                kept.append(stack[:, newest.shape[1] :])
+                frame = stack.reshape(-1, *part.stacked_shape)
+            inputs[name] = frame.long() if part.kind == "categories" else frame.float()
+        standard, memory = self.mind(inputs, memory)
+        state = torch.cat([memory, *kept] if self.mind.memory_size else kept, dim=1) if is_stateful else state
+        return (self._to_env(standard), state)[: len(self.outputs)]
+
+    def _to_env(self, standard: Tensor) -> Tensor:
+        low, high, centre, radius = self.ranges.unbind()
+        if self._actions.kind == "continuous":
+            actions = torch.minimum(torch.maximum(centre + radius * standard, low), high)
+        else:
+            actions = standard + low.long()
+        return actions.to(self._dtype).reshape(-1, *self._actions.shape)

@@ -1,0 +1,129 @@
+"""`export`: trace a run's policy, see that onnxruntime can run it, and write it."""
+
+import contextlib
+import importlib
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+
+from okulo.envs import registry
+from okulo.errors import UsageError
+from okulo.exporting.actor import Actor
+from okulo.exporting.minds import mind_of
+from okulo.interfaces.trainer import CustomEncoder
+from okulo.run import folder, saved, trust
+from okulo.run.config import Config
+from okulo.run.files import check_writable, write_durably
+from okulo.run.folder import PathLike
+from okulo.version import __version__
+
+OPSET = 18
+
+
+def export(
+    run: PathLike,
+    out: PathLike,
+    *,
+    checkpoint: str = "best",
+    task: str | None = None,
+    encoder: CustomEncoder | None = None,
+) -> tuple[list[str], list[str]]:
+    """Write a run's greedy policy as ONNX. Returns the names of its inputs and outputs.
+
+    It takes a batch of observations as the env gives them. A policy with a memory or a stack of frames also
+    takes `state`, which is zeros at an episode's start and then its own output `next_state`.
+
+    Args:
+        run: The run's folder.
+        out: An .onnx file.
+        checkpoint: `best` or `last`.
+        task: For a run that follows instructions, the formula that the graph is to follow.
+        encoder: The encoder that the run was given from Python, if any.
+    """
+    if (target := Path(out).expanduser()).suffix.lower() != ".onnx":
+        raise UsageError(f"--out must name an .onnx file; got {out}.")
+    check_writable(target, "the file")
+    path, config = folder.single(run)
+    if not config.method.plays or config.method.name == "grounder":
+        raise UsageError(f"Cannot export {path}: {config.method.name} learns to see, and has no policy.")
+    policy = saved.load(run, checkpoint, encoder=encoder)
+    try:
+        mind = mind_of(policy, task)
+    except UsageError as error:
+        raise UsageError(f"Cannot export {path}. {error}") from None
+    sees_screen = any(part.from_screen for part in policy.spaces.parts.values())
+    actor = Actor(mind, policy.spaces, _screen(config) if sees_screen else None).eval().requires_grad_(False)
+    _check_packages()
+    about = {"okulo": __version__, "method": config.method.name, "env": config.env, "task": task or ""}
+    about["propositions"] = " ".join(policy.spaces.propositions)
+    try:
+        with _quiet():
+            model = _traced(actor, {name: text for name, text in about.items() if text})
+            _try_out(model, actor)
+    except Exception as error:  # the exporter raises many kinds
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise UsageError(f"Cannot export {path}: ONNX cannot express its network ({reason}).") from error
+    write_durably(target, model)
+    return list(actor.examples), actor.outputs
+
+
+def _check_packages() -> None:
+    for name in ("onnx", "onnxscript", "onnxruntime"):
+        try:
+            importlib.import_module(name)
+        except ImportError:
+            raise UsageError(f"Exporting needs {name}. Install it with: pip install 'okulo[onnx]'") from None
+
+
+def _screen(config: Config) -> tuple[int, ...]:
+    """Games differ in its height."""
+    trust.check(config.env)
+    spec = registry.find(config.env)
+    ale_py = importlib.import_module("ale_py")
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    with contextlib.closing(gymnasium.make(spec, obs_type="rgb")) as game:
+        return tuple(game.observation_space.shape or ())
+
+
+def _traced(actor: Actor, about: dict[str, str]) -> bytes:
+    tensors, batch = tuple(map(torch.from_numpy, actor.examples.values())), torch.export.Dim("batch")
+    shapes = (tuple({0: batch} for _ in tensors),)
+    # Strict, since otherwise `len` of a batch would fix its size.
+    program = torch.export.export(actor, tensors, dynamic_shapes=shapes, strict=True)
+    options: dict[str, Any] = {"input_names": list(actor.examples), "output_names": actor.outputs}
+    converted = torch.onnx.export(program, **options, opset_version=OPSET, verbose=False)
+    assert converted
+    converted.rename_axes({converted.model.graph.inputs[0].shape[0]: "batch"})  # type: ignore[dict-item,index]
+    converted.model.metadata_props.update(about)
+    for node in converted.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with the paths of this machine
+    return converted.model_proto.SerializeToString()
+
+
+def _try_out(model: bytes, actor: Actor) -> None:
+    """On a batch of another size than the trace had."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    session.run(None, {name: np.concatenate([x, x[:1]]) for name, x in actor.examples.items()})
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter talks about its own insides."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)

@@ -1,0 +1,156 @@
+"""A report's figures."""
+
+import io
+import re
+import textwrap
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from okulo.reporting.suites import AGGREGATES, Numbers
+
+# Okabe and Ito's, which colour-blind readers can tell apart.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_DASHES = ("-", "--", ":", "-.")
+_STYLE: Any = {
+    "text.parse_math": False,  # a label is text, whatever it holds
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": "medium",
+    "legend.frameon": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "okulo",
+    "pdf.fonttype": 42,  # journals refuse the default, Type 3
+}
+_WIDTH = 9
+_NAMES = {"iqm": "interquartile mean", "eval/mean": "score", "eval/unseen/mean": "score on unseen levels"}
+
+
+def styled() -> Any:
+    """Figures are made and saved inside this."""
+    return matplotlib.rc_context(_STYLE)
+
+
+def saved(figure: Figure, kind: str) -> bytes:
+    file, undated = io.BytesIO(), {"Date" if kind == "svg" else "CreationDate": None}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # a browser has other fonts
+        figure.savefig(file, format=kind, metadata=undated)
+    return file.getvalue()
+
+
+def name_of(figure: str) -> str:
+    """A figure of the metrics, in words."""
+    name = _NAMES.get(re.sub("^fresh", "eval", figure), figure.rpartition("/")[2].replace("_", " "))
+    return f"{name} in training" if figure.startswith("train/") else name
+
+
+class Painter:
+    """A group has one colour in all figures."""
+
+    def __init__(self, groups: list[Numbers]) -> None:
+        self._labels = list(dict.fromkeys(group["label"] for group in groups))
+
+    def colour(self, label: str) -> str:
+        return _COLOURS[self._labels.index(label) % len(_COLOURS)]
+
+    def curves(self, groups: list[Numbers]) -> Figure | None:
+        """Of one env."""
+        names = sorted({name for group in groups for name in group["curves"]})
+        if not names:
+            return None
+        figure, panels = _figure(len(names), 2.9 + 0.1 * len(groups))
+        for axes, name in zip(panels, names, strict=True):
+            for group in groups:
+                if curve := group["curves"].get(name):
+                    self._band(axes, group["label"], curve["steps"], curve)
+                    for row in curve["seeds"].values() if curve["low"] is None else ():
+                        axes.plot(curve["steps"], row, color=self.colour(group["label"]), lw=0.6, alpha=0.4)
+            axes.set(xlabel="environment steps", ylabel=name_of(name), xlim=(0, None))
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        return _with_legend(figure)
+
+    def suite(self, suite: Numbers) -> Iterator[tuple[str, Figure]]:
+        groups, published = suite["groups"], suite["published"]
+        labels = [x["label"] for x in groups] + [f"{x['label']} (published)" for x in published]
+        figure, panels = _figure(len(AGGREGATES), 0.9 + 0.32 * len(labels), shared=True)
+        for axes, name in zip(panels, AGGREGATES, strict=True):
+            self._intervals(axes, [(group["label"], group[name]) for group in groups], labels)
+            for row, other in enumerate(published, len(groups)):
+                axes.plot(other.get(name, np.nan), row, "D", color="#777777", markersize=4)
+            axes.set(title=_NAMES.get(name, name), xlabel="normalised score")
+        yield "aggregates", figure
+
+        figure, (axes,) = _figure(1, 3.1 + 0.1 * len(groups))
+        for group in groups:
+            self._band(axes, group["label"], suite["thresholds"], group["profile"])
+        axes.set(xlabel="normalised score", ylabel="share of runs above it", ylim=(-0.02, 1.02))
+        yield "profiles", _with_legend(figure)
+
+        if pairs := suite["improvements"]:
+            figure, (axes,) = _figure(1, 0.7 + 0.36 * len(pairs))
+            labels = [f"{pair['label']}  over  {pair['over']}" for pair in pairs]
+            self._intervals(axes, [(pair["label"], pair) for pair in pairs], labels)
+            axes.axvline(0.5, color="#777777", linewidth=0.8, linestyle=":")
+            axes.set(xlabel="probability of improvement", xlim=(-0.02, 1.02))
+            yield "improvement", figure
+
+    def _band(self, axes: Axes, label: str, xs: Sequence[float], estimate: Numbers) -> None:
+        dashes = _DASHES[self._labels.index(label) // len(_COLOURS) % len(_DASHES)]
+        colour, marker = self.colour(label), "o" if len(xs) == 1 else ""
+        axes.plot(xs, estimate["value"], color=colour, linestyle=dashes, marker=marker, label=_text(label))
+        if estimate["low"] is not None:
+            axes.fill_between(xs, estimate["low"], estimate["high"], color=colour, alpha=0.2, linewidth=0)
+
+    def _intervals(self, axes: Axes, estimates: list[tuple[str, Numbers]], labels: list[str]) -> None:
+        axes.use_sticky_edges = False
+        for row, (label, estimate) in enumerate(estimates):
+            if (low := estimate["low"]) is not None:
+                axes.barh(row, estimate["high"] - low, 0.55, low, color=self.colour(label), alpha=0.35)
+            axes.plot(estimate["value"], row, "o", color=self.colour(label), markersize=5)
+        axes.set_yticks(range(len(labels)), [textwrap.fill(_text(label), 44) for label in labels])
+        axes.set_ylim(len(labels) - 0.5, -0.5)
+
+
+def confusion(counts: np.ndarray, names: Sequence[str]) -> Figure:
+    """Shaded by the share of each row."""
+    side = 2.2 + 0.3 * len(names)
+    figure = Figure((side + 0.4, side), layout="constrained")
+    axes, shares = figure.subplots(), counts / counts.sum(1, keepdims=True).clip(min=1)
+    axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1)
+    for (row, column), count in np.ndenumerate(counts):
+        colour = "white" if shares[row, column] > 0.5 else "black"
+        axes.text(column + 0.5, row + 0.5, str(count or ""), ha="center", va="center", color=colour, size=7)
+    ticks, labels = np.arange(len(names)) + 0.5, [_text(name) for name in names]
+    axes.set_xticks(ticks, labels, rotation=45, ha="right")
+    axes.set_yticks(ticks, labels)
+    axes.set(xlabel="what the grounder reads", ylabel="what the frame shows", ylim=(len(names), 0))
+    return figure
+
+
+def _figure(columns: int, height: float, shared: bool = False) -> tuple[Figure, list[Axes]]:
+    figure = Figure((_WIDTH, height), layout="constrained")
+    return figure, list(figure.subplots(1, columns, sharex=shared, sharey=shared, squeeze=False)[0])
+
+
+def _with_legend(figure: Figure) -> Figure:
+    handles: dict[str, Any] = {}
+    for axes in figure.axes:
+        lines, labels = axes.get_legend_handles_labels()
+        handles |= dict(zip(labels, lines, strict=True))
+    columns = max(1, 130 // (8 + max(map(len, handles))))
+    figure.legend(handles.values(), handles, loc="outside lower center", ncols=columns)
+    return figure
+
+
+def _text(label: str) -> str:
+    """SVG has no place for control characters."""
+    return "".join(x if x.isprintable() else " " for x in label)

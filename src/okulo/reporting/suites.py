@@ -1,0 +1,99 @@
+"""Groups compared across several envs, on one scale."""
+
+import functools
+import itertools
+from typing import Any
+
+import numpy as np
+
+from okulo.errors import warn
+from okulo.reporting import estimates
+
+Numbers = dict[str, Any]
+
+AGGREGATES = {"iqm": estimates.iqm, "median": estimates.median, "mean": estimates.mean}
+_OWN_SCALE = "min-max-normalised: 0 and 1 are the lowest and highest score of any run here, at any time"
+_THRESHOLDS, _MOST_FOR_ALL_PAIRS = 101, 5
+
+
+def of_groups(groups: list[Numbers]) -> list[Numbers]:
+    """Atari, Procgen and the other envs apart. A loss is no score, and is left out."""
+    suites: dict[tuple[str, str], dict[str, dict[str, Numbers]]] = {}
+    for group in groups:
+        if group["scores"] and group["criterion"] != "loss":
+            name = group["standard"]["suite"] if group["standard"] else "Across envs"
+            by_env = suites.setdefault((name, group["criterion"]), {}).setdefault(group["label"], {})
+            by_env[group["env"]] = group
+    return [suite for key, labels in suites.items() if (suite := _suite(*key, labels))]
+
+
+def _suite(name: str, criterion: str, labels: dict[str, dict[str, Numbers]]) -> Numbers | None:
+    """Over the envs that all groups share. If they share too few, those with the fewest are left out."""
+    kept = sorted(labels, key=lambda label: -len(labels[label]))
+    while kept and len(envs := [x for x in labels[kept[0]] if all(x in labels[y] for y in kept)]) < 2:
+        kept.pop()
+    if not kept:
+        return None
+    if left := [label for label in labels if label not in kept]:
+        warn(f"The comparison across envs leaves out {', '.join(left)}, for want of runs on the same envs.")
+    table = {label: [labels[label][env] for env in envs] for label in labels if label in kept}
+    bounds = [_bounds(own) for own in zip(*table.values(), strict=True)]
+    scores = {label: _normalized([x["scores"] for x in own], bounds) for label, own in table.items()}
+
+    pooled = np.concatenate([runs for own in scores.values() for runs in own])
+    thresholds = np.linspace(min(0, pooled.min()), max(1, pooled.max()), _THRESHOLDS)
+    profile = functools.partial(estimates.profile, thresholds=thresholds)
+    first, *others = scores
+    pairs = [(x, first) for x in others]
+    pairs += [(y, x) for x, y in itertools.combinations(others, 2)] * (len(scores) <= _MOST_FOR_ALL_PAIRS)
+    standards = [group["standard"] for group in table[first]]
+    return {
+        "name": name,
+        "criterion": criterion,
+        "scale": standards[0]["scale"] if standards[0] else _OWN_SCALE,
+        "envs": envs,
+        "bounds": [list(pair) for pair in bounds],
+        "thresholds": thresholds.tolist(),
+        "groups": [
+            {
+                "label": label,
+                "seeds": min(map(len, own)),
+                "finished": all(group["finished"] for group in table[label]),
+                **{name: estimates.estimate(statistic, own) for name, statistic in AGGREGATES.items()},
+                "profile": estimates.estimate(profile, own),
+            }
+            for label, own in scores.items()
+        ],
+        "improvements": [
+            {"label": x, "over": y, **estimates.estimate(estimates.improvement, scores[x] + scores[y])}
+            for x, y in pairs
+        ],
+        "published": _published(standards, bounds) if standards[0] else [],
+        "source": standards[0] and standards[0]["source"],
+    }
+
+
+def _bounds(groups: tuple[Numbers, ...]) -> tuple[float, float]:
+    if standard := groups[0]["standard"]:
+        return standard["bounds"][0], standard["bounds"][1]
+    # The training score is in other units than a discounted return.
+    names = [name for x in groups for name in x["curves"] if x["criterion"] == "mean" or "eval/" in name]
+    curves = [x["curves"][name] for x in groups for name in x["curves"] if name in names]
+    seen = [value for curve in curves for row in curve["seeds"].values() for value in row]
+    seen += [score for group in groups for score in group["scores"]]
+    return min(seen), max(seen)
+
+
+def _normalized(scores: list[list[float]], bounds: list[tuple[float, float]]) -> list[np.ndarray]:
+    return [
+        (np.array(runs) - low) / (high - low or 1) for runs, (low, high) in zip(scores, bounds, strict=True)
+    ]
+
+
+def _published(standards: list[Numbers], bounds: list[tuple[float, float]]) -> list[Numbers]:
+    """On the same games. An interquartile mean would need their single runs."""
+    rows = []
+    for name in standards[0]["scores"]:
+        scores = _normalized([[standard["scores"][name]] for standard in standards], bounds)
+        rows.append({"label": name, **{key: float(AGGREGATES[key](scores)) for key in ("median", "mean")}})
+    return rows

@@ -1,0 +1,156 @@
+"""What a release promises: its runs still open, and its names, arguments and flags still work."""
+
+import inspect
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+import zipfile
+import zlib
+from pathlib import Path
+
+import pytest
+from helpers import metrics
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+from saved_runs import archive, fingerprint
+
+import okulo
+from okulo.errors import UsageError
+from okulo.run.config import FORMAT
+from okulo.run.methods import METHODS
+
+ROOT = Path(__file__).parents[1]
+KINDS = [*METHODS, "sighted", "atari", "copies", "population"]
+
+
+@pytest.fixture(scope="session", params=range(1, FORMAT + 1))
+def saved(request, tmp_path_factory):
+    with tarfile.open(archive(request.param)) as packed:
+        packed.extractall(folder := tmp_path_factory.mktemp("saved"), filter="data")
+    return folder
+
+
+@pytest.mark.filterwarnings("ignore:.*cut")
+@pytest.mark.filterwarnings("error:.*(not exact|damaged)")
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_saved_run_opens_evaluates_and_resumes(saved, kind):
+    shutil.copytree(saved / kind, kind)
+    one = "copies/seed-1" if kind == "copies" else kind
+    assert fingerprint(one) == pytest.approx(json.loads((saved / "weights.json").read_text())[one], rel=1e-9)
+    assert okulo.evaluate(one, 1).episodes == 1
+    rows, before = metrics(one), fingerprint(one)
+    assert okulo.resume(kind, steps=rows[-1]["step"] + 64, progress=False).steps > rows[-1]["step"]
+    assert metrics(one)[: len(rows)] == rows
+    assert fingerprint(one) != before
+
+
+@pytest.mark.filterwarnings("ignore:.*(cut|leaves out)")
+def test_a_report_on_them_has_each_methods_own_pictures(saved):
+    kinds = ("permakey", "sighted", "simple", "grounder", "ltl", "drac", "population", "copies")
+    numbers = okulo.report([saved / kind for kind in kinds], "page.html")
+    assert [len(group["scores"]) for group in numbers["groups"] if group["finished"]] == [1] * 7 + [2]
+    captions = " ".join(re.findall("<figcaption>(.*?)<", Path("page.html").read_text()))
+    words = ("keypoints", "dream", "grounder", "augmentations", "who copied whom")
+    assert [captions.count(word) for word in words] == [2, 1, 2, 1, 1]
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=4), inner, max_size=2),
+    max_leaves=4,
+)
+
+
+def places(data):
+    for key in range(len(data)) if isinstance(data, list) else data if isinstance(data, dict) else ():
+        yield data, key
+        yield from places(data[key])
+
+
+@pytest.mark.filterwarnings("ignore")
+@settings(suppress_health_check=list(HealthCheck), phases=[Phase.generate])
+@given(data=st.data())
+@pytest.mark.parametrize("kind", ["dqn", "population"])
+def test_any_damage_to_a_run_is_borne_or_refused(saved, kind, data):
+    """`policy.json` gets a matching checksum, as from another tool."""
+    shutil.rmtree("run", ignore_errors=True)
+    shutil.copytree(saved / kind, "run")
+    top = sorted(x for x in Path("run").rglob("*") if x.suffix in (".json", ".jsonl", ".toml"))
+    file = data.draw(st.sampled_from([x for x in top if "members" not in x.parts]))
+    if file.suffix == ".json" and data.draw(st.integers(0, 4)):
+        content = json.loads(file.read_text())
+        owner, key = data.draw(
+            st.sampled_from(range(len(found := list(places(content))))).map(found.__getitem__)
+        )
+        owner[key] = data.draw(JSON)
+        file.write_text(json.dumps(content))
+    else:
+        text = file.read_bytes()
+        start = data.draw(st.integers(0, len(text)))
+        file.write_bytes(
+            text[:start] + data.draw(st.binary(max_size=4)) + text[start + data.draw(st.integers(0, 9)) :]
+        )
+    if file.name == "policy.json":
+        manifest = file.with_name("manifest.json")
+        files = json.loads(manifest.read_text())["files"]
+        manifest.write_text(json.dumps({"files": files | {file.name: zlib.crc32(file.read_bytes())}}))
+    for call in (
+        okulo.load,
+        okulo.report,
+        *[lambda run: okulo.resume(run, progress=False)] * (kind == "dqn"),
+    ):
+        try:
+            assert call("run") is not None
+        except UsageError as error:
+            assert 0 < len(str(error).splitlines()) <= 2  # noqa: PT017
+
+
+def surface(cli):
+    """One line for each public function, member and command."""
+
+    def described(name, thing):
+        if not inspect.isfunction(thing):
+            return name
+        own = inspect.signature(thing).parameters.values()
+        return f"{name}{inspect.Signature([x.replace(annotation=x.empty) for x in own])}"
+
+    for module in (okulo, okulo.keypoints, okulo.ltl, okulo.world_model):
+        for name in module.__all__:
+            yield described(prefix := f"{module.__name__}.{name}", thing := getattr(module, name))
+            if inspect.isclass(thing) and not issubclass(thing, BaseException):
+                members = dict.fromkeys(
+                    getattr(thing, "_fields", None) or getattr(thing, "__dataclass_fields__", ())
+                )
+                members |= {
+                    x: y
+                    for x, y in vars(thing).items()
+                    if not issubclass(thing, okulo.Policy) or x in ("act", "reset")
+                }
+                yield from (
+                    described(f"{prefix}.{x}", y) for x, y in members.items() if not x.startswith("_")
+                )
+    shared = set()
+    commands = re.findall(r"^    (\w+)", cli("--help")[1], re.MULTILINE)
+    for words in [*([x] for x in commands), *(["train", x] for x in METHODS)]:
+        own = set(re.findall(r"^  (--[\w-]+)", cli(*words, "--help")[1], re.MULTILINE))
+        yield " ".join(["okulo", *words, *sorted(own - shared if words[0] in ("train", "tune") else own)])
+        shared = shared or own
+
+
+def test_the_public_names_arguments_and_flags_are_those_pinned(cli):
+    """Add what is new to the file. Nothing that has been released may leave it."""
+    now, pinned = "".join(f"{line}\n" for line in surface(cli)), ROOT / "tests" / "data" / "public.txt"
+    Path("public.txt").write_text(now)
+    assert now == pinned.read_text(), f"Today's is {Path('public.txt').resolve()}"
+
+
+def test_the_wheel_holds_every_file_of_the_package():
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", Path.cwd()], cwd=ROOT, check=True
+    )
+    (wheel,) = Path().glob("*.whl")
+    files = [x for x in (ROOT / "src").rglob("*") if x.is_file() and x.suffix != ".pyc"]
+    assert {x.relative_to(ROOT / "src").as_posix() for x in files} <= set(zipfile.ZipFile(wheel).namelist())

@@ -1,7 +1,7 @@
 """okulo beside Stable-Baselines3 (SB3) and SBX, at equal settings. It needs a quiet machine.
 
     make bench                                  everything
-    python benchmarks/race.py sac --pairs 5     some of the workloads, or solve or peak
+    python benchmarks/race.py sac --pairs 5     some of the workloads, or solve, peak or share
     python benchmarks/race.py --device cuda
 
 Every run is a new process. Each racer first tries one thread and all cores, and keeps the faster. Then they
@@ -16,10 +16,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import machine
+import machine  # before torch, as in the command
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 from workloads import WORKLOADS
@@ -37,9 +38,14 @@ HEADER = """
 |---|---|---|---|---|---|---|---|---|---|"""
 
 
+def unaltered() -> dict[str, str]:
+    """The environment without what importing okulo has put there."""
+    return {name: value for name, value in os.environ.items() if name != "GOMP_SPINCOUNT"}
+
+
 def measured(*arguments: Any, job: str = "race") -> dict[str, float]:
     command = [sys.executable, str(Path(__file__).with_name("racer.py")), job, json.dumps(arguments)]
-    launched, done = time.time(), subprocess.run(command, capture_output=True, text=True)
+    launched, done = time.time(), subprocess.run(command, capture_output=True, text=True, env=unaltered())
     if done.returncode:
         sys.exit(done.stderr)
     return json.loads(done.stdout.splitlines()[-1]) | {"launched": launched}
@@ -117,9 +123,19 @@ def peak(pairs: int, device: str) -> None:
             print(f"DrAC's update: {own:.0f} of {most:.0f} GFLOP/s, {own / most:.0%}", flush=True)
 
 
+def share(pairs: int) -> None:
+    """Runs that each take all cores, since none knows of the others."""
+    work = "ppo-pong", "okulo", 0, cores(), "cpu", 0.5
+    for _ in range(pairs):
+        alone = measured(*work)["speed"]
+        with ThreadPoolExecutor(2) as pool:
+            both = [run["speed"] for run in pool.map(lambda _: measured(*work), range(2))]
+        print(f"PPO on Pong: {alone:.0f} steps a second alone; {machine.listed(both, 0)} as two", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", help=", ".join(parts := [*WORKLOADS, "solve", "peak"]))
+    parser.add_argument("parts", nargs="*", help=", ".join(parts := [*WORKLOADS, "solve", "peak", "share"]))
     parser.add_argument("--pairs", type=int, default=3)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     arguments = parser.parse_args()
@@ -131,6 +147,8 @@ def main() -> None:
             solve(max(5, arguments.pairs))
         elif part == "peak":
             peak(arguments.pairs, arguments.device)
+        elif part == "share":
+            share(arguments.pairs)
         else:
             race(part, arguments.pairs, arguments.device)
 

@@ -1,5 +1,7 @@
 import os
 import shutil
+import subprocess
+from types import SimpleNamespace
 
 import gymnasium
 import pytest
@@ -31,6 +33,15 @@ def _private_environment(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def forking(monkeypatch):
+    """Child processes start with torch imported already."""
+    from forked import ForkedChild
+
+    own = SimpleNamespace(**vars(subprocess) | {"Popen": ForkedChild})
+    monkeypatch.setattr("okulo.children.subprocess", own)
 
 
 @pytest.fixture

@@ -3,9 +3,11 @@
 import multiprocessing
 import os
 import signal
+import subprocess
 import sys
 import tempfile
 import time
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 import psutil
@@ -63,6 +65,40 @@ class Forked:
         while psutil.Process(self.pid).status() != psutil.STATUS_STOPPED:
             assert self.poll() is None, self.communicate()
             time.sleep(0.005)
+
+
+def _serve(connection):
+    from okulo import children
+
+    os.fsync = lambda descriptor: None
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    descriptor = os.dup(connection.fileno())
+    connection.close()
+    children._main(os.getppid(), descriptor)
+
+
+class ForkedChild:
+    """Stands in for the Popen of a worker, copy or member. The tests of killing start real ones."""
+
+    def __init__(self, command, pass_fds, **_):
+        with Connection(os.dup(pass_fds[0])) as connection:
+            self._process = _CONTEXT.Process(target=_serve, args=(connection,))
+            self._process.start()
+        self.kill = self._process.kill
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        if self._process.exitcode is None:
+            raise subprocess.TimeoutExpired("child", timeout)
+        return self._process.exitcode
+
+
+def run_script(text):
+    """Its exit status."""
+    (process := _CONTEXT.Process(target=exec, args=(text, {}))).start()
+    process.join()
+    return process.exitcode
 
 
 def family(process):

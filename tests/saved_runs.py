@@ -19,8 +19,8 @@ TINY = {"steps": 128, "eval_every": 64, "eval_episodes": 1, "eval_max_steps": 20
 OWN = {
     "dqn": {"gradient_steps": 1, "prioritized": True},
     "drac": {"encoder": "patches"},
-    "ltl": {"steps": 256},
-    "simple": {"video_every": 128},
+    "ltl": {"steps": 256, "graph_width": 4, "critic_sizes": 4, "gate_planes": 1, "grounder_sizes": 4},
+    "simple": {"video_every": 128, "cell_size": 4, "hidden_sizes": 4},
 }
 
 
@@ -35,7 +35,7 @@ def fingerprint(run):
 def make_all():
     for method in METHODS:
         train(method, ENVS.get(method, POLE), out=method, **TINY | OWN.get(method, {}))
-    train("drqn", CATCH, out="sighted", vision="permakey", train_every=16, **TINY)
+    train("drqn", CATCH, out="sighted", vision="permakey", train_every=16, hidden_sizes=4, **TINY)
     train("ppo", "ALE/Pong-v5", out="atari", num_envs=1, screen_size=14, encoder="patches", **TINY)
     train("a2c", POLE, out="copies", copies=2, **TINY)
     tune("ppo", POLE, out="population", steps=128)

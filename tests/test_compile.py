@@ -9,6 +9,7 @@ import torch
 from helpers import assert_same_run, contents, flat, make_trainer, metrics, small, train, work_until
 
 import okulo
+from okulo.agents.mirror import Mirror
 from okulo.errors import OkuloWarning, UsageError
 from okulo.nets import compiled
 from okulo.run import compiling
@@ -51,6 +52,38 @@ def test_the_traced_agent_learns_what_the_plain_one_does(traced, method, env, se
     assert len(traced) == graphs
 
 
+@pytest.mark.parametrize(
+    ("method", "env", "settings"),
+    [
+        ("ppo", POLE, {"noise_hold": 2}),
+        ("a2c", "FrozenLake-v1", {"activation": "relu"}),
+        ("reinforce", "Acrobot-v1", {"normalize_observations": True}),
+        ("dqn", POLE, {"dueling": True, "gradient_steps": 1}),
+    ],
+)
+def test_acting_in_numpy_takes_the_actions_of_torch(monkeypatch, method, env, settings):
+    settings = {"lr": 0.01, "env_kwargs": "max_episode_steps=8"} | settings
+    fast = make_trainer(method, env, **settings)
+    before = flat(fast.policy)
+    assert fast.policy.shortcut(4)
+    assert not torch.equal(flat(work_until(fast, 256).policy), before)
+    monkeypatch.setattr("okulo.nets.shortcut._MOST_PRODUCTS", 0)
+    plain = work_until(make_trainer(method, env, **settings), 256)
+    assert plain.policy.shortcut(4) is None
+    assert torch.equal(flat(fast.policy), flat(plain.policy))
+
+
+@pytest.mark.parametrize("method", ["dqn", "drqn"])
+def test_frames_mirrored_on_the_device_give_the_same_batches(monkeypatch, method):
+    settings = {"buffer_size": 60, "frame_stack": 2, "gradient_steps": 1, "train_every": 8}
+    plain = work_until(make_trainer(method, POLE, **settings), 160)
+    monkeypatch.setattr(Mirror, "if_it_fits", Mirror)
+    earlier, mirrored = (work_until(make_trainer(method, POLE, **settings), x) for x in (96, 128))
+    mirrored.restore(earlier.state())
+    assert torch.equal(flat(work_until(mirrored, 160).policy), flat(plain.policy))
+    assert mirrored.replay._mirror.copied > 160
+
+
 def test_a_changed_setting_reaches_the_compiled_update(traced):
     trainers = [work_until(make_trainer("ppo", POLE, compile=x), 64) for x in ("off", "on", "off")]
     for trainer in trainers[:2]:
@@ -61,11 +94,11 @@ def test_a_changed_setting_reaches_the_compiled_update(traced):
 
 @pytest.mark.compiler
 def test_a_really_compiled_run_matches_the_plain_one_and_resumes_exactly():
-    plain, whole = (train("ppo", POLE, out=x, compile=x, num_envs=1, batch_size=16) for x in ("off", "on"))
+    plain, whole = (train("ppo", SWING, out=x, compile=x, num_envs=1, batch_size=16) for x in ("off", "on"))
     torch.testing.assert_close(*(flat(okulo.load(x, "last")) for x in (whole, plain)), rtol=0, atol=1e-5)
     assert metrics(whole.path) != metrics(plain.path)
-    train("ppo", POLE, out="cut", compile=True, num_envs=1, batch_size=16, steps=128)
-    train("ppo", POLE, out="cut", num_envs=1, batch_size=16)  # auto keeps the choice
+    train("ppo", SWING, out="cut", compile=True, num_envs=1, batch_size=16, steps=128)
+    train("ppo", SWING, out="cut", num_envs=1, batch_size=16)  # auto keeps the choice
     assert_same_run("cut", "on")
 
 
@@ -74,7 +107,7 @@ def test_a_library_that_a_kill_cut_short_is_built_again():
     from torch._inductor import utils
 
     with utils.fresh_cache():
-        cache, total = Path(utils.cache_dir()), torch.zeros(3)
+        cache, total = Path(os.environ["TORCHINDUCTOR_CACHE_DIR"]), torch.zeros(3)
 
         def add():
             utils.clear_caches()  # as in a new process

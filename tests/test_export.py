@@ -29,9 +29,10 @@ MIXED = spaces.Dict(
 ODD = functools.partial(AnySpaces, MIXED, spaces.MultiDiscrete([3, 2], start=[1, -1]))
 SHIFTED = functools.partial(AnySpaces, spaces.Box(-9, 9, (3,)), spaces.Box(2, 5, (1, 2)))
 NORMALIZED = {"normalize_observations": True}
+NOISY = torch.nn.Sequential(torch.nn.Linear(3, 8), torch.nn.BatchNorm1d(8), torch.nn.Dropout())
 CASES = {
     "parts, a stack and an LSTM": ("ppo", ODD, {"frame_stack": 2, "lstm": True, "lstm_size": 8} | NORMALIZED),
-    "continuous": ("sac", SHIFTED, NORMALIZED),
+    "continuous": ("sac", SHIFTED, NORMALIZED | {"encoder": NOISY}),
     "screens": ("drqn", "ALE/Pong-v5", {"encoder": "atari-small", "train_every": 64, "dueling": True}),
     "a lens": ("simple", "okulo/Catch-v0", {"cell_size": 3}),
     "a grounder": ("ltl", GRID, {"steps": 256}),

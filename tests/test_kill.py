@@ -3,13 +3,12 @@
 import os
 import re
 import signal
-import subprocess
 import time
 from pathlib import Path
 
 import pytest
 from forked import Forked, assert_all_end, family
-from helpers import OKULO, assert_same_run, flags, logged_step, small, start, train, wait_for_step
+from helpers import assert_same_run, flags, logged_step, small, start, train, wait_for_step
 
 from okulo.children import Child
 from okulo.run.methods import METHODS
@@ -63,6 +62,7 @@ def test_every_method_is_a_case():
 
 @pytest.mark.filterwarnings("ignore:Evaluation cut")
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.usefixtures("forking")
 def test_a_killed_run_ends_as_an_unbroken_one(cli, case):
     steps = CASES[case][2]["steps"]
     opening_rows = set()
@@ -114,6 +114,7 @@ def test_ltl_is_killed_in_each_stage_and_ends_as_an_unbroken_run(cli):
 
 
 @pytest.mark.parametrize(("case", "number"), [("td3", signal.SIGINT), ("two workers", signal.SIGTERM)])
+@pytest.mark.usefixtures("forking")
 def test_a_signal_checkpoints_and_says_how_to_go_on(cli, case, number):
     """The signal goes to the whole process group, as from a terminal or a cluster's scheduler."""
     process = start(*command(case, "a run", checkpoint_every=0), start_new_session=True)
@@ -139,6 +140,7 @@ def test_a_child_outlives_a_signal_that_comes_as_it_starts():
     child.close(5)
 
 
+@pytest.mark.usefixtures("forking")
 def test_a_signal_stops_copies_and_they_go_on(cli):
     process = start(*command("reinforce", "copies", copies=3), start_new_session=True)
     wait_for_step(process, "copies/seed-0", 500)
@@ -158,9 +160,9 @@ def test_a_second_process_on_the_same_run_is_refused():
     try:
         wait_for_step(process, "run", 100)
         for second in (words, ["resume", "run"]):
-            refused = subprocess.run([*OKULO, *second], capture_output=True, text=True, timeout=100)
-            assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
-            assert "Another process is training in run" in refused.stderr
+            errors = (refused := Forked(*second)).communicate()[1]
+            assert (refused.poll(), errors.count("\n")) == (2, 1)
+            assert "Another process is training in run" in errors
         wait_for_step(process, "run", logged_step("run") + 100)
     finally:
         process.kill()

@@ -3,11 +3,10 @@
 import re
 import shlex
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from forked import run_script
 
 import okulo
 from okulo.cli.arguments import parse
@@ -56,9 +55,7 @@ def test_the_python_in_the_docs_runs(page):
         "import okulo; short = lambda call: lambda *a, **k: call(*a, **k | {'steps': 256})\n"
         "okulo.train, okulo.tune = short(okulo.train), short(okulo.tune)\n"
     )
-    script = shorten + "\n".join(blocks(page, "python"))
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    assert run_script(shorten + "\n".join(blocks(page, "python"))) == 0
 
 
 def test_the_commands_in_the_docs_are_accepted():

@@ -27,6 +27,7 @@ def tensors(state):
 
 
 @pytest.mark.parametrize("method", AGENTS)
+@pytest.mark.usefixtures("forking")
 def test_workers_keep_identical_weights_on_different_experience(method):
     few = {"batch_episodes": 1} if method == "reinforce" else {}  # so that a worker often has none
     run = train(method, workers=2, normalize_observations=True, **walk(method), **few)
@@ -49,12 +50,14 @@ def step_on_a_share(workers):
     return torch.cat([flat(network), flat(moments)])
 
 
+@pytest.mark.usefixtures("forking")
 def test_workers_step_as_one_would_on_all_of_their_data():
     with distributed.spawned(2, "cpu", 60, step_on_a_share) as workers:
         together = step_on_a_share(workers)
     torch.testing.assert_close(together, step_on_a_share(distributed.Workers()), rtol=0, atol=1e-6)
 
 
+@pytest.mark.usefixtures("forking")
 def test_torchrun_gives_the_run_that_workers_give():
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -91,6 +94,7 @@ def test_another_workers_failure_is_reported(fault, says):
     assert okulo.evaluate("run", 1, env=make, checkpoint="last").about["step"] == 128
 
 
+@pytest.mark.usefixtures("forking")
 def test_copies_are_the_runs_of_their_seeds(cli):
     settings = small("ppo", steps=256, eval_every=128, eval_episodes=2, log_every=64)
     status, text, _ = cli(

@@ -36,6 +36,7 @@ def saved(request, tmp_path_factory):
 @pytest.mark.filterwarnings("ignore:.*cut")
 @pytest.mark.filterwarnings("error:.*(not exact|damaged)")
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.usefixtures("forking")
 def test_a_saved_run_opens_evaluates_and_resumes(saved, kind):
     shutil.copytree(saved / kind, kind)
     one = "copies/seed-1" if kind == "copies" else kind

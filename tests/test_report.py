@@ -132,12 +132,34 @@ def test_procgen_is_scored_on_unseen_levels_and_other_envs_by_their_own_range():
     made_up("runs/b", "procgen/bigfish", 0, [41])
     made_up("runs/c", "CartPole-v1", 0, [100, 500, 200])
     made_up("runs/d", "Acrobot-v1", 0, [-500, -100])
-    made_up("runs/e", "Acrobot-v1", 0, [0], method="a2c")
+    made_up("runs/e", "Acrobot-v1", 0, [0], method="a2c", steps=7)
     with pytest.warns(OkuloWarning, match="leaves out a2c"):
-        suites = okulo.report("runs")["suites"]
+        numbers = okulo.report("runs")
+    suites, groups = numbers["suites"], numbers["groups"]
+    assert [(x["label"], x["settings"]) for x in groups[3:]] == [
+        ("ppo", {"steps": 10**5}),
+        ("a2c", {"steps": 7}),
+    ]
     assert [x["groups"][0]["mean"] for x in suites] == [
         {"value": value, "low": None, "high": None} for value in ((0.5 + 1) / 2, (0.25 + 1) / 2)
     ]
+
+
+def test_another_mode_of_a_game_is_another_group_on_no_standard_scale():
+    for difficulty in ("easy", "hard"):
+        made_up(difficulty, "procgen/maze", 0, [1], difficulty=difficulty)
+    found = [(x["label"], bool(x["standard"])) for x in okulo.report(".")["groups"]]
+    assert found == [("ppo difficulty=easy", True), ("ppo difficulty=hard", False)]
+
+
+def test_a_copy_that_waits_to_be_extended_is_unfinished():
+    train("ppo", "CartPole-v1", out="five/seed-0")
+    text = Path("five/seed-0/config.toml").read_text()
+    Path("five/config.toml").write_text(
+        text.replace("copies = 1", "copies = 2").replace("\nsteps = 256", "\nsteps = 999")
+    )
+    (group,) = okulo.report("five")["groups"]
+    assert [(x["steps"], x["finished"]) for x in group["runs"]] == [(256, False), (0, False)]
 
 
 def test_real_runs_finished_or_not_are_only_read(cli):

@@ -150,8 +150,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(data):
     ("text", "says"),
     [
         ("lr: 0.1", "line 1"),
-        ("\ngamma = 2", "gamma in settings.toml must be less than or equal to 1"),
-        ("gamma = 0,9", "gamma in settings.toml must be a valid number"),
+        ("\ngamma = 2", "gamma in settings.toml \\(line 2\\) must be less than or equal to 1"),
+        ("gamma = 0,9", "gamma in settings.toml \\(line 1\\) must be a valid number"),
         ("gama = 0.9", "Did you mean gamma"),
         ("num_envs = 1\nnum-envs = 2", "sets num_envs twice"),
         ("noop_max = 3", "Atari only"),

@@ -204,6 +204,7 @@ def test_every_setting_of_sight_acts(eyes):
             )
 
 
+@pytest.mark.usefixtures("forking")
 def test_workers_stay_identical(eyes):
     run = train("drqn", CATCH, vision=eyes, workers=2, batch_norm=True)
     one, other = (checkpoints.newest(run.path).state(rank)["trainer"] for rank in (0, 1))

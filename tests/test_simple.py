@@ -428,6 +428,7 @@ def test_a_damaged_data_file_is_named_and_the_other_rounds_stay(cli, run):
     assert cli("resume", copy, "--steps", 176)[0] == 0
 
 
+@pytest.mark.usefixtures("forking")
 def test_workers_share_a_palette_and_a_model_and_keep_their_own_data(cli):
     assert (
         cli("train", "simple", CLOCK, "--out", "run", *flags(small("simple", workers=2, steps=132)))[0] == 0

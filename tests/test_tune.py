@@ -341,7 +341,11 @@ def test_the_default_space_leaves_out_what_cannot_act():
         ("", "[num_envs]\nchoices = [1, 2]", "num_envs cannot change during a run"),
         ("", "[hidden-sizes]\nchoices = [1, 2]", "hidden_sizes cannot change during a run"),
         ("", "[gama]\nlow = 0\nhigh = 1", "Did you mean gamma?"),
-        ("", "[gamma]\nlow = 0.5\nhigh = 2", "[gamma] in s.toml: gamma must be less than or equal to 1"),
+        (
+            "",
+            "[gamma]\nlow = 0.5\nhigh = 2",
+            "[gamma] in s.toml (line 1): gamma must be less than or equal to 1",
+        ),
         ("", "[gamma]\nlow = 0\nhigh = 1\nlog = true", "low above 0"),
         ("", "[gamma]\nlow = 1\nhigh = 1", "low below high"),
         ("", "[gamma]\nlow = nan\nhigh = 1", "must have numbers"),

@@ -9,6 +9,7 @@ is imported only when it is first needed.
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from okulo.envs import builtin as _builtin
@@ -61,6 +62,11 @@ _HOMES = {
 }
 
 _builtin.register()
+
+# Torch's idle threads spin for milliseconds, and two runs that share cores then stall each other many times
+# over. OpenMP reads this when torch is imported.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
 

@@ -7,6 +7,7 @@ their parent is killed. Pickle carries messages over the child's own socket only
 import atexit
 import contextlib
 import gc
+import math
 import os
 import pickle
 import select
@@ -96,7 +97,8 @@ class Child(Channel):
 
     def receive(self, within: float | None = None) -> Any:
         """The child's next message. Raises what the child raised, or says how it died or that it hangs."""
-        if within is not None and not self.has_message(within):
+        # A second at a time, so that time in which both were suspended does not count.
+        if within is not None and not any(self.has_message(1) for _ in range(math.ceil(within))):
             self.close()
             raise Died(f"{self.name.capitalize()} gave no answer in {within:g} seconds (--hang-seconds).")
         try:

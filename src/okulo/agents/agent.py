@@ -17,6 +17,7 @@ from okulo.interfaces.state import State
 from okulo.interfaces.trainer import Context, Trainer
 from okulo.nets.compiled import Compiled
 from okulo.nets.preprocess import Preprocess
+from okulo.nets.shortcut import Shortcut
 from okulo.settings.agents import AgentSettings
 from okulo.settings.schedule import Schedule
 
@@ -44,6 +45,10 @@ class AgentPolicy(Policy):
     def __init__(self, settings: AgentSettings, spaces: Spaces) -> None:
         super().__init__(spaces)
         self.preprocess = Preprocess(spaces, settings.normalize_observations)
+
+    def shortcut(self, rows: int) -> Shortcut | None:
+        """If it is small enough: from so many observations to numbers that rank its discrete actions."""
+        return None
 
 
 class Agent(Trainer, Generic[S]):

@@ -18,6 +18,7 @@ from okulo.nets.dense import MLP, Dense
 from okulo.nets.distributions import gumbel
 from okulo.nets.encoders import make_encoder
 from okulo.nets.optimizer import Optimizer, Target
+from okulo.nets.shortcut import Shortcut, shortcut
 from okulo.settings.agents import DQNSettings
 
 
@@ -43,6 +44,14 @@ class QPolicy(AgentPolicy):
         q = self.actions.forward(features, rng)
         return q if self.value is None else self.value.forward(features, rng) + q - q.mean(1, keepdim=True)
 
+    def shortcut(self, rows: int) -> Shortcut | None:
+        """A state's value adds the same to every action."""
+        return (
+            None
+            if self.memory_size
+            else shortcut(self.preprocess, self.encoder, self.dense, self.actions, rows)
+        )
+
     def values(
         self, inputs: Inputs, memory: Tensor, rng: np.random.Generator | None
     ) -> tuple[Tensor, Tensor]:
@@ -67,6 +76,7 @@ class DQN(OffPolicyAgent[DQNSettings]):
         self.target = Target(self.policy, self.optimizer)
         self.random = RandomActions(self.envs.num_envs, self.envs.spaces.actions.counts[0])
         self.saved |= {"optimizer": self.optimizer, "target": self.target, "random": self.random}
+        self._shortcut = self.policy.shortcut(self.envs.num_envs)
 
     def work(self) -> Work:
         before, work = self.steps, super().work()
@@ -79,7 +89,8 @@ class DQN(OffPolicyAgent[DQNSettings]):
         actions, is_random = self.random.draw(epsilon, self.settings.epsilon_hold, self.envs.first, self.rng)
         # A memory must see the random steps too.
         if self.policy.memory_size or np.count_nonzero(is_random) < len(actions):
-            actions = np.where(is_random, actions, self.proposal().cpu().numpy().argmax(1))
+            q = self._shortcut(self.envs.observation) if self._shortcut else self.proposal().cpu().numpy()
+            actions = np.where(is_random, actions, q.argmax(1))
         return actions[:, None]
 
     def propose(self, inputs: Inputs, rng: np.random.Generator) -> Tensor:

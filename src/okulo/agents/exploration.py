@@ -22,6 +22,9 @@ class RandomActions:
     ) -> tuple[np.ndarray, np.ndarray]:
         """An action for each env, and whether that env is to take it."""
         chance, action, duration = rng.random((3, len(first)))
+        if longest == 1:  # the same in fewer operations
+            self._actions, self._steps_left = (action * self._choices).astype(np.int64), chance < epsilon
+            return self._actions, self._steps_left
         left = np.where(first, 0, self._steps_left - 1)
         starts = (left <= 0) & (chance < epsilon)
         self._actions = np.where(starts, (action * self._choices).astype(np.int64), self._actions)
@@ -29,7 +32,7 @@ class RandomActions:
         return self._actions, self._steps_left > 0
 
     def state(self) -> State:
-        return {"actions": self._actions, "steps_left": self._steps_left}
+        return {"actions": self._actions, "steps_left": self._steps_left.astype(np.int64)}
 
     def restore(self, state: State) -> None:
         self._actions, self._steps_left = state["actions"].copy(), state["steps_left"].copy()

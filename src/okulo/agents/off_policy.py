@@ -10,7 +10,7 @@ from torch import Tensor
 from okulo.agents.agent import Agent, Metrics, average
 from okulo.agents.replay import Replay, replay_bytes
 from okulo.errors import warn
-from okulo.interfaces.policy import Inputs, to_inputs
+from okulo.interfaces.policy import Inputs, to_device, to_inputs
 from okulo.interfaces.state import State
 from okulo.interfaces.trainer import Calls, Context, Work
 from okulo.settings.agents import OffPolicySettings
@@ -50,6 +50,7 @@ class OffPolicyAgent(Agent[S]):
         super().__init__(settings, context)
         alpha = settings.priority_alpha if settings.prioritized else None
         self.replay = Replay(self.envs.spaces, self.envs.num_envs, settings.buffer_size, alpha)
+        self.replay.mirror_on(self.device)
         self.saved["replay"] = self.replay
         self.updates = 0
         self._propose, self._update = self.compiled(self.propose), self.compiled(self.update)
@@ -70,7 +71,8 @@ class OffPolicyAgent(Agent[S]):
         """What the policy would do, before any exploration outside it."""
 
     def proposal(self) -> Tensor:
-        return self._propose(to_inputs(self.envs.observation, self.device), self.rng)
+        with torch.no_grad():
+            return self._propose(to_inputs(self.envs.observation, self.device), self.rng)
 
     @abstractmethod
     def explore(self) -> np.ndarray:
@@ -88,8 +90,7 @@ class OffPolicyAgent(Agent[S]):
         before, episodes = self.steps, []
         while not (rounds := self.steps // settings.train_every - before // settings.train_every):
             observation, first = envs.observation, envs.first
-            with torch.no_grad():
-                actions = self.explore() if self.steps >= settings.learning_starts else self.random_actions()
+            actions = self.explore() if self.steps >= settings.learning_starts else self.random_actions()
             step = self.play(actions)
             self.replay.add(observation, first, actions, step)
             episodes += step.episodes
@@ -132,7 +133,7 @@ class OffPolicyAgent(Agent[S]):
         return np.ones(len(slots), np.float32)
 
     def on_device(self, *arrays: np.ndarray) -> list[Tensor]:
-        return [torch.from_numpy(array).to(self.device) for array in arrays]
+        return [to_device(array, self.device) for array in arrays]
 
     def _replay_once(self) -> Metrics:
         self.updates += 1

@@ -9,6 +9,7 @@ from okulo.agents.returns import discounted_sums
 from okulo.agents.rollouts import standardize
 from okulo.agents.stochastic import StochasticPolicy
 from okulo.interfaces.policy import to_inputs
+from okulo.interfaces.spaces import Observations
 from okulo.interfaces.trainer import Context, Work
 from okulo.nets.optimizer import Optimizer
 from okulo.settings.agents import ReinforceSettings
@@ -29,16 +30,23 @@ class Reinforce(Agent[ReinforceSettings]):
         self.buffer = EpisodeBuffer(self.envs.spaces, self.envs.num_envs)
         self.optimizer = Optimizer(self.policy, self.workers)
         self.saved |= {"buffer": self.buffer, "optimizer": self.optimizer}
+        self._shortcut = self.policy.shortcut(self.envs.num_envs)
 
     def work(self) -> Work:
         observation, first = self.envs.observation, self.envs.first
-        with torch.no_grad():
-            no_memory = torch.empty(len(first), 0)
-            actions = self.policy.decide(to_inputs(observation, self.device), no_memory, 1.0, self.rng)[0]
-        step = self.play(actions.cpu().numpy())
-        self.buffer.add(observation, first, actions.cpu().numpy(), step)
+        step = self.play(actions := self._sample(observation, len(first)))
+        self.buffer.add(observation, first, actions, step)
         is_due = self.workers.total(self.buffer.finished) >= self.settings.batch_episodes
         return Work(self._update() if is_due else {}, step.episodes)
+
+    def _sample(self, observation: Observations, count: int) -> np.ndarray:
+        if self._shortcut:
+            return (
+                self._shortcut(observation)[:, None] + self.policy.head.noise(self.rng, count).numpy()
+            ).argmax(2)
+        with torch.no_grad():
+            inputs, no_memory = to_inputs(observation, self.device), torch.empty(count, 0)
+            return self.policy.decide(inputs, no_memory, 1.0, self.rng)[0].cpu().numpy()
 
     def _update(self) -> dict[str, float]:
         """Descend -mean(G log pi(a|s)) - entropy_coef H.

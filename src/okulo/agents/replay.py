@@ -1,10 +1,12 @@
 """Replay memory that stores each frame once."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
+from okulo.agents.mirror import Mirror
 from okulo.agents.priorities import Priorities
 from okulo.agents.ring import Ring
 from okulo.errors import UsageError
@@ -82,6 +84,11 @@ class Replay:
         self._following = np.full(self._ring.size, _NONE)
         self._latest = np.full(num_envs, _NONE)
         self.priorities = None if alpha is None else Priorities(self._ring.size, alpha)
+        self._mirror: Mirror | None = None
+
+    def mirror_on(self, device: torch.device) -> None:
+        """If that is a GPU with room for the frames, observations are drawn as tensors on it."""
+        self._mirror = Mirror.if_it_fits(self._ring, [f"frame/{name}" for name in self._parts], device)
 
     def add(self, observation: Observations, first: np.ndarray, actions: np.ndarray, step: Step) -> None:
         """Record that standard `actions` answered `observation` and led to `step`."""
@@ -128,6 +135,8 @@ class Replay:
         ring = self._ring
         ring.restore(state["ring"])
         self._latest = state["latest"].copy()
+        if self._mirror:
+            self._mirror.copied = 0
         if self.priorities:
             self.priorities.restore(state["priorities"])
         rows = ring.numbers()
@@ -192,10 +201,9 @@ class Replay:
         history[:, -1] = slots
         for index in reversed(range(self._depth - 1)):
             history[:, index] = columns["previous"][history[:, index + 1]] % self._ring.size
+        take: Any = self._mirror.take if self._mirror else lambda name, rows: columns[name].take(rows, axis=0)
         return {
-            name: columns[f"frame/{name}"].take(
-                slots if part.stack == 1 else history[:, -part.stack :], axis=0
-            )
+            name: take(f"frame/{name}", slots if part.stack == 1 else history[:, -part.stack :])
             for name, part in self._parts.items()
         }
 

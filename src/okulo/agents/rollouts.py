@@ -12,7 +12,7 @@ from okulo.agents.agent import weakly
 from okulo.agents.returns import generalized_advantages
 from okulo.agents.stochastic import ValuingPolicy
 from okulo.interfaces.envs import Episode, Step
-from okulo.interfaces.policy import Inputs, to_inputs
+from okulo.interfaces.policy import Inputs, to_device, to_inputs
 from okulo.interfaces.spaces import Observations, Spaces
 from okulo.interfaces.state import State
 from okulo.interfaces.trainer import Context
@@ -46,7 +46,7 @@ class Batch(NamedTuple):
 
     def select(self, sequences: np.ndarray) -> "Batch":
         """Those rows, given as one sequence in each column."""
-        index = torch.from_numpy(sequences.ravel()).to(self.memory.device)
+        index = to_device(sequences.ravel(), self.memory.device)
         inputs, others = (
             {name: x.index_select(0, index) for name, x in y.items()} for y in (self.inputs, self.others)
         )
@@ -118,14 +118,42 @@ class Collector:
         self._decide = compiled(self.decide)
 
     def decide(self, inputs: Inputs, memory: Tensor, noise: Tensor) -> tuple[Tensor, ...]:
-        """The head's parameters and the actions; then the values unless they can wait, and any memory."""
+        """The actions; then, unless they can wait, the head's parameters, the values and any memory."""
         policy = self._policy
         if policy.values_can_wait:
-            parameters = policy.distribution(inputs, memory)[0]
-            return parameters, policy.head.sample(parameters, noise)
+            return (policy.head.sample(policy.distribution(inputs, memory)[0], noise),)
         parameters, values, memory = policy.forward(inputs, memory)
-        decision = parameters, policy.head.sample(parameters, noise), values
+        decision = policy.head.sample(parameters, noise), parameters, values
         return (*decision, memory) if policy.memory_size else decision
+
+    def _actor(
+        self, observations: Inputs, noises: Tensor, hold: int, notes: list[tuple[Tensor, ...]]
+    ) -> Callable[[int], np.ndarray]:
+        """From a time to its actions. It fills `observations`, and notes what cannot be worked out later."""
+        envs, policy = self._envs, self._policy
+        if policy.values_can_wait and (shortcut := policy.shortcut(envs.num_envs)):
+            ((name, rows),), draws = ((name, x.numpy()) for name, x in observations.items()), noises.numpy()
+
+            def quickly(time: int) -> np.ndarray:
+                rows[time] = envs.observation[name]
+                return (shortcut(envs.observation)[:, None] + draws[time // hold]).argmax(2)
+
+            return quickly
+        places, each = {name: x.unbind() for name, x in observations.items()}, noises.unbind()
+
+        def act(time: int) -> np.ndarray:
+            inputs = {
+                name: x[time].copy_(torch.from_numpy(envs.observation[name])) for name, x in places.items()
+            }
+            memory = self._memory
+            if policy.memory_size:
+                memory = memory * torch.as_tensor(~envs.first, device=self._device)[:, None]
+            actions, *more = self._decide(inputs, memory, each[time // hold])
+            self._memory = more[2] if policy.memory_size else memory
+            notes.append((memory, *more[:2]))
+            return actions.cpu().numpy()
+
+        return act
 
     @torch.no_grad()
     def collect(self, settings: ActorCriticSettings) -> Rollout:
@@ -135,31 +163,25 @@ class Collector:
         observations = {name: x.new_empty(shape[0], *x.shape) for name, x in seen.items()}
         rewards, next_values = np.empty(shape, np.float32), np.zeros(shape, np.float32)
         first, terminated, truncated = (np.empty(shape, bool) for _ in range(3))
-        decisions, values_so_far, episodes = [], [], []
+        actions = np.empty((*shape, envs.spaces.actions.size), envs.spaces.actions.standard_dtype)
+        notes, episodes = list[tuple[Tensor, ...]](), []
         # Held noise explores further than noise that cancels out, at the price of a biased gradient.
-        noises = head.noise(self._rng, -(-shape[0] // settings.noise_hold), shape[1]).unbind()
+        noises = head.noise(self._rng, -(-shape[0] // settings.noise_hold), shape[1])
+        act = self._actor(observations, noises, settings.noise_hold, notes)
 
-        places = {name: x.unbind() for name, x in observations.items()}
         for time in range(shape[0]):
-            inputs = {
-                name: x[time].copy_(torch.from_numpy(envs.observation[name])) for name, x in places.items()
-            }
-            first[time], memory = envs.first, self._memory
-            if policy.memory_size:
-                memory = memory * torch.as_tensor(~envs.first, device=self._device)[:, None]
-            parameters, action, *more = self._decide(inputs, memory, noises[time // settings.noise_hold])
-            values_so_far += more[:1]
-            self._memory = more[1] if policy.memory_size else memory
-            decisions.append((memory, parameters, action))
-            step = self._play(action.cpu().numpy())
+            first[time], actions[time] = envs.first, act(time)
+            step = self._play(actions[time])
             rewards[time], terminated[time], truncated[time] = step.reward, step.terminated, step.truncated
             episodes += step.episodes
             if time == shape[0] - 1 or np.count_nonzero(step.truncated):  # no next step sees where it led
                 next_values[time] = self._value(step.next_observation)
 
-        inputs = {name: x.flatten(0, 1) for name, x in observations.items()}
-        memory, parameters, action = map(torch.cat, zip(*decisions, strict=True))
-        value = policy.forward(inputs, memory)[1] if policy.values_can_wait else torch.cat(values_so_far)
+        inputs, action = {name: x.flatten(0, 1) for name, x in observations.items()}, self._flat(actions)
+        if policy.values_can_wait:
+            parameters, value, memory = policy.forward(inputs, self._memory.repeat(shape[0], 1))
+        else:
+            memory, parameters, value = map(torch.cat, zip(*notes, strict=True))
         values = value.view(shape).cpu().numpy()
         np.copyto(next_values[:-1], values[1:], where=~truncated[:-1])
         if settings.normalize_rewards:
@@ -183,7 +205,7 @@ class Collector:
         return self._policy.forward(to_inputs(observations, self._device), self._memory)[1].cpu().numpy()
 
     def _flat(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).flatten(0, 1).to(self._device)
+        return torch.from_numpy(array).flatten(0, 1).to(self._device, copy=True)
 
     def _scale(self, rewards: np.ndarray, first: np.ndarray, gamma: float) -> np.ndarray:
         """Divide by the running deviation of each episode's discounted reward so far."""

@@ -12,6 +12,7 @@ from okulo.interfaces.spaces import Spaces
 from okulo.interfaces.trainer import CustomEncoder
 from okulo.nets.dense import orthogonal_
 from okulo.nets.distributions import Head, head_for
+from okulo.nets.shortcut import Shortcut, shortcut
 from okulo.nets.trunk import Trunk
 from okulo.settings.agents import PolicyGradientSettings, TrunksSettings
 
@@ -67,6 +68,11 @@ class StochasticPolicy(SamplingPolicy):
     def distribution(self, inputs: Inputs, memory: Tensor) -> tuple[Tensor, Tensor]:
         features, memory = self.actor.forward(self.preprocess.forward(inputs), memory)
         return self.head.forward(features), memory
+
+    def shortcut(self, rows: int) -> Shortcut | None:
+        if self.memory_size or self.spaces.actions.kind != "discrete":
+            return None
+        return shortcut(self.preprocess, self.actor.encoder, self.actor.dense, self.head.linear, rows)
 
 
 class ActorCritic(StochasticPolicy, ValuingPolicy):

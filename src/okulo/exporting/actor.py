@@ -30,7 +30,7 @@ class Actor(nn.Module):
         older = [(x.stack - 1) * math.prod(x.shape) for x in spaces.parts.values() if x.stack > 1]
         self._sizes = [mind.memory_size, *([1, *older] if older else [])]
         if mind.is_told:
-            self.examples[self._free(PROPOSITION)] = np.zeros(2, np.int64)
+            self.examples[self._free("proposition")] = np.zeros(2, np.int64)
         if sum(self._sizes):
             self.examples[self._free(STATE)] = np.zeros((2, sum(self._sizes)), np.float32)
         self.outputs = [self._free(name) for name in (ACTION, NEXT_STATE)[: 1 + bool(sum(self._sizes))]]

@@ -16,7 +16,7 @@ from okulo.ltl.formula import NOTHING, Formula
 from okulo.ltl.policy import LTLPolicy
 from okulo.ltl.task import Task, read_task
 
-PROPOSITION = "proposition"
+PROPOSITION = "(proposition)"
 
 
 class Mind(nn.Module):
@@ -52,8 +52,8 @@ class _Instructed(Mind):
         briefings = brief(policy.progression, [task] * len(formulas), formulas, letters)
         policy.network.tabulate(torch.from_numpy(briefings))
         self.moves, self.memory_size = nn.Buffer(torch.from_numpy(moves)), self.memory_size + 1
-        self.grounder = policy.grounder if policy.reader else None
-        self.is_told = not policy.reader and policy.progression != "none"
+        self.grounder = policy.grounder if policy.progression != "none" else None
+        self.is_told = not policy.grounder and policy.progression != "none"
 
     def forward(self, inputs: Inputs, memory: Tensor) -> tuple[Tensor, Tensor]:
         state = memory[:, -1].long()

@@ -64,7 +64,7 @@ def export(
     about = {"okulo": __version__, "method": config.method.name, "env": config.env, "task": task or ""}
     about["propositions"] = " ".join(policy.spaces.propositions)
     try:
-        with _quiet():
+        with _quiet(), torch.no_grad():  # which keeps a user's dropout off
             model = _traced(actor, {name: text for name, text in about.items() if text})
             _try_out(model, actor)
     except Exception as error:  # the exporter raises many kinds

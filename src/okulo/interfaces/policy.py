@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -109,5 +110,11 @@ class Policy(nn.Module, ABC):
         return part.cast(array, f"The {name}")
 
 
-def to_inputs(observations: Observations, device: torch.device) -> Inputs:
-    return {name: torch.from_numpy(array).to(device) for name, array in observations.items()}
+def to_device(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    """CUDA takes its own copy at once, so there is no need to wait for the work that it has in hand."""
+    tensor, kind = torch.from_numpy(array) if isinstance(array, np.ndarray) else array, device.type
+    return tensor if kind == "cpu" else tensor.to(device, non_blocking=kind == "cuda")
+
+
+def to_inputs(observations: Mapping[str, np.ndarray | Tensor], device: torch.device) -> Inputs:
+    return {name: to_device(array, device) for name, array in observations.items()}

@@ -98,7 +98,8 @@ class _Graph:
     ) -> None:
         from torch.fx.experimental.proxy_tensor import make_fx  # it takes seconds to import
 
-        noise, spelled = _Noise(), {torch.ops.aten.addmm.default: _layer_of_one_row}
+        noise, aten = _Noise(), torch.ops.aten
+        spelled = {aten.addmm.default: _layer, aten.mm.default: _outer} if device.type == "cpu" else {}
 
         def flat(*given: Tensor) -> list[Tensor]:
             rest = iter(given)
@@ -129,10 +130,17 @@ class _Graph:
         return _mapped(self._result, lambda is_tensor: next(outputs) if is_tensor else None)
 
 
-def _layer_of_one_row(bias: Tensor, row: Tensor, weights: Tensor, **scales: float) -> Any:
-    """Spelled out, all layers that act for one env fuse. BLAS would take longer to call than to run."""
-    is_small = row.is_cpu and len(row) == 1 and weights.numel() <= _MOST_FUSED_WEIGHTS and not scales
-    return (row * weights.T).sum(1)[None] + bias if is_small else NotImplemented
+def _layer(bias: Tensor, rows: Tensor, weights: Tensor, **scales: float) -> Any:
+    """Apart, the bias fuses with the activation. For one row, BLAS would take longer to call than to run."""
+    if scales:
+        return NotImplemented
+    is_small = len(rows) == 1 and weights.numel() <= _MOST_FUSED_WEIGHTS
+    return ((rows * weights.T).sum(1)[None] if is_small else rows @ weights) + bias
+
+
+def _outer(left: Tensor, right: Tensor) -> Any:
+    """The gradient through a single output, which then fuses with that of the activation."""
+    return left * right if left.shape[1] == 1 else NotImplemented
 
 
 def _lift(module: torch.fx.GraphModule, noises: list[np.ndarray]) -> list[Tensor]:
@@ -187,7 +195,7 @@ def _build_for_cpu(module: torch.fx.GraphModule, examples: list[Any]) -> Callabl
     from torch._inductor import utils
     from torch._inductor.runtime.cache_dir_utils import cache_dir
 
-    options = {"size_asserts": False}
+    options = {"size_asserts": False, "pattern_matcher": False}  # which would join the bias again
     try:
         return _inductor.compile(copy.deepcopy(module), examples, options)
     except Exception as error:

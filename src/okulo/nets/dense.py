@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from okulo.interfaces.policy import to_device
 from okulo.nets.resnet import XavierConv
 
 _ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_}
@@ -16,7 +17,7 @@ _ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_}
 
 def normal(rng: np.random.Generator, shape: Sequence[int], device: torch.device) -> Tensor:
     """Standard normal noise. It is drawn by NumPy, so that a stream is the same on every device."""
-    return torch.from_numpy(rng.standard_normal(shape, np.float32)).to(device)
+    return to_device(rng.standard_normal(shape, np.float32), device)
 
 
 class Dense(nn.Linear):
@@ -49,11 +50,11 @@ class MLP(nn.Module):
         widths = (inputs, *sizes)
         self.layers = nn.ModuleList(Dense(*pair, noisy_std) for pair in itertools.pairwise(widths))
         self.size = widths[-1]
-        self._activation = _ACTIVATIONS[activation]
+        self.activation, self._activate = activation, _ACTIVATIONS[activation]
 
     def forward(self, x: Tensor, rng: np.random.Generator | None = None) -> Tensor:
         for layer in self.layers:
-            x = self._activation(layer.forward(x, rng))
+            x = self._activate(layer.forward(x, rng))
         return x
 
 

@@ -46,6 +46,8 @@ class Encoder(nn.Module):
     """Length of the features."""
     cells = 1
     """If the features are those of one image, the places that they describe, one after another."""
+    is_identity = False
+    """Whether it only hands on one vector."""
     at_once = 0
     """If not 0, a CPU learns fastest from so many inputs at a time, and many more might not fit in memory."""
 
@@ -87,12 +89,12 @@ class _BuiltIn(Encoder):
         self.cnns = nn.ModuleList(self._cnns.values())
         flat = [shape for name, shape in preprocess.shapes.items() if name not in images]
         self.size = sum(cnn.size for cnn in self._cnns.values()) + sum(map(math.prod, flat))
-        self._is_one_vector = [len(shape) for shape in preprocess.shapes.values()] == [1]
+        self.is_identity = [len(shape) for shape in preprocess.shapes.values()] == [1]
         if len(images) == 1 and not flat:
             self.cells = self._cnns[images[0]].cells
 
     def forward(self, inputs: Inputs) -> Tensor:
-        if self._is_one_vector:
+        if self.is_identity:
             return inputs[self._names[0]]
         parts = [
             self._see(name, inputs[name]) if name in self._cnns else inputs[name].flatten(1)

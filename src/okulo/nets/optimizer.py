@@ -77,26 +77,31 @@ class Optimizer:
             for tensor in (gradient, *self._batch_norms):
                 self._workers.sum_(tensor).div_(self._workers.size)
         norm = torch.linalg.vector_norm(gradient)
-        if settings.max_grad_norm:
-            gradient.div_((norm / settings.max_grad_norm).clamp_(min=1))
+        excess = (norm / settings.max_grad_norm).clamp_(min=1) if settings.max_grad_norm else None
         self._updates.add_(1)
-        self._descend(gradient, lr, settings)
+        self._descend(gradient, excess, lr, settings)
         return norm
 
-    def _descend(self, gradient: Tensor, lr: float, settings: OptimizerSettings) -> None:
+    def _descend(
+        self, gradient: Tensor, excess: Tensor | None, lr: float, settings: OptimizerSettings
+    ) -> None:
+        """The gradient is to be divided by `excess`, which the fused kernel does on its way."""
+        if excess is not None and (settings.optimizer != "adam" or isinstance(lr, Tensor)):
+            gradient.div_(excess)
         if settings.optimizer == "adam" and isinstance(lr, Tensor):  # a compiler fuses these by itself
             self._mean.lerp_(gradient, 1 - _ADAM_BETAS[0])
             self._square.lerp_(gradient.square(), 1 - _ADAM_BETAS[1])
-            first, second = (-torch.expm1(self._updates * math.log(beta)) for beta in _ADAM_BETAS)
-            spread = (self._square / second).sqrt() + settings.optimizer_eps
-            self.flat.sub_(lr / first * self._mean / spread)
+            # The compiler moves an exp out of the loop over the weights, and would leave an expm1 inside.
+            first, second = (1 - (self._updates.double() * math.log(beta)).exp() for beta in _ADAM_BETAS)
+            spread = self._square.sqrt() * second.rsqrt().float() + settings.optimizer_eps
+            self.flat.sub_((lr / first).float() * self._mean / spread)
         elif settings.optimizer == "adam":
             # The kernel behind torch.optim.Adam(fused=True), whose constructor takes over a second to
             # import the compiler.
             torch._fused_adam_(
                 [self.flat], [gradient], [self._mean], [self._square], [], [self._updates],
                 lr=lr, beta1=_ADAM_BETAS[0], beta2=_ADAM_BETAS[1], eps=settings.optimizer_eps,
-                weight_decay=0.0, amsgrad=False, maximize=False,
+                weight_decay=0.0, amsgrad=False, maximize=False, grad_scale=excess,
             )  # fmt: skip
         else:
             self._square.lerp_(gradient.square(), 1 - _RMSPROP_DECAY)

@@ -36,6 +36,10 @@ class Preprocess(nn.Module):
         self.parts = nn.ModuleList(self._steps.values())  # by position: a user's keys may hold dots
         self.shapes = {name: step.shape for name, step in self._steps.items()}
         self.images = [name for name, part in spaces.parts.items() if part.kind == "image"]
+        self.is_identity = not normalize and all(
+            (x.kind, x.dtype, x.scale, len(x.stacked_shape)) == ("vector", "float32", 1, 1)
+            for x in spaces.parts.values()
+        )
 
     def forward(self, inputs: Inputs) -> Inputs:
         return {name: step.forward(inputs[name]) for name, step in self._steps.items()}
@@ -81,7 +85,7 @@ class _Image(nn.Module):
             pixels.mul_(1 / self._scale)
         else:
             deviation = moments.variance.mean().sqrt().clamp(min=_LEAST_IMAGE_DEVIATION)
-            pixels.sub_(moments.mean, alpha=self._scale).mul_(1 / (self._scale * deviation))
+            torch.addcmul(moments.mean / -deviation, pixels, 1 / (self._scale * deviation), out=pixels)
         return pixels.permute(0, 3, 1, 2)
 
     def _as_float(self, images: Tensor) -> Tensor:

@@ -20,6 +20,13 @@ class LSTM(nn.LSTMCell):
         `memory` [N, 2 size] precedes the first step, and is wiped wherever `first` [T * N] is set.
         """
         hidden, cell = memory.chunk(2, dim=1)
+        if first is None and len(features) > len(memory) and features.is_cpu:  # one kernel for all steps
+            steps, weights = features.unflatten(0, (-1, len(memory))), list(self.parameters())
+            start = hidden[None].contiguous(), cell[None].contiguous()
+            whole, *last = torch.lstm(
+                steps, start, weights, True, 1, 0.0, torch.is_grad_enabled(), False, False
+            )
+            return whole.flatten(0, 1), torch.cat(last, dim=2)[0]
         keep = None if first is None else (~first).view(-1, len(memory), 1)
         outputs = []
         for time, step in enumerate(

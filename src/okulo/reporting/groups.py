@@ -8,10 +8,14 @@ from typing import Any
 from okulo.errors import warn
 from okulo.reporting.published import standard_for
 from okulo.reporting.records import Record
+from okulo.settings.run import ProcgenSettings
 
 # These change how a run is carried out or watched, and not what it learns.
 _INCIDENTAL = {"seed", "device", "threads", "compile", "env_processes", "hang_seconds"}
 _INCIDENTAL |= {"log_every", "checkpoint_every", "eval_every", "video_every"}
+# Where these differ, two methods have not had the same task.
+_TERMS = ["steps", "env_kwargs", "bars", "eval_max_steps", "wrappers from Python", "tasks"]
+_TERMS += ["sticky_actions", "frame_skip", "noop_max", *ProcgenSettings.model_fields]
 _LONGEST_LABEL = 60
 
 
@@ -19,36 +23,38 @@ _LONGEST_LABEL = 60
 class Group:
     env: str
     label: str
-    """The same on every env where the method and the settings below are."""
+    """The same on every env where the method and its telling settings are."""
     settings: dict[str, Any]
-    """Those in which groups of its method differ, on any one env of its suite."""
+    """Those in which groups of its method differ, on any env of its suite; and any other terms."""
     records: list[Record]
 
 
 def grouped(records: list[Record]) -> list[Group]:
-    alike: dict[tuple[str, str, str], dict[str, dict[int, Record]]] = {}
-    for record in records:
-        standard = standard_for(record.config)
-        variants = alike.setdefault(
-            (record.config.env, standard.suite if standard else "", _method(record)), {}
-        )
-        seeds = variants.setdefault(_key(_settings(record)), {})
+    alike: dict[str, dict[int, Record]] = {}
+    for record in sorted(records, key=lambda record: -record.steps):
+        seeds = alike.setdefault(_key([record.config.env, _method(record), _settings(record)]), {})
         if (first := seeds.setdefault(record.config.run.seed, record)) is not record:
             warn(f"The report leaves out {record.path}, which repeats the settings and seed of {first.path}.")
+    order = {record.path: index for index, record in enumerate(records)}
+    teams = sorted(([x[seed] for seed in sorted(x)] for x in alike.values()), key=lambda x: order[x[0].path])
+    examples = [(team[0].config.env, _method(team[0]), _settings(team[0])) for team in teams]
 
     telling: dict[tuple[str, str], dict[str, None]] = {}
-    for (_, suite, method), variants in alike.items():
-        examples = [_settings(next(iter(seeds.values()))) for seeds in variants.values()]
-        telling.setdefault((suite, method), {}).update(dict.fromkeys(_differing(examples)))
+    for team, (env, method, _) in zip(teams, examples, strict=True):
+        rivals = [x[2] for x in examples if x[:2] == (env, method)]
+        telling.setdefault((_suite(team[0]), method), {}).update(dict.fromkeys(_differing(rivals)))
 
     groups, labels = [], dict[str, str]()
-    for (env, suite, method), variants in alike.items():
-        for seeds in variants.values():
-            own = [seeds[seed] for seed in sorted(seeds)]
-            settings = {name: _settings(own[0]).get(name) for name in telling[suite, method]}
-            label = labels.setdefault(_key([method, settings]), _label(method, settings, labels.values()))
-            groups.append(Group(env, label, settings, own))
+    for team, (env, method, values) in zip(teams, examples, strict=True):
+        own = {name: values.get(name) for name in telling[_suite(team[0]), method]}
+        label = labels.setdefault(_key([method, own]), _label(method, own, labels.values()))
+        terms = _differing([{name: x[2].get(name) for name in _TERMS} for x in examples if x[0] == env])
+        groups.append(Group(env, label, own | {name: values.get(name) for name in terms}, team))
     return groups
+
+
+def _suite(record: Record) -> str:
+    return standard.suite if (standard := standard_for(record.config)) else ""
 
 
 def shown(value: Any) -> str:

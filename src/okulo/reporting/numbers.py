@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from okulo.errors import warn
+from okulo.errors import OkuloError, warn
 from okulo.reporting import estimates
 from okulo.reporting.groups import Group
 from okulo.reporting.published import standard_for
@@ -64,7 +64,11 @@ def _logged_score(record: Record, figure: str) -> float | None:
 def _fresh_score(record: Record, episodes: int) -> float | None:
     if not any((record.agent / "checkpoints").glob("*-step-*")):
         return None
-    result = saved.evaluate(record.agent, episodes, checkpoint="last")
+    try:
+        result = saved.evaluate(record.agent, episodes, checkpoint="last")
+    except OkuloError as error:
+        warn(f"The report has no fresh score of {record.path}. {error}")
+        return None
     return float(getattr(result, record.criterion))
 
 

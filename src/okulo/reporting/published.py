@@ -26,10 +26,11 @@ def standard_for(config: Config) -> Standard | None:
     """Another mode of a game has other scores, so an env with arguments has none."""
     if config.envs.env_kwargs.keys() - {"obs_type", "full_action_space"} or not config.method.plays:
         return None
-    if config.atari and (match := _ATARI_ID.fullmatch(config.env)) and (scores := _scores("atari", match[1])):
+    env = config.env.rpartition(":")[2]
+    if config.atari and (match := _ATARI_ID.fullmatch(env)) and (scores := _scores("atari", match[1])):
         return _standard("atari", (scores.pop("random"), scores.pop("human")), scores)
     is_easy = isinstance(config.levels, ProcgenSettings) and config.levels.difficulty == "easy"
-    if is_easy and (scores := _scores("procgen", game := config.env.removeprefix("procgen/"))):
+    if is_easy and (scores := _scores("procgen", game := env.removeprefix("procgen/"))):
         return _standard("procgen", PROCGEN_GAMES[game], scores)
     return None
 

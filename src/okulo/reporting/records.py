@@ -1,5 +1,6 @@
 """What a report knows of each run. It only reads, so a run may be training meanwhile."""
 
+import contextlib
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -35,10 +36,11 @@ class Record:
     @property
     def figure(self) -> str:
         """What it is judged by."""
-        names = (f"eval/unseen/{self.criterion}", f"eval/{self.criterion}")
-        if not self.config.run.eval_every:
+        config = self.config
+        if not config.run.eval_every:
             return TRAINING
-        return names[0] if self.config.levels and self.config.levels.num_levels else names[1]
+        has_unseen = config.levels and config.levels.num_levels and config.method.plays
+        return f"eval/{'unseen/' * bool(has_unseen)}{self.criterion}"
 
 
 def find(runs: PathLike | Sequence[PathLike]) -> list[Record]:
@@ -47,16 +49,26 @@ def find(runs: PathLike | Sequence[PathLike]) -> list[Record]:
     for given in [runs] if isinstance(runs, str | os.PathLike) else runs:
         top = Path(given).expanduser()
         for path in list(_runs_below(top, DEEPEST)) or [top]:
-            try:
-                for own, config in _seeds(path):
+            seeds = []
+            with _leaving_out(path, unless=top):
+                seeds = _seeds(path)
+            for own, config in seeds:
+                with _leaving_out(own, unless=top):
                     found[own.resolve()] = found.get(own.resolve()) or _record(own, config)
-            except UsageError as error:
-                if path == top:
-                    raise
-                warn(f"The report leaves out {path}. {error}")
     if not found:
         raise UsageError("There is no run to report on.")
     return list(found.values())
+
+
+@contextlib.contextmanager
+def _leaving_out(path: Path, unless: Path) -> Iterator[None]:
+    """A run that was named itself must be readable."""
+    try:
+        yield
+    except UsageError as error:
+        if path == unless:
+            raise
+        warn(f"The report leaves out {path}. {error}")
 
 
 def _runs_below(path: Path, depth: int) -> Iterator[Path]:
@@ -91,6 +103,8 @@ def _record(path: Path, config: Config) -> Record:
         return Record(path, config, agent, curves, steps, _criterion(curves), is_finished=False)
     about = checkpoint.about_policy()
     is_finished = Standing(about["step"], *about["standing"]).is_over and steps <= about["step"]
+    if is_finished and about["step"] < config.run.steps:  # it ended early, or waits for its turn to go on
+        is_finished = folder.read_config(agent).run.steps == config.run.steps
     return Record(path, config, agent, curves, max(steps, about["step"]), about["criterion"], is_finished)
 
 

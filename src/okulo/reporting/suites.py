@@ -17,24 +17,28 @@ _THRESHOLDS, _MOST_FOR_ALL_PAIRS = 101, 5
 
 
 def of_groups(groups: list[Numbers]) -> list[Numbers]:
-    """Atari, Procgen and the other envs apart. A loss is no score, and is left out."""
+    """Atari, Procgen and the other envs apart, and each figure apart. A loss is no score, and is left out."""
     suites: dict[tuple[str, str], dict[str, dict[str, Numbers]]] = {}
     for group in groups:
         if group["scores"] and group["criterion"] != "loss":
             name = group["standard"]["suite"] if group["standard"] else "Across envs"
-            by_env = suites.setdefault((name, group["criterion"]), {}).setdefault(group["label"], {})
+            by_env = suites.setdefault((name, group["figure"]), {}).setdefault(group["label"], {})
             by_env[group["env"]] = group
     return [suite for key, labels in suites.items() if (suite := _suite(*key, labels))]
 
 
-def _suite(name: str, criterion: str, labels: dict[str, dict[str, Numbers]]) -> Numbers | None:
-    """Over the envs that all groups share. If they share too few, those with the fewest are left out."""
-    kept = sorted(labels, key=lambda label: -len(labels[label]))
-    while kept and len(envs := [x for x in labels[kept[0]] if all(x in labels[y] for y in kept)]) < 2:
-        kept.pop()
+def _suite(name: str, figure: str, labels: dict[str, dict[str, Numbers]]) -> Numbers | None:
+    """Groups with the most envs come first, and each joins if that leaves two envs which all share."""
+    every = list(dict.fromkeys(env for own in labels.values() for env in own))
+    kept, envs = [], every
+    for label in sorted(labels, key=lambda label: -len(labels[label])):
+        if len(shared := [env for env in envs if env in labels[label]]) > 1:
+            kept, envs = [*kept, label], shared
     if not kept:
+        if len(every) > 1:
+            warn(f"No group has runs on more than one of {', '.join(every)}, so they are not compared.")
         return None
-    if left := [label for label in labels if label not in kept]:
+    if left := [x for x in labels if x not in kept] + [x for x in every if x not in envs]:
         warn(f"The comparison across envs leaves out {', '.join(left)}, for want of runs on the same envs.")
     table = {label: [labels[label][env] for env in envs] for label in labels if label in kept}
     bounds = [_bounds(own) for own in zip(*table.values(), strict=True)]
@@ -49,7 +53,7 @@ def _suite(name: str, criterion: str, labels: dict[str, dict[str, Numbers]]) -> 
     standards = [group["standard"] for group in table[first]]
     return {
         "name": name,
-        "criterion": criterion,
+        "figure": figure,
         "scale": standards[0]["scale"] if standards[0] else _OWN_SCALE,
         "envs": envs,
         "bounds": [list(pair) for pair in bounds],
@@ -76,9 +80,8 @@ def _suite(name: str, criterion: str, labels: dict[str, dict[str, Numbers]]) -> 
 def _bounds(groups: tuple[Numbers, ...]) -> tuple[float, float]:
     if standard := groups[0]["standard"]:
         return standard["bounds"][0], standard["bounds"][1]
-    # The training score is in other units than a discounted return.
-    names = [name for x in groups for name in x["curves"] if x["criterion"] == "mean" or "eval/" in name]
-    curves = [x["curves"][name] for x in groups for name in x["curves"] if name in names]
+    logged = groups[0]["figure"].replace("fresh/", "eval/")
+    curves = [group["curves"][logged] for group in groups if logged in group["curves"]]
     seen = [value for curve in curves for row in curve["seeds"].values() for value in row]
     seen += [score for group in groups for score in group["scores"]]
     return min(seen), max(seen)

@@ -44,7 +44,7 @@ def _of_group(group: Numbers) -> Iterator[Numbers]:
 
 
 def _of_suite(suite: Numbers) -> Iterator[Numbers]:
-    shared = {"env": suite["name"], "figure": suite["criterion"]}
+    shared = {"env": suite["name"], "figure": suite["figure"]}
     for group in suite["groups"]:
         own = shared | {"group": group["label"], "seeds": group["seeds"], "finished": group["finished"]}
         yield from (own | group[name] | {"kind": name} for name in AGGREGATES)

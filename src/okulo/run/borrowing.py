@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from okulo.errors import UsageError
-from okulo.interfaces.spaces import Spaces
 from okulo.interfaces.trainer import Borrowed
 from okulo.run import assembly, checkpoints, folder
 from okulo.run.config import Config
@@ -34,11 +33,10 @@ def _read(path: Path, config: Config) -> Borrowed:
                 f"{path} is still in its {stage}. To finish it: okulo resume {folder.quoted(path)}"
             )
         weights = checkpoint.weights("last" if about["best_step"] is None else "best")
-        spaces = Spaces.from_json(about["spaces"])
         return Borrowed(
             str(path),
             dict(config.agent),
-            spaces,
+            checkpoint.spaces(),
             weights,
             lambda: assembly.load_policy(config, checkpoint)[0],
         )

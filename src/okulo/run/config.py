@@ -15,7 +15,7 @@ from okulo.errors import UsageError, suggest
 from okulo.run.methods import METHODS, Method, find_method
 from okulo.settings.agents import PolicyGradientSettings
 from okulo.settings.base import Settings, flag
-from okulo.settings.files import read_toml
+from okulo.settings.files import read_located
 from okulo.settings.run import AtariSettings, EnvSettings, LevelSettings, ProcgenSettings, RunSettings
 from okulo.settings.tuning import TuneSettings
 from okulo.settings.values import name_of
@@ -120,11 +120,12 @@ def _brief(value: Any) -> str:
 def read_settings(path: Path) -> tuple[dict[str, Any], dict[str, Any], dict[str, str]]:
     """A config file's header, its settings, and where each came from."""
     values: dict[str, Any] = {}
-    for key, value in read_toml(path).items():
+    (written, places), origins = read_located(path), {}
+    for key, value in written.items():
         name = name_of(key)
         if name in values:
-            raise UsageError(f"{path} sets {name} twice.")
-        values[name] = value
+            raise UsageError(f"{places[key]} sets {name} twice.")
+        values[name], origins[name] = value, f"{name} in {places[key]}"
     header = {name: values.pop(name) for name in _HEADER if name in values}
     version = header.get("format", FORMAT)
     if type(version) is not int or version < 1:
@@ -134,7 +135,7 @@ def read_settings(path: Path) -> tuple[dict[str, Any], dict[str, Any], dict[str,
             f"{path} has format {version}, newer than the format {FORMAT} that okulo {__version__} reads. "
             "Upgrade okulo."
         )
-    return header, values, {name: f"{name} in {path}" for name in values}
+    return header, values, {name: origins[name] for name in values}
 
 
 def groups_of(method: Method | None, tunes: bool = False) -> list[type[Settings]]:

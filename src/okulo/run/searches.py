@@ -10,9 +10,10 @@ from okulo.run import presets
 from okulo.run.config import Config
 from okulo.run.methods import METHODS, Method
 from okulo.settings.base import flag
-from okulo.settings.files import read_toml
+from okulo.settings.files import read_located
 from okulo.settings.space import Choices, Range, Space, parse_space
 from okulo.settings.tuning import TuneSettings
+from okulo.settings.values import name_of
 
 MAX_ROUNDS = 10_000
 
@@ -38,14 +39,20 @@ def settled(
     if config.run.copies > 1:
         raise UsageError("A population takes no --copies. Repeat it with another --seed.")
     tables, where = given.get("space"), origins.get("space", "--space")
+    places: dict[str, str] = {}
     if isinstance(tables, str | Path):
-        tables, where = read_toml(Path(tables).expanduser()), str(tables)
+        (tables, places), where = read_located(Path(tables).expanduser()), str(tables)
     is_default = tables is None
     settings = TuneSettings.of({**given, "space": {}}, origins)
     try:
+        for key, place in places.items():  # one by one first, for the sake of the line
+            culprit = place
+            parse_space({key: dict(tables or {})[key]})
+        culprit = where
         space = parse_space(presets.space(config.method.name) if is_default else tables)
     except ValueError as error:
-        raise UsageError(f"{where} {error}.") from None
+        raise UsageError(f"{culprit} {error}.") from None
+    places = {name_of(key): place for key, place in places.items()}
     if settings.search == "pb2" and settings.categories == "fixed":
         space = {name: x for name, x in space.items() if isinstance(x, Range)}
 
@@ -60,7 +67,7 @@ def settled(
                 raise UsageError(f"it has no effect {reason}.")
         except UsageError as error:
             if not is_default:
-                raise UsageError(f"[{name}] in {where}: {error}") from None
+                raise UsageError(f"[{name}] in {places.get(name, where)}: {error}") from None
     if not fitted:
         raise UsageError("There is nothing to tune. Give a --space with a table for each setting.")
     for name in flags:

@@ -12,6 +12,7 @@ from okulo.errors import UsageError
 MAX_BYTES = 2_000_000  # a run's config holds its task lists
 _MAX_KEY_PARTS = 16  # the parser's time grows with the square of a dotted key's length
 
+_OPENING_KEY = re.compile(r"""[\s\["']{0,80}([\w-]{1,80})["']?\s{0,80}[=.\]]""")
 _BARE_VALUE = re.compile(r"""(\s*[\w-]+\s*=\s*)([^\s"'\[{#][^#]*)(#.*)?""")
 _STRING_OR_CONSTANT = re.compile(r""""(?:[^"\\]|\\.)*"|'[^']*'|\b(true|false)\b(?=\s*([,}\]#]|$))""", re.I)
 _FLAT_LIST = re.compile(r"(\s*[\w-]+\s*=\s*\[)([^\[\]{}#]{0,5000})\]\s*(#.*)?")
@@ -37,8 +38,20 @@ def read_text(path: Path) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    return read_located(path)[0]
+
+
+def read_located(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
+    """The values, and for each key at the top the file and line where it stands."""
+    values, lines = _parsed(text := read_text(path), path), dict[str, int]()
+    for number, line in enumerate(text.split("\n"), start=1):
+        if match := _OPENING_KEY.match(line):
+            lines.setdefault(match[1], number)
+    return values, {key: f"{path} (line {lines[key]})" if key in lines else str(path) for key in values}
+
+
+def _parsed(text: str, path: Path) -> dict[str, Any]:
     """TOML, where `True` and unquoted words such as `100k` or `relu` are accepted too."""
-    text = read_text(path)
     for number, line in enumerate(text.split("\n"), start=1):
         if _LONG_KEY.search(line):
             raise UsageError(f"{path} nests too deeply (at line {number}).")

@@ -2,18 +2,14 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import model_validator
 
 from okulo.settings.agents import ENCODERS, Activation, BuiltInEncoder, ProximalSettings
 from okulo.settings.base import Settings, setting
 from okulo.settings.drac import AugmentationSettings
 from okulo.settings.tasks import TASKS, Evaluators, Tasks
-from okulo.settings.values import AnyCase, Budget, Count, Number, RunPath, Sizes, steps_in
+from okulo.settings.values import AnyCase, Budget, Count, Number, RunPath, Sizes, Switch, steps_in
 
-_Switch = Annotated[
-    Literal["auto", "on", "off"],
-    BeforeValidator(lambda x: {"true": "on", "false": "off"}.get(word := str(x).strip().lower(), word)),
-]
 _OF_THE_GROUNDER = ("grounder_", "walk_", "warmup_", "freeze_grounder")
 _OF_FORMULAS = ("bootcamp_steps", "task_encoder_from", "freeze_task_encoder", "lookahead")
 _OF_LESSONS = tuple(
@@ -105,7 +101,7 @@ class LTLSettings(TaskSettings, AugmentationSettings, ProximalSettings):
     graph_readout: Annotated[Literal["root", "mean"], AnyCase] = setting("root", "root, or the nodes' mean")
     bootcamp_steps: Budget = setting("10%", "pretraining of the task encoder, on top of --steps")
     task_encoder_from: RunPath = setting("", "a run whose task encoder to start from", borrows=True)
-    freeze_task_encoder: _Switch = setting("auto", "on, off, or auto: if it is pretrained")
+    freeze_task_encoder: Switch = setting("auto", "on, off, or auto: if it is pretrained")
 
     lookahead: bool = setting(False, "also tell the policy what each proposition would do to the formula")
     gate_planes: Count = setting(

@@ -6,16 +6,12 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from okulo.settings.base import Settings, setting
 from okulo.settings.tasks import TASKS, Tasks
-from okulo.settings.values import AnyCase, Count, Keywords, Number, Numbers, Seeds, parse_list
+from okulo.settings.values import AnyCase, Count, Keywords, Number, Numbers, Seeds, Switch, parse_list
 
 MAX_LEVEL = 2**31 - 1
 _BARS = "bars that cross each frame at a random place: none, horizontal, vertical or both"
 BarKind = Literal["none", "horizontal", "vertical", "both"]
 _OtherBars = Annotated[Literal[BarKind, ""], AnyCase]
-_ON_OFF = {"true": "on", "false": "off"}
-_Compile = Annotated[
-    Literal["auto", "on", "off"], BeforeValidator(lambda x: _ON_OFF.get(word := str(x).strip().lower(), word))
-]
 Checkpoint = Annotated[Literal["best", "last"], AnyCase]
 
 
@@ -28,7 +24,7 @@ class RunSettings(Settings):
     workers: Count = setting(1, "processes that train one agent, each with its own envs", ge=1, le=1024)
     device: Annotated[str, AnyCase, Field(max_length=20)] = setting("auto", "auto, cpu, cuda, cuda:N or mps")
     threads: Count = setting(0, "torch threads in each process; 0 shares the cores out", ge=0, le=1024)
-    compile: _Compile = setting(
+    compile: Switch = setting(
         "auto", "compile acting and the update: on, off, or auto where the run is long enough to repay it"
     )
     log_every: Count = setting(1000, "steps between rows of metrics", ge=1)

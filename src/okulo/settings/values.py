@@ -9,7 +9,7 @@ import os
 import re
 import warnings
 from decimal import Decimal
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -136,3 +136,7 @@ Numbers = Annotated[tuple[Annotated[Number, Field(ge=0)], ...], BeforeValidator(
 Keywords = Annotated[dict[str, Any], BeforeValidator(_parse_keywords)]
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 RunPath = Annotated[str, BeforeValidator(lambda x: os.fspath(x) if isinstance(x, os.PathLike) else x)]
+Switch = Annotated[
+    Literal["auto", "on", "off"],
+    BeforeValidator(lambda x: {"true": "on", "false": "off"}.get(word := str(x).strip().lower(), word)),
+]

@@ -61,14 +61,17 @@ def _pick(strength: np.ndarray, shapes: np.ndarray | None, count: int) -> np.nda
             break
         y, x, strength[row, column] = float(row), float(column), 0
         if shapes is not None:
-            top, left = max(0, row - reach), max(0, column - reach)
-            window = np.s_[top : row + reach + 1, left : column + reach + 1]
-            labels, _ = ndimage.label(shapes[window] >= _RIM * shapes[row, column], _SIDES)
-            shape = labels == labels[row - top, column - left]
-            rows, columns = shape.nonzero()
-            rows, columns = rows + top, columns + left
-            if max(row - rows[0], rows[-1] - row, column - columns.min(), columns.max() - column) < reach:
-                y, x = rows.sum() / len(rows), columns.sum() / len(rows)
+            for span in (reach // 3, reach):  # most shapes are small, and quicker found in a small window
+                top, left = max(0, row - span), max(0, column - span)
+                window = np.s_[top : row + span + 1, left : column + span + 1]
+                labels, _ = ndimage.label(shapes[window] >= _RIM * shapes[row, column], _SIDES)
+                shape = labels == labels[row - top, column - left]
+                rows, columns = (own.tolist() for own in shape.nonzero())
+                down, across = row - top, column - left
+                if max(down - rows[0], rows[-1] - down, across - min(columns), max(columns) - across) < span:
+                    y, x = (sum(own) + start * len(own) for own, start in ((rows, top), (columns, left)))
+                    y, x = y / len(rows), x / len(rows)
+                    break
             strength[window][_grown(shape)] = 0  # with its rim, which would be the next peak
         band = slice(max(0, int(y - apart)), int(y + apart) + 1)
         strength[band][(every_row[band] - y) ** 2 + (every_column - x) ** 2 <= apart**2] = 0

@@ -1,0 +1,80 @@
+"""Kill runs of every method at random moments, and count those that end as an unbroken run does.
+
+    python benchmarks/soak.py [--kills 100] [--seed 0]
+
+The runs are those of tests/test_kill.py. Each start is a real process, forked with torch already imported,
+so that the kills fall on the run and not on that import.
+"""
+
+import argparse
+import contextlib
+import os
+import random
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import machine
+
+TESTS = str(Path(__file__).resolve().parents[1] / "tests")
+sys.path.insert(0, TESTS)
+os.environ["PYTHONPATH"] = os.pathsep.join([TESTS, *os.environ.get("PYTHONPATH", "").split(os.pathsep)])
+
+from forked import Forked, assert_all_end, family  # noqa: E402
+from helpers import assert_same_run, train  # noqa: E402
+from test_kill import CASES, command  # noqa: E402
+
+
+def finish(case: str, out: str) -> float:
+    started, process = time.monotonic(), Forked(*command(case, out))
+    errors = process.communicate()[1]
+    assert process.poll() == 0, errors
+    return time.monotonic() - started
+
+
+def soak(case: str, kills: int, rng: random.Random) -> tuple[int, int, int]:
+    """The runs that it took, how many of them ended identical, and the kills that left a checkpoint cut."""
+    seconds, runs, cut = finish(case, "unbroken"), 1, 0
+    longest = 2 * seconds / kills + 0.3 * seconds
+    while kills:
+        process = Forked(*command(case, f"killed-{runs}"))
+        time.sleep(rng.uniform(0, longest))
+        children = family(process) if process.poll() is None else []
+        process.kill()
+        errors = process.communicate()[1]
+        assert_all_end(children)
+        assert process.poll() in (0, -9), errors
+        cut += Path(f"killed-{runs}/checkpoints/staging").exists()
+        kills, runs = (kills - 1, runs) if process.poll() else (kills, runs + 1)
+    identical = 0
+    for number in range(1, runs + 1):
+        finish(case, f"killed-{number}")
+        with contextlib.suppress(AssertionError):
+            assert_same_run(f"killed-{number}", "unbroken")
+            identical += 1
+    return runs, identical, cut
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    rng, rows = random.Random(arguments.seed), []
+    print(machine.describe(), flush=True)
+    for index, case in enumerate(CASES):
+        if kills := len(range(index, arguments.kills, len(CASES))):
+            with tempfile.TemporaryDirectory() as folder:
+                (own := Path(folder, "runs")).mkdir()
+                with contextlib.chdir(own):
+                    if "vision" in CASES[case][2]:
+                        train("permakey", "okulo/Catch-v0", out="eyes")
+                    rows.append(row := (kills, *soak(case, kills, rng)))
+            print("{}: {} kills; {} runs, {} identical; {} in a checkpoint".format(case, *row), flush=True)
+    totals = map(sum, zip(*rows, strict=True))
+    print("In all: {} kills; {} runs, {} identical; {} in a checkpoint".format(*totals))
+
+
+if __name__ == "__main__":
+    main()

@@ -129,7 +129,9 @@ def choice(tmp_path, method="ppo", env=POLE, **settings):
 
 
 def test_auto_compiles_only_what_repays_it(traced, tmp_path, monkeypatch):
-    assert choice(tmp_path, steps="10M") == choice(tmp_path, "sac", SWING, steps="1M") == "on"
+    assert (
+        choice(tmp_path, steps="10M") == choice(tmp_path, "sac", SWING, steps="60k", batch_size=512) == "on"
+    )
     assert choice(tmp_path) == choice(tmp_path, steps="10M", workers=2) == "off"
     assert choice(tmp_path, "drqn", steps="10M") == choice(tmp_path, env="ALE/Pong-v5", steps="10M") == "off"
     assert choice(tmp_path, "drac", "okulo/Doors-v0", steps="100M", encoder="resnet-pooled") == "off"

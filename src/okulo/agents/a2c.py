@@ -6,7 +6,7 @@ from torch.nn import functional as F
 from okulo.agents.agent import Agent, Metrics, average
 from okulo.agents.rollouts import Batch, Collector, rollout_bytes, standardize
 from okulo.agents.stochastic import ActorCritic, ValuingPolicy
-from okulo.interfaces.trainer import Calls, Context, Work
+from okulo.interfaces.trainer import Context, Work
 from okulo.nets.optimizer import Optimizer
 from okulo.settings.agents import ActorCriticSettings
 
@@ -26,8 +26,8 @@ class A2C(Agent[ActorCriticSettings]):
         self._update = self.compiled(self.update)
 
     @staticmethod
-    def calls_a_step(settings: ActorCriticSettings, num_envs: int) -> Calls:
-        return Calls(1 / num_envs, 1 / (num_envs * settings.rollout_steps))
+    def updates_a_step(settings: ActorCriticSettings, num_envs: int) -> float:
+        return 1 / (num_envs * settings.rollout_steps)
 
     def work(self) -> Work:
         lr = self.now(self.settings.lr)

@@ -59,7 +59,7 @@ class DRQN(DQN):
         return replay_bytes(settings, spaces, num_envs, stacks=settings.sequence_steps + settings.n_step)
 
     @staticmethod
-    def calls_a_step(settings: OffPolicySettings, num_envs: int) -> None:
+    def updates_a_step(settings: OffPolicySettings, num_envs: int) -> None:
         """Its windows differ in length from batch to batch."""
 
     def propose(self, inputs: Inputs, rng: np.random.Generator) -> Tensor:

@@ -12,7 +12,7 @@ from okulo.agents.replay import Replay, replay_bytes
 from okulo.errors import warn
 from okulo.interfaces.policy import Inputs, to_device, to_inputs
 from okulo.interfaces.state import State
-from okulo.interfaces.trainer import Calls, Context, Work
+from okulo.interfaces.trainer import Context, Work
 from okulo.settings.agents import OffPolicySettings
 
 S = TypeVar("S", bound=OffPolicySettings)
@@ -58,8 +58,8 @@ class OffPolicyAgent(Agent[S]):
             warn(f"--steps is below --learning-starts ({settings.learning_starts:,}): it will learn nothing.")
 
     @staticmethod
-    def calls_a_step(settings: OffPolicySettings, num_envs: int) -> Calls | None:
-        return Calls(1 / num_envs, settings.gradient_steps / settings.train_every)
+    def updates_a_step(settings: OffPolicySettings, num_envs: int) -> float | None:
+        return settings.gradient_steps / settings.train_every
 
     @property
     def cycle(self) -> int:

@@ -12,7 +12,7 @@ from okulo.agents.agent import Agent, Metrics, average
 from okulo.agents.rollouts import Batch, Collector, rollout_bytes, standardize
 from okulo.agents.stochastic import ActorCritic, ValuingPolicy
 from okulo.interfaces.policy import Inputs
-from okulo.interfaces.trainer import Calls, Context, Work
+from okulo.interfaces.trainer import Context, Work
 from okulo.nets.encoders import Encoder
 from okulo.nets.optimizer import Optimizer
 from okulo.settings.agents import ProximalSettings
@@ -51,8 +51,8 @@ class PPO(Agent[ProximalSettings]):
         self._update = self.compiled(self.update)
 
     @staticmethod
-    def calls_a_step(settings: ProximalSettings, num_envs: int) -> Calls:
-        return Calls(1 / num_envs, settings.epochs / settings.batch_size)
+    def updates_a_step(settings: ProximalSettings, num_envs: int) -> float:
+        return settings.epochs / settings.batch_size
 
     def work(self) -> Work:
         settings = self.settings

@@ -63,11 +63,6 @@ class Work(NamedTuple):
     """The heading under which all of these are logged."""
 
 
-class Calls(NamedTuple):
-    decisions: float
-    updates: float
-
-
 class Stage(NamedTuple):
     """How far a method has come in a preparation of its own."""
 
@@ -125,8 +120,8 @@ class Trainer(ABC):
         return 0, ""
 
     @staticmethod
-    def calls_a_step(settings: Any, num_envs: int) -> Calls | None:
-        """How often it calls what it can compile; None if it can compile nothing."""
+    def updates_a_step(settings: Any, num_envs: int) -> float | None:
+        """None if it cannot compile them."""
         return None
 
     @abstractmethod

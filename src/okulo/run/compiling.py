@@ -8,38 +8,41 @@ import sysconfig
 from pathlib import Path
 
 from okulo.errors import UsageError, warn
-from okulo.interfaces.trainer import Calls
 from okulo.run.config import Config
 from okulo.run.job import Job
 
-# Seconds on a laptop. Only their ratios count, so the choice is the same on a faster machine.
-_SAVED_BY_DECISION, _SAVED_BY_UPDATE, _COST = 30e-6, 500e-6, 30.0
+# In benchmarks/race.py, compiling costs what about 30,000 of the smallest updates save. This leaves a margin.
+_UPDATES_TO_REPAY = 50_000
 
 
-def chosen(job: Job, calls: Calls | None, is_large: bool, before: Config | None, is_remote: bool) -> str:
-    """`on` or `off`. A run that goes on keeps its choice, since the other would round differently."""
+def chosen(
+    job: Job, updates: float | None, has_large_frames: bool, before: Config | None, is_remote: bool
+) -> str:
+    """`on` or `off`. A run that goes on keeps its choice, since the other would round differently.
+
+    `updates` are those of one step.
+    """
     settings = job.config.run
     asked = before.run.compile if before and settings.compile == "auto" else settings.compile
     if before and asked != before.run.compile:
         warn(f"The run had --compile {before.run.compile}. With {asked}, results may differ by rounding.")
     if asked == "off":
         return asked
-    obstacle = _obstacle(job, calls) or ("" if is_remote else missing(settings.device))
+    obstacle = _obstacle(job, updates) or ("" if is_remote else missing(settings.device))
     if asked == "on":
         if obstacle:
             raise UsageError(f"Cannot compile: {obstacle}. Use --compile off.")
         return asked
     # A population would compile anew every round. A user's encoder may keep state that a trace cannot see.
-    is_unwise = is_large or is_remote or job.config.tuning or job.encoder is not None
-    if obstacle or is_unwise or calls is None or settings.device != "cpu":
+    is_unwise = has_large_frames or is_remote or job.config.tuning or job.encoder is not None
+    if obstacle or is_unwise or updates is None or settings.device != "cpu":
         return "off"
-    saved = settings.steps * (calls.decisions * _SAVED_BY_DECISION + calls.updates * _SAVED_BY_UPDATE)
-    return "on" if saved > _COST else "off"
+    return "on" if settings.steps * updates >= _UPDATES_TO_REPAY else "off"
 
 
-def _obstacle(job: Job, calls: Calls | None) -> str:
+def _obstacle(job: Job, updates: float | None) -> str:
     config = job.config
-    if calls is None:
+    if updates is None:
         return f"the update of {config.method.name} changes its shape with the data"
     if config.run.device == "cpu" and getattr(config.agent, "encoder", "").startswith("resnet"):
         return "on a CPU a ResNet learns in small pieces"

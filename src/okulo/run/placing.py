@@ -52,7 +52,8 @@ def fit_machine(job: Job, path: Path, cluster: ClusterSettings) -> Job:
             f"machine has {limit / 1e9:,.1f} GB. Lower {remedy}."
         )
 
-    is_large = _is_large(config.agent, spaces)
+    # Where the time does not go on arithmetic, threads gain little, and stall when a core is taken.
+    is_large = _has_large_frames(spaces) or _has_wide_layers(config.agent)
     share = (
         max(1, cluster.ray_cpus // settings.workers) if cluster.ray else machine.threads_for_each(processes)
     )
@@ -60,17 +61,18 @@ def fit_machine(job: Job, path: Path, cluster: ClusterSettings) -> Job:
     threads = settings.threads or (before.run.threads if before else 0) or shared_out
     if before and threads != before.run.threads:
         warn(f"The run had --threads {before.run.threads}. With {threads}, results may differ by rounding.")
-    calls = trainer.calls_a_step(config.agent, config.envs.num_envs)
-    choice = compiling.chosen(job, calls, is_large, before, is_remote=bool(cluster.ray))
+    updates = trainer.updates_a_step(config.agent, config.envs.num_envs)
+    choice = compiling.chosen(job, updates, _has_large_frames(spaces), before, is_remote=bool(cluster.ray))
     return job.with_values(threads=threads, compile=choice)
 
 
-def _is_large(settings: Settings, spaces: Spaces) -> bool:
-    """Whether its time goes on arithmetic. Else threads gain little, and stall when a core is taken."""
-    frames = [math.prod(part.shape) for part in spaces.parts.values() if part.kind == "image"]
+def _has_large_frames(spaces: Spaces) -> bool:
+    return any(math.prod(x.shape) >= _LARGE_FRAME for x in spaces.parts.values() if x.kind == "image")
+
+
+def _has_wide_layers(settings: Settings) -> bool:
     weights = sum(map(math.prod, itertools.pairwise(getattr(settings, "hidden_sizes", ()))))
-    products = weights * getattr(settings, "batch_size", 1)
-    return max(frames, default=0) >= _LARGE_FRAME or products >= _LARGE_PRODUCTS
+    return weights * getattr(settings, "batch_size", 1) >= _LARGE_PRODUCTS
 
 
 def _on_cluster(job: Job, path: Path, cluster: ClusterSettings) -> str:

@@ -143,7 +143,7 @@ def sighted(agent_type: type[Trainer], vision: Vision) -> type[Trainer]:
 
     class Sighted(Trainer):
         examiner = SightExaminer
-        calls_a_step = staticmethod(agent_type.calls_a_step)
+        updates_a_step = staticmethod(agent_type.updates_a_step)
 
         def __init__(self, settings: Any, context: Context) -> None:
             eyes = Eyes(vision.to(context.device), settings, context.envs.spaces)

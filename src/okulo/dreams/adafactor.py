@@ -23,7 +23,10 @@ class Adafactor(Optimizer):
         self._columns = [x.new_zeros(1, x[0].numel()) for x in self._parameters]
 
     @torch.no_grad()
-    def _descend(self, gradient: Tensor, lr: float, settings: OptimizerSettings) -> None:
+    def _descend(
+        self, gradient: Tensor, excess: Tensor | None, lr: float, settings: OptimizerSettings
+    ) -> None:
+        gradient = gradient if excess is None else gradient.div_(excess)
         share = float(self._updates) ** -_DECAY
         gradients = gradient.split([x.numel() for x in self._parameters])
         for weight, flat, rows, columns in zip(

@@ -35,9 +35,12 @@ class Muon(Optimizer):
             or (isinstance(layer, nn.ConvTranspose2d) and layer.kernel_size[0] > 2)
         ]
 
-    def _descend(self, gradient: Tensor, lr: float, settings: OptimizerSettings) -> None:
+    def _descend(
+        self, gradient: Tensor, excess: Tensor | None, lr: float, settings: OptimizerSettings
+    ) -> None:
+        gradient = gradient if excess is None else gradient.div_(excess)
         before = self.flat.clone()
-        super()._descend(gradient, lr, settings)
+        super()._descend(gradient, None, lr, settings)
         for weight in self._weights:
             own = slice(start := int(weight.storage_offset()), start + weight.numel())
             momentum = gradient[own].lerp(self._mean[own], 0.9).view(len(weight), -1)  # Nesterov's

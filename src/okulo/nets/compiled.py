@@ -99,7 +99,7 @@ class _Graph:
         from torch.fx.experimental.proxy_tensor import make_fx  # it takes seconds to import
 
         noise, aten = _Noise(), torch.ops.aten
-        spelled = {aten.addmm.default: _layer, aten.mm.default: _outer} if device.type == "cpu" else {}
+        spelled: Any = {aten.addmm.default: _layer, aten.mm.default: _outer} if device.type == "cpu" else {}
 
         def flat(*given: Tensor) -> list[Tensor]:
             rest = iter(given)

@@ -28,7 +28,7 @@ def shortcut(
     preprocess: Preprocess, encoder: Encoder, dense: MLP, last: nn.Linear, rows: int
 ) -> Shortcut | None:
     """None unless these are small, plain layers on one vector. It sees later changes to their weights."""
-    layers: list[nn.Linear] = [*dense.layers, last]  # type: ignore[list-item]
+    layers: list[nn.Linear] = [*dense.layers, last]
     is_small = rows * max(layer.weight.numel() for layer in layers) <= _MOST_PRODUCTS
     is_plain = all(len(layer._parameters) == 2 for layer in layers)
     if not (encoder.is_identity and is_small and is_plain and last.weight.is_cpu):

@@ -21,7 +21,7 @@ class LSTM(nn.LSTMCell):
         """
         hidden, cell = memory.chunk(2, dim=1)
         if first is None and len(features) > len(memory) and features.is_cpu:  # one kernel for all steps
-            steps, weights = features.unflatten(0, (-1, len(memory))), list(self.parameters())
+            steps, weights = features.unflatten(0, (-1, len(memory))), tuple(self.parameters())
             start = hidden[None].contiguous(), cell[None].contiguous()
             whole, *last = torch.lstm(
                 steps, start, weights, True, 1, 0.0, torch.is_grad_enabled(), False, False

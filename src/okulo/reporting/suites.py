@@ -30,7 +30,7 @@ def of_groups(groups: list[Numbers]) -> list[Numbers]:
 def _suite(name: str, figure: str, labels: dict[str, dict[str, Numbers]]) -> Numbers | None:
     """Groups with the most envs come first, and each joins if that leaves two envs which all share."""
     every = list(dict.fromkeys(env for own in labels.values() for env in own))
-    kept, envs = [], every
+    kept, envs = list[str](), every
     for label in sorted(labels, key=lambda label: -len(labels[label])):
         if len(shared := [env for env in envs if env in labels[label]]) > 1:
             kept, envs = [*kept, label], shared

@@ -149,7 +149,7 @@ SETTINGS = [
     for method in AGENTS
     for name in [*METHODS[method].settings.model_fields, *EnvSettings.model_fields]
     # The first must change nothing: see test_envs. The others need images: see test_sighted, test_compile.
-    if name not in ("env_processes", "bars", "bfloat16", *SightSettings.model_fields)
+    if name not in ("env_processes", "hang_seconds", "bars", "bfloat16", *SightSettings.model_fields)
 ]
 
 

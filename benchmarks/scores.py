@@ -48,9 +48,9 @@ def training_seconds(run: okulo.Run) -> float:
     return seconds
 
 
-def measure(row: Row, out: Path) -> str:
-    folder = out / f"{row.method}-{row.env.rpartition('/')[2]}"
-    settings = {"threads": 1} | ({"steps": row.steps} if row.steps else {})
+def measure(row: Row, out: Path, compiling: str) -> str:
+    folder = out / f"{row.method}-{row.env.rpartition('/')[2]}-{compiling}"
+    settings = {"threads": 1, "compile": compiling} | ({"steps": row.steps} if row.steps else {})
     runs = [
         okulo.train(row.method, row.env, seed=seed, **settings, out=folder / str(seed)) for seed in row.seeds
     ]
@@ -74,6 +74,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("words", nargs="*")
     parser.add_argument("--out", type=Path, default=Path("runs/scores"))
+    parser.add_argument("--compile", choices=["auto", "on", "off"], default="auto")
     arguments = parser.parse_args()
     print(machine.describe("ale-py"))
     print("| Env | Method | Seeds | Steps | Bar | Best checkpoint | Last checkpoint | Seconds |")
@@ -81,7 +82,7 @@ def main() -> None:
     for row in ROWS:
         named = any(word.lower() in f"{row.method} {row.env}".lower() for word in arguments.words)
         if named or not (arguments.words or "Pong" in row.env):
-            print(measure(row, arguments.out), flush=True)
+            print(measure(row, arguments.out, arguments.compile), flush=True)
 
 
 if __name__ == "__main__":

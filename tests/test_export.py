@@ -122,7 +122,7 @@ def test_what_cannot_be_exported_says_why(cli, monkeypatch):
         (["told"], "add --task"),
         (["plain", "--task", "F gem"], "follows none"),
         (["plain", "--out", "policy.pt"], "an .onnx file"),
-        (["plain"], "pip install 'okulo[onnx]'"),
+        (["plain"], "pip install onnx onnxruntime onnxscript"),
     ]:
         status, _, errors = cli("export", "--out", "policy.onnx", *words)
         assert (status, errors.count("\n")) == (2, 1), errors

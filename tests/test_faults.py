@@ -82,6 +82,14 @@ def test_a_helper_that_dies_or_hangs(cli, helper, number, cause):
     assert saved >= logged_step("run") - CADENCE["checkpoint_every"] > 0
 
 
+def test_resume_takes_another_patience_where_there_is_someone_to_wait_for(cli):
+    for out, processes in [("shared", 1), ("alone", 0)]:
+        assert cli(*command(out, steps=64, env_processes=processes))[0] == 0
+    assert cli("resume", "shared", "--steps", 128, "--hang-seconds", "1e3")[0] == 0
+    assert "hang_seconds = 1000" in Path("shared/config.toml").read_text()
+    assert "--hang-seconds has no effect" in cli("resume", "alone", "--hang-seconds", 5)[2]
+
+
 def test_a_loss_that_is_no_longer_a_number(cli):
     Path("storm").touch()
     faulty = {"env": "toy_envs:Faulty-v0", "env_kwargs": "fault=huge at=100 while_exists=storm"}

@@ -153,6 +153,7 @@ def _resume(parser: _Parser, words: Sequence[str]) -> None:
     parser.add_argument("--device", help="another device than the run's")
     parser.add_argument("--threads", metavar="N", help="another thread count than the run's")
     parser.add_argument("--compile", metavar="on|off", help="another choice than the run's")
+    parser.add_argument("--hang-seconds", metavar="N", help="another patience with env processes and workers")
     parser.add_argument("--env", help="the run's own module:Id, to allow importing that module")
     parser.add_argument("--stop-after", metavar="N", help="for simple, another round to stop after; 0: none")
     _add_settings(parser, ClusterSettings, {})

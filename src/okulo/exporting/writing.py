@@ -25,6 +25,7 @@ from okulo.run.folder import PathLike
 from okulo.version import __version__
 
 OPSET = 18
+_PACKAGES = ("onnx", "onnxruntime", "onnxscript")
 
 
 def export(
@@ -51,7 +52,7 @@ def export(
         raise UsageError(f"--out must name an .onnx file; got {out}.")
     check_writable(target, "the file")
     path, config = folder.single(run)
-    if not config.method.plays or config.method.name == "grounder":
+    if not config.method.has_policy:
         raise UsageError(f"Cannot export {path}: {config.method.name} learns to see, and has no policy.")
     policy = saved.load(run, checkpoint, encoder=encoder)
     try:
@@ -75,11 +76,13 @@ def export(
 
 
 def _check_packages() -> None:
-    for name in ("onnx", "onnxscript", "onnxruntime"):
+    for name in _PACKAGES:
         try:
             importlib.import_module(name)
         except ImportError:
-            raise UsageError(f"Exporting needs {name}. Install it with: pip install 'okulo[onnx]'") from None
+            raise UsageError(
+                f"Exporting needs okulo's extra `onnx`. Run: pip install {' '.join(_PACKAGES)}"
+            ) from None
 
 
 def _screen(config: Config) -> tuple[int, ...]:

@@ -125,7 +125,7 @@ def plan(
     )
     config = Config.of(method, name, base | given, origins)
     if not tunes:
-        _check_flags_act(config, flags)
+        check_flags_act(config, flags)
     if isinstance(game, Footage):
         if recording := [name for name in ("frames", "policy") if name in flags]:
             raise UsageError(f"{flag(recording[0])} is for recording an env. Footage is used whole.")
@@ -134,7 +134,7 @@ def plan(
     if tunes:
         written = () if "format" in header else from_file  # a run's own config has every setting
         config = replace(config, tuning=searches.settled(config, spaces, of_tuning, origins, flags, written))
-        _check_flags_act(config, flags)
+        check_flags_act(config, flags)
 
     labels = {
         "env": "a factory" if callable(env) else "",
@@ -195,7 +195,7 @@ def check_env_kwargs(config: Config) -> None:
         )
 
 
-def _check_flags_act(config: Config, flags: Mapping[str, Any]) -> None:
+def check_flags_act(config: Config, flags: Mapping[str, Any]) -> None:
     """Refuse a flag that would do nothing. A config file may hold them, as every run's own does."""
     envs, space = config.envs, config.tuning.space if config.tuning else {}
     if envs.env_processes > envs.num_envs:

@@ -36,6 +36,14 @@ class Method:
         """One that does not only watches, and so can learn from footage too."""
         return not issubclass(self.settings, vision.VisionSettings)
 
+    @property
+    def has_policy(self) -> bool:
+        return self.plays and self.settings is not ltl.GrounderSettings
+
+    @property
+    def has_world_model(self) -> bool:
+        return issubclass(self.settings, dreams.SimpleSettings)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return find_method, (self.name,)  # so that another process has the table's row, not a copy
 

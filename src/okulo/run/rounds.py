@@ -22,7 +22,7 @@ class Rounds:
     def __init__(self, path: Path) -> None:
         path, self.config = folder.single(path)
         self.path = path
-        if self.config.method.name != "simple":
+        if not self.config.method.has_world_model:
             raise UsageError(
                 f"{path} is a run of {self.config.method.name}, which has no world model. Train simple."
             )

@@ -19,7 +19,7 @@ from okulo.run.config import check_names
 from okulo.run.copies import launch_copies
 from okulo.run.crews import LocalCrew, at_once
 from okulo.run.folder import PathLike
-from okulo.run.job import Callback, Job, find_game, plan
+from okulo.run.job import Callback, Job, check_flags_act, find_game, plan
 from okulo.run.launch import launch
 from okulo.run.placing import fit_machine
 from okulo.run.progress import display
@@ -117,6 +117,7 @@ def resume(
     device: str | None = None,
     threads: int | None = None,
     compile: str | None = None,
+    hang_seconds: float | None = None,
     env: str | None = None,
     stop_after: int | None = None,
     ray: str | None = None,
@@ -132,6 +133,7 @@ def resume(
         device: Another device than the run's.
         threads: Another thread count. The result may then differ from an unbroken run's by rounding.
         compile: `on` or `off`, if not as the run had it. That too changes the rounding.
+        hang_seconds: Another patience with env processes and workers.
         env: The run's own `module:Id`, to allow importing a module that you have not named before.
         stop_after: For `simple`, another round to stop after; 0 for none.
         ray: For copies or a population, the Ray cluster to go on in. A run does not save its address.
@@ -160,9 +162,12 @@ def resume(
         "device": device,
         "threads": threads,
         "compile": compile,
+        "hang_seconds": hang_seconds,
         "stop_after": stop_after,
     }
-    job = Job(config, game).with_values(**{name: x for name, x in changes.items() if x is not None})
+    changes = {name: x for name, x in changes.items() if x is not None}
+    job = Job(config, game).with_values(**changes)
+    check_flags_act(job.config, changes)
     return _carry_out(job, path, _cluster({"ray": ray, "ray_cpus": ray_cpus, "ray_gpus": ray_gpus}), progress)
 
 

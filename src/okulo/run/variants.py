@@ -51,7 +51,7 @@ def of(
         raise UsageError(f"--levels is for envs with levels only, and {config.env} has none.")
     if "unseen" in settings.levels and config.levels and not config.levels.num_levels:
         raise UsageError(f"{path} trained on all levels (--num-levels 0), so none is unseen.")
-    if name != "simple" and (of_simple or settings.agent == "planner"):
+    if not config.method.has_world_model and (of_simple or settings.agent == "planner"):
         what = flag(next(iter(of_simple))) if of_simple else "--agent planner"
         raise UsageError(f"{what} needs a world model, and {path} is a run of {name}. Train simple.")
 
@@ -70,7 +70,7 @@ def of(
         source = own.source.on_all_levels() if levels == "unseen" else own.source
         own_trial = replace(trial, temperature=temperature, about=about)
         subjects.append(Subject(examiner.policy, source, own_trial, inspect))
-    if name == "simple":
+    if config.method.has_world_model:
         from okulo.run import dream_trials
 
         subjects = list(dream_trials.subjects(path, config, subjects, settings.agent, of_simple))

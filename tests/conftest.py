@@ -12,6 +12,7 @@ from okulo.children import collect_garbage_seldom
 from okulo.errors import UsageError
 from okulo.run import compiling
 
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # else the paper's networks spend most time on page faults
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)

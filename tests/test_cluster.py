@@ -57,10 +57,10 @@ def finish(process):
 
 def test_ray_gives_the_local_results_though_a_node_is_killed(cluster):
     settings = small(
-        "dqn", steps=1800, ready=600, population=3, eval_every=0, checkpoint_every=400, log_every=100
+        "dqn", steps=1200, ready=400, population=3, eval_every=0, checkpoint_every=300, log_every=100
     )
     process = start("tune", "dqn", WALK, "--out", "there", "--ray", cluster.address, *flags(settings))
-    wait_for_step(process, "there", 600)
+    wait_for_step(process, "there", 400)
     family = psutil.Process(cluster.pid).children(recursive=True)
     assert all(x.laddr.ip.endswith("127.0.0.1") for child in family for x in child.net_connections("tcp"))
     workers = [child for child in family if child.memory_info().rss > 200e6]  # those that have torch

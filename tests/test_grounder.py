@@ -166,6 +166,7 @@ def test_a_grounder_learns_from_reward_alone_and_fails_with_shuffled_tasks(cli):
         "tasks": "ga211",
         "steps": 50_000,
         "walk_steps": 4096,
+        "env_kwargs": "size=28",
         "eval_every": 25_000,
         "progress": False,
     }
@@ -178,7 +179,7 @@ def test_a_grounder_learns_from_reward_alone_and_fails_with_shuffled_tasks(cli):
     assert "grounder recall: gem 1, door 1, key 1, lava 1, apple 1, _ 1" in cli("eval", learned.path)[1]
     assert {"train/grounder/loss", "train/grounder/validation_loss"} < metrics(learned)[1].keys()
 
-    envs = WorldEnvs(make_trainer("grounder", GRID).context.envs.inner.world, 1, seed=5)
+    envs = WorldEnvs(make_trainer("grounder", GRID, env_kwargs="size=28").context.envs.inner.world, 1, seed=5)
     (observations, symbols), policy = envs.tour(), okulo.load(learned)
     names = (*policy.spaces.propositions, None)
     assert [policy.read(x) for x in observations["observation"]] == [names[symbol] for symbol in symbols]

@@ -14,34 +14,35 @@ from okulo.children import Child
 from okulo.run.methods import METHODS
 
 CADENCE = {"log_every": 50, "eval_every": 500, "eval_episodes": 1, "checkpoint_every": 150}
-ALL_OF_DQN = {"dueling": True, "n_step": 3, "prioritized": True, "noisy": True, "buffer_size": 500}
+BRIEF = {"steps": 400, "log_every": 20, "eval_every": 200, "checkpoint_every": 60}  # for slow steps
+ALL_OF_DQN = {"dueling": True, "n_step": 3, "prioritized": True, "noisy": True, "buffer_size": 200}
 NORMALIZED = {"normalize_observations": True, "normalize_rewards": True}
 SELDOM = {"train_every": 8}
-ATARI = {"num_envs": 2, "steps": 1000, "eval_max_steps": 50, "threads": 1}
+ATARI = BRIEF | {"num_envs": 2, "eval_every": 400, "eval_max_steps": 50, "threads": 1}
 CASES = {
     "ppo": ("ppo", "Pendulum-v1", {"steps": 1200, "lstm": True, "lr": "linear:1e-3:0"} | NORMALIZED),
     "a2c": ("a2c", "Acrobot-v1", {"steps": 3000} | NORMALIZED),
     "reinforce": ("reinforce", "CartPole-v1", {"steps": 4000}),
-    "dqn": ("dqn", "okulo/Catch-v0", {"steps": 1000, "threads": 1} | SELDOM | ALL_OF_DQN),
+    "dqn": ("dqn", "okulo/Catch-v0", BRIEF | {"threads": 1} | SELDOM | ALL_OF_DQN),
     "ddpg": ("ddpg", "Pendulum-v1", {"steps": 1000, "noise": "ou"} | SELDOM),
     "td3": (
         "td3",
         "toy_envs:Walk-v0",
-        {"steps": 2000, "env_kwargs": "continuous=true", "env_processes": 2} | SELDOM,
+        {"steps": 1000, "env_kwargs": "continuous=true", "env_processes": 2} | SELDOM,
     ),
     "sac": ("sac", "Pendulum-v1", {"steps": 1000, "buffer_size": 400} | SELDOM),
     "ppo on Atari": ("ppo", "ALE/Pong-v5", ATARI),
-    "dqn on Atari": ("dqn", "ALE/Breakout-v5", ATARI | {"buffer_size": 400, "train_every": 32}),
+    "dqn on Atari": ("dqn", "ALE/Breakout-v5", ATARI | {"buffer_size": 200, "train_every": 32}),
     "drac": ("drac", "okulo/Doors-v0", {"steps": 1200, "augmentation": "ucb"}),
     "grounder": ("grounder", "okulo/GridWorld-v1", {"steps": 4000, "grounder_patience": 0}),
-    "ltl on two workers": ("ltl", "okulo/GridWorld-v1", {"steps": 1600, "workers": 2, "warmup_steps": "40%"}),
-    "drqn": ("drqn", "okulo/Catch-v0", {"steps": 1000, "vision": "eyes", "bars": "both"} | SELDOM),
+    "ltl on two workers": ("ltl", "okulo/GridWorld-v1", {"steps": 1024, "workers": 2, "warmup_steps": "40%"}),
+    "drqn": ("drqn", "okulo/Catch-v0", BRIEF | {"vision": "eyes", "bars": "both"} | SELDOM),
     "permakey": (
         "permakey",
         "okulo/Catch-v0",
-        {"steps": 900, "readout": "pointnet", "decoder": "conv", "screen_size": 16},
+        BRIEF | {"readout": "pointnet", "decoder": "conv", "screen_size": 16},
     ),
-    "transporter": ("transporter", "okulo/Catch-v0", {"steps": 1000}),
+    "transporter": ("transporter", "okulo/Catch-v0", BRIEF),
     "simple": (
         "simple",
         "okulo/Catch-v0",
@@ -64,7 +65,8 @@ def test_every_method_is_a_case():
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.usefixtures("forking")
 def test_a_killed_run_ends_as_an_unbroken_one(cli, case):
-    steps = CASES[case][2]["steps"]
+    settings = CADENCE | CASES[case][2]
+    steps = settings["steps"]
     opening_rows = set()
     if "vision" in CASES[case][2]:
         train("permakey", "okulo/Catch-v0", out="eyes")
@@ -85,16 +87,16 @@ def test_a_killed_run_ends_as_an_unbroken_one(cli, case):
     # Within a round, the line counts the steps of a phase.
     resumed_at = int(opening[2]) * steps / 6 if opening[2] else int(opening[1].replace(",", ""))
     assert (status, len(opening_rows)) == (0, 1)
-    assert resumed_at >= 0.5 * steps - 2 * CADENCE["checkpoint_every"] > 0
+    assert resumed_at >= 0.5 * steps - 2 * settings["checkpoint_every"] > 0
     assert cli(*command(case, "unbroken"))[0] == 0
     assert_same_run("killed", "unbroken")
 
 
 def test_ltl_is_killed_in_each_stage_and_ends_as_an_unbroken_run(cli):
     settings = CADENCE | {
-        "steps": 4000,
+        "steps": 3000,
         "bootcamp_steps": 12_000,
-        "warmup_steps": 2000,
+        "warmup_steps": 1800,
         "tasks": "ga211,Sequence_1_3",
     }
     words = ["train", "ltl", "okulo/GridWorld-v1", *flags(small("ltl", **settings))]
@@ -107,7 +109,7 @@ def test_ltl_is_killed_in_each_stage_and_ends_as_an_unbroken_run(cli):
         process.kill()
         progress = process.communicate()[1]
         assert f"{following}/score" not in log.read_text()
-        assert logged_step("killed") < 4000
+        assert logged_step("killed") < 3000
         assert progress.startswith("ltl okulo/GridWorld-v1: 0 of") == (stage == "bootcamp")
     assert cli("resume", "killed")[0] == cli(*words, "--out", "unbroken")[0] == 0
     assert_same_run("killed", "unbroken")

@@ -25,7 +25,7 @@ def blocks(page, language):
         ("ppo", "okulo/Catch-v0", 40_000, 0.5),
         ("dqn", "okulo/Catch-v0", 20_000, 0.1),
         ("ppo", "CartPole-v1", 25_000, 200),
-        ("a2c", "CartPole-v1", 150_000, 200),
+        ("a2c", "CartPole-v1", 100_000, 200),
         ("reinforce", "CartPole-v1", 30_000, 150),
         ("sac", "Pendulum-v1", 4500, -400),
     ],

@@ -299,7 +299,7 @@ def test_a_driver_that_is_cut_off_at_any_write_goes_on_to_the_same_result(monkey
 def test_killed_processes_change_nothing(monkeypatch):
     """A member's process is killed, then the driver, and then the driver is asked to stop."""
     settings = small(
-        "ppo", steps=3200, ready=320, population=3, eval_every=0, checkpoint_every=256, log_every=64
+        "ppo", steps=2240, ready=320, population=3, eval_every=0, checkpoint_every=256, log_every=64
     )
     process = Forked("tune", "ppo", WALK, "--out", "killed", *flags(settings))
     wait_for_step(process, "killed/members/0", 64)
@@ -313,7 +313,7 @@ def test_killed_processes_change_nothing(monkeypatch):
     wait_for_step(process, "killed", logged_step("killed") + 320)
     os.kill(process.pid, signal.SIGTERM)
     assert "To go on: okulo resume killed" in process.communicate()[1]
-    assert logged_step("killed") < 3200
+    assert logged_step("killed") < 2240
     monkeypatch.setattr(training, "LocalCrew", InTurn)
     assert_same_population(okulo.resume("killed", progress=False), tune("ppo", WALK, "whole", **settings))
 

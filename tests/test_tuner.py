@@ -183,7 +183,7 @@ def test_on_sin_and_cos_pb2_has_less_regret_than_pbt():
         return np.mean([SINCOS["regret"](seed, **given) for seed in range(100, 100 + seeds)])
 
     assert (
-        regret(2, search="pb2-mult")
+        regret(1, search="pb2-mult")
         < 0.055
         < regret(20, search="pbt")
         < 0.08

@@ -114,7 +114,7 @@ class Config:
 
 
 def _brief(value: Any) -> str:
-    return textwrap.shorten(str(value), 100, placeholder=" ...")
+    return textwrap.shorten(str(value), 100, placeholder=" ...") or "none"
 
 
 def read_settings(path: Path) -> tuple[dict[str, Any], dict[str, Any], dict[str, str]]:

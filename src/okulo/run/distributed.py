@@ -73,7 +73,7 @@ def _joined(backend: str, patience: float, **options: Any) -> Iterator[None]:
     dist.init_process_group(backend, timeout=timedelta(seconds=max(patience, SECONDS_TO_START)), **options)
     try:
         waits = timedelta(days=20) if dist.get_rank() else timedelta(seconds=patience)
-        dist.distributed_c10d._set_pg_timeout(waits)
+        (getattr(dist, "set_timeout", None) or dist.distributed_c10d._set_pg_timeout)(waits)  # 2.14; before
         yield
     finally:
         dist.destroy_process_group()

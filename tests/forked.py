@@ -40,8 +40,9 @@ def _run(words, errors, freezes_after):
     if freezes_after:
         _freeze_in_checkpoint(freezes_after)
     os.fsync = lambda descriptor: None  # as in conftest
-    with Path(errors).open("w") as file:
+    with Path(errors).open("w") as file, Path(os.devnull).open("w") as nowhere:
         os.dup2(file.fileno(), 2)
+        os.dup2(nowhere.fileno(), 1)
     sys.exit(main(words))
 
 

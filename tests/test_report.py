@@ -89,6 +89,13 @@ class Page(HTMLParser):
         self.text += data
 
 
+def test_play_from_keypoints_is_a_method_of_its_own():
+    made_up("runs/a", "okulo/Catch-v0", 0, [1], vision="eyes")
+    made_up("runs/b", "okulo/Doors-v0", 0, [1])
+    with pytest.warns(OkuloWarning, match="not compared"):
+        assert [x["label"] for x in okulo.report("runs")["groups"]] == ["ppo on keypoints", "ppo"]
+
+
 def test_atari_is_human_normalised_and_groups_are_told_apart():
     for seed in range(3):
         for name, lr, gain in (("slow", 1e-4, 0), ("fast", 1e-3, 1)):

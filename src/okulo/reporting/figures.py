@@ -87,6 +87,7 @@ class Painter:
             for row, other in enumerate(published, len(groups)):
                 axes.plot(other.get(name, np.nan), row, "D", color="#777777", markersize=4)
             axes.set(title=_NAMES.get(name, name), xlabel="normalised score")
+            axes.locator_params("x", nbins=4)
         yield "aggregates", figure
 
         figure, (axes,) = _figure(1, 3.1 + 0.1 * len(groups))

@@ -62,7 +62,8 @@ def shown(value: Any) -> str:
 
 
 def _method(record: Record) -> str:
-    return record.config.method.name + " tuned" * bool(record.config.tuning)
+    config = record.config
+    return config.method.name + " on keypoints" * bool(config.vision) + " tuned" * bool(config.tuning)
 
 
 def _settings(record: Record) -> dict[str, Any]:

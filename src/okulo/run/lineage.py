@@ -108,7 +108,9 @@ def _settings(journal: Journal, space: Space) -> "Figure":
             axes.set_yscale("log" if dimension.log else "linear")
             if dimension.log:  # without TeX, which a report turns off
                 axes.yaxis.set_major_formatter(ticker.FormatStrFormatter("%g"))
-                axes.yaxis.set_minor_formatter(ticker.LogFormatter())
+                axes.yaxis.set_minor_formatter(ticker.NullFormatter())
+                if dimension.high <= 100 * dimension.low:
+                    axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
             axes.update_datalim([(1, dimension.low), (1, dimension.high)])
         for member in range(count):
             own = [row[member] for row in values]

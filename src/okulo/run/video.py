@@ -115,7 +115,8 @@ def _write_mp4(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
             # Players expect 4:2:0 colour, which needs even sides.
             even = np.pad(frame, [(0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)], mode="edge")
             if index == 0:
-                stream.height, stream.width, stream.pix_fmt = even.shape[0], even.shape[1], "yuv420p"
+                codec = stream.codec_context
+                codec.height, codec.width, codec.pix_fmt = even.shape[0], even.shape[1], "yuv420p"
             container.mux(stream.encode(av.VideoFrame.from_ndarray(even, format="rgb24")))
         container.mux(stream.encode())
 

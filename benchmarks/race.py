@@ -101,14 +101,21 @@ def solve(pairs: int) -> None:
     print(f"Ratio of the medians: {statistics.median(ours) / statistics.median(theirs):.2f}")
 
 
+def product_peak(device: str) -> float:
+    """GFLOP/s of the fastest of many large products. MKL is the slower library on some processors."""
+    square = torch.randn(2048, 2048, device=device)
+    products = [lambda _: float((square @ square)[0, 0])]
+    if device == "cpu":
+        blocked = square.to_mkldnn()
+        products.append(lambda _: torch._C._nn.mkldnn_linear(blocked, blocked))
+    return 2 * 2048**3 / min(machine.milliseconds(product, 1) for product in products * 15) / 1e6
+
+
 def peak(pairs: int, device: str) -> None:
     """One update of DrAC's paper preset, whose augmentation is timed and adds nothing to the count."""
     settings = {"rollout_steps": 32, "threads": cores(), "device": device}
     with built(plan("drac", "procgen/starpilot", settings, preset="paper"), Workers(), None) as trainer:
-        batch, square = (
-            trainer.collector.collect(trainer.settings).whole(),
-            torch.randn(2048, 2048).to(device),
-        )
+        batch = trainer.collector.collect(trainer.settings).whole()
 
         def update(_: int) -> float:
             inputs, others = trainer.extension.views(batch.inputs)
@@ -118,7 +125,7 @@ def peak(pairs: int, device: str) -> None:
         with FlopCounterMode(display=False) as counter:
             update(0)
         for _ in range(pairs):
-            most = 2 * 2048**3 / machine.milliseconds(lambda _: float((square @ square)[0, 0]), 10) / 1e6
+            most = product_peak(device)
             own = counter.get_total_flops() / machine.milliseconds(update, 1) / 1e6
             print(f"DrAC's update: {own:.0f} of {most:.0f} GFLOP/s, {own / most:.0%}", flush=True)
 

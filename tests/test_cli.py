@@ -123,7 +123,7 @@ MISTAKES = {
     "train ppo toy_envs:Walk-v0 --video clip.mp4": "cannot be filmed",
     "train ppo CartPole-v1 --out notes": "holds other files, such as thesis.txt",
     "train ppo CartPole-v1 --out notes/thesis.txt/run": "is a file",
-    f"{SAME} --out run --lr 0.5": "--lr is 0.001, not 0.5",
+    f"{SAME} --out run --lr 0.5": "--lr is linear:0.004:0.0:100%, not 0.5",
     f"{SAME} --out newer": "Upgrade okulo",
     "train dqn CartPole-v1 --out run": "it is ppo on CartPole-v1",
     "resume run --steps 64": "can grow but not shrink",

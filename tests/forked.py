@@ -51,6 +51,7 @@ class Forked:
 
     def __init__(self, *words, freezes_after=0):
         self._errors = Path(tempfile.mkdtemp(dir=".."), "stderr").resolve()
+        self._errors.touch()  # a kill may come before the process opens it
         self._process = _CONTEXT.Process(target=_run, args=([*map(str, words)], self._errors, freezes_after))
         self._process.start()
         self.pid, self.kill = self._process.pid, self._process.kill

@@ -73,7 +73,8 @@ def _joined(backend: str, patience: float, **options: Any) -> Iterator[None]:
     dist.init_process_group(backend, timeout=timedelta(seconds=max(patience, SECONDS_TO_START)), **options)
     try:
         waits = timedelta(days=20) if dist.get_rank() else timedelta(seconds=patience)
-        (getattr(dist, "set_timeout", None) or dist.distributed_c10d._set_pg_timeout)(waits)  # 2.14; before
+        # The public name is new in torch 2.14.
+        (getattr(dist, "set_timeout", None) or dist.distributed_c10d._set_pg_timeout)(waits)
         yield
     finally:
         dist.destroy_process_group()

@@ -25,6 +25,8 @@ from forked import Forked, assert_all_end, family  # noqa: E402
 from helpers import assert_same_run, train  # noqa: E402
 from test_kill import CASES, command  # noqa: E402
 
+LINE = "{}: {} kills; {} runs, {} identical; {} kills after a checkpoint, {} within one"
+
 
 def finish(case: str, out: str) -> float:
     started, process = time.monotonic(), Forked(*command(case, out))
@@ -33,9 +35,9 @@ def finish(case: str, out: str) -> float:
     return time.monotonic() - started
 
 
-def soak(case: str, kills: int, rng: random.Random) -> tuple[int, int, int]:
-    """The runs that it took, how many of them ended identical, and the kills that left a checkpoint cut."""
-    seconds, runs, cut = finish(case, "unbroken"), 1, 0
+def soak(case: str, kills: int, rng: random.Random) -> tuple[int, int, int, int]:
+    """The runs that it took and those that ended identical; the kills after a checkpoint and within one."""
+    seconds, runs, saved, cut = finish(case, "unbroken"), 1, 0, 0
     longest = 2 * seconds / kills + 0.3 * seconds
     while kills:
         process = Forked(*command(case, f"killed-{runs}"))
@@ -45,15 +47,20 @@ def soak(case: str, kills: int, rng: random.Random) -> tuple[int, int, int]:
         errors = process.communicate()[1]
         assert_all_end(children)
         assert process.poll() in (0, -9), errors
-        cut += Path(f"killed-{runs}/checkpoints/staging").exists()
-        kills, runs = (kills - 1, runs) if process.poll() else (kills, runs + 1)
+        if process.poll():
+            checkpoints = Path(f"killed-{runs}/checkpoints")
+            saved += any(checkpoints.glob("*-step-*"))
+            cut += (checkpoints / "staging").exists()
+            kills -= 1
+        else:
+            runs += 1
     identical = 0
     for number in range(1, runs + 1):
         finish(case, f"killed-{number}")
         with contextlib.suppress(AssertionError):
             assert_same_run(f"killed-{number}", "unbroken")
             identical += 1
-    return runs, identical, cut
+    return runs, identical, saved, cut
 
 
 def main() -> None:
@@ -71,9 +78,8 @@ def main() -> None:
                     if "vision" in CASES[case][2]:
                         train("permakey", "okulo/Catch-v0", out="eyes")
                     rows.append(row := (kills, *soak(case, kills, rng)))
-            print("{}: {} kills; {} runs, {} identical; {} in a checkpoint".format(case, *row), flush=True)
-    totals = map(sum, zip(*rows, strict=True))
-    print("In all: {} kills; {} runs, {} identical; {} in a checkpoint".format(*totals))
+            print(LINE.format(case, *row), flush=True)
+    print(LINE.format("In all", *map(sum, zip(*rows, strict=True))))
 
 
 if __name__ == "__main__":

@@ -21,11 +21,11 @@ TESTS = str(Path(__file__).resolve().parents[1] / "tests")
 sys.path.insert(0, TESTS)
 os.environ["PYTHONPATH"] = os.pathsep.join([TESTS, *os.environ.get("PYTHONPATH", "").split(os.pathsep)])
 
-from forked import Forked, assert_all_end, family  # noqa: E402
+from forked import Forked, assert_all_end, family, run_script  # noqa: E402
 from helpers import assert_same_run, train  # noqa: E402
 from test_kill import CASES, command  # noqa: E402
 
-LINE = "{}: {} kills; {} runs, {} identical; {} kills after a checkpoint, {} within one"
+LINE = "{}: {} kills; {} runs, {} identical; {} kills after a checkpoint"
 
 
 def finish(case: str, out: str) -> float:
@@ -35,22 +35,19 @@ def finish(case: str, out: str) -> float:
     return time.monotonic() - started
 
 
-def soak(case: str, kills: int, rng: random.Random) -> tuple[int, int, int, int]:
-    """The runs that it took and those that ended identical; the kills after a checkpoint and within one."""
-    seconds, runs, saved, cut = finish(case, "unbroken"), 1, 0, 0
-    longest = 2 * seconds / kills + 0.3 * seconds
+def soak(case: str, kills: int, rng: random.Random) -> tuple[int, int, int]:
+    """The runs that it took, those that ended identical, and the kills that came after a checkpoint."""
+    seconds, runs, saved = finish(case, "unbroken"), 1, 0
     while kills:
         process = Forked(*command(case, f"killed-{runs}"))
-        time.sleep(rng.uniform(0, longest))
+        time.sleep(rng.uniform(0, seconds))
         children = family(process) if process.poll() is None else []
         process.kill()
         errors = process.communicate()[1]
         assert_all_end(children)
         assert process.poll() in (0, -9), errors
         if process.poll():
-            checkpoints = Path(f"killed-{runs}/checkpoints")
-            saved += any(checkpoints.glob("*-step-*"))
-            cut += (checkpoints / "staging").exists()
+            saved += any(Path(f"killed-{runs}").glob("checkpoints/*-step-*"))
             kills -= 1
         else:
             runs += 1
@@ -60,7 +57,7 @@ def soak(case: str, kills: int, rng: random.Random) -> tuple[int, int, int, int]
         with contextlib.suppress(AssertionError):
             assert_same_run(f"killed-{number}", "unbroken")
             identical += 1
-    return runs, identical, saved, cut
+    return runs, identical, saved
 
 
 def main() -> None:
@@ -70,6 +67,7 @@ def main() -> None:
     arguments = parser.parse_args()
     rng, rows = random.Random(arguments.seed), []
     print(machine.describe(), flush=True)
+    run_script("")  # so that no run's time includes that import
     for index, case in enumerate(CASES):
         if kills := len(range(index, arguments.kills, len(CASES))):
             with tempfile.TemporaryDirectory() as folder:

@@ -36,10 +36,11 @@ def finish(case: str, out: str) -> float:
 
 
 def soak(case: str, kills: int, rng: random.Random) -> tuple[int, int, int]:
-    """The runs that it took, those that ended identical, and the kills that came after a checkpoint."""
-    seconds, runs, saved = finish(case, "unbroken"), 1, 0
+    """The runs that were killed, those that ended identical, and the kills that came after a checkpoint."""
+    seconds, number, saved = finish(case, "unbroken"), 1, 0
+    killed: set[str] = set()
     while kills:
-        process = Forked(*command(case, f"killed-{runs}"))
+        process = Forked(*command(case, out := f"run-{number}"))
         time.sleep(rng.uniform(0, seconds))
         children = family(process) if process.poll() is None else []
         process.kill()
@@ -47,17 +48,18 @@ def soak(case: str, kills: int, rng: random.Random) -> tuple[int, int, int]:
         assert_all_end(children)
         assert process.poll() in (0, -9), errors
         if process.poll():
-            saved += any(Path(f"killed-{runs}").glob("checkpoints/*-step-*"))
+            killed.add(out)
+            saved += any(Path(out).glob("checkpoints/*-step-*"))
             kills -= 1
         else:
-            runs += 1
+            number += 1
     identical = 0
-    for number in range(1, runs + 1):
-        finish(case, f"killed-{number}")
+    for out in killed:
+        finish(case, out)
         with contextlib.suppress(AssertionError):
-            assert_same_run(f"killed-{number}", "unbroken")
+            assert_same_run(out, "unbroken")
             identical += 1
-    return runs, identical, saved
+    return len(killed), identical, saved
 
 
 def main() -> None:

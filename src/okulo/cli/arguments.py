@@ -228,7 +228,7 @@ def _add_settings(
 ) -> None:
     group = parser.add_argument_group(settings.__doc__)
     for name, field in settings.model_fields.items():
-        if name in skipped:
+        if name in skipped or settings.traits(name).format_1 is not None:
             continue
         default = defaults.get(name, field.default)
         default = ",".join(map(str, default)) if isinstance(default, tuple | list) else default

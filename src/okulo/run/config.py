@@ -12,6 +12,7 @@ from typing import Any, Self
 import tomli_w
 
 from okulo.errors import UsageError, suggest
+from okulo.run import migration
 from okulo.run.methods import METHODS, Method, find_method
 from okulo.settings.agents import PolicyGradientSettings
 from okulo.settings.base import Settings, flag
@@ -21,7 +22,7 @@ from okulo.settings.tuning import TuneSettings
 from okulo.settings.values import name_of
 from okulo.version import __version__
 
-FORMAT = 1
+FORMAT = 2
 _HEADER = ("format", "method", "env", "from_python", "versions")
 _MAY_DIFFER = ("steps", "device", "threads", "compile", "env_processes", "hang_seconds", "stop_after")
 
@@ -57,6 +58,8 @@ class Config:
             raise UsageError(f"{path} is not a run's config: it lacks its format or env.")
         method = find_method(header.get("method", ""))
         check_names(method, values, origins, tunes=True)
+        if header["format"] == 1:
+            values |= migration.inherited(groups_of(method))
         config = cls.of(method, header["env"], values, origins)
         return replace(config, from_python=labels)
 
@@ -82,6 +85,14 @@ class Config:
     def with_values(self, **changes: Any) -> Self:
         changed = self.of(self.method, self.env, self.values() | changes, {})
         return replace(changed, from_python=self.from_python)
+
+    def continuing(self, saved: "Config") -> Self:
+        """With what a run keeps from the format in which it began."""
+        old = saved.values()
+        if saved.run.first_format == FORMAT or saved.method != self.method:
+            return self
+        kept = {name: old[name] for name in migration.inherited(groups_of(self.method))}
+        return self.with_values(**kept | migration.kept_defaults(old, self.values()))
 
     def as_toml(self) -> str:
         packages = {name: metadata.version(name) for name in ("torch", "numpy", "gymnasium", "ale-py")}
@@ -135,6 +146,8 @@ def read_settings(path: Path) -> tuple[dict[str, Any], dict[str, Any], dict[str,
             f"{path} has format {version}, newer than the format {FORMAT} that okulo {__version__} reads. "
             "Upgrade okulo."
         )
+    if version == 1:
+        values = migration.from_format_1(values)
     return header, values, {name: origins[name] for name in values}
 
 

@@ -114,6 +114,7 @@ def pool(parts: list[Evaluation]) -> Evaluation:
     scores = tuple(score for part in counted for score in part.scores)
     lengths = tuple(length for part in counted for length in part.lengths)
     measures = _means([part.measures for part in counted])  # they are equally long
+    measures = {name: x for name, x in measures.items() if all(name in part.measures for part in counted)}
     normalized = tuple(x for part in counted for x in part.normalized) * all(x.normalized for x in counted)
     measures |= _of_normalized(normalized)
     return Evaluation(scores, lengths, sum(x.cut for x in counted), None, tuple(parts), measures, normalized)
@@ -130,8 +131,9 @@ def _without_variants(parts: Sequence[Evaluation]) -> list[Evaluation]:
 
 
 def _means(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    shared = [name for name in rows[0] if all(name in row for row in rows)]
-    return {name: statistics.fmean(row[name] for row in rows) for name in shared}
+    """Each figure's mean over the rows that have it."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: statistics.fmean(row[name] for row in rows if name in row) for name in names}
 
 
 def play(policy: Policy, envs: Envs, seed: int, temperature: float) -> Iterator[list[Episode]]:

@@ -17,8 +17,8 @@ from okulo.envs.footage import Footage
 from okulo.envs.player import EnvFactory, EnvWrapper
 from okulo.envs.source import EnvSource, Game
 from okulo.errors import UsageError
-from okulo.run import presets, searches
-from okulo.run.config import Config, check_names, read_settings
+from okulo.run import migration, presets, searches
+from okulo.run.config import Config, check_names, groups_of, read_settings
 from okulo.run.methods import Method, find_method
 from okulo.settings.base import Settings, flag
 from okulo.settings.run import AtariSettings, LevelSettings, ProcgenSettings
@@ -58,7 +58,7 @@ class Job:
     @property
     def source(self) -> EnvSource:
         config = self.config
-        limit, labelled = config.run.eval_max_steps, config.method.labelled
+        limit, labelled = config.run.eval_max_steps or 30_000, config.method.labelled
         side = getattr(config.agent, "screen_size", 0)
         return EnvSource(
             config.env,
@@ -90,6 +90,10 @@ def plan(
     """Later layers win: defaults, the env's tuned settings, the preset, the config file, the flags."""
     method = find_method(method_name)
     header, from_file, origins = read_settings(config_file) if config_file else ({}, {}, {})
+    for name in migration.inherited(groups_of(method)):
+        from_file.pop(name, None)
+        if name in flags:
+            raise UsageError(f"{name} is recorded by a run, and cannot be set.")
     origins = {name: origin for name, origin in origins.items() if name not in flags}
     given = from_file | dict(flags) | ({} if encoder is None else {"encoder": "custom"})
     check_names(method, given, origins, tunes)

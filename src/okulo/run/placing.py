@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from okulo.envs.footage import Footage
@@ -20,6 +21,8 @@ _LARGE_PRODUCTS = 1 << 23  # multiplications in the hidden layers, for a batch
 
 def fit_machine(job: Job, path: Path, cluster: ClusterSettings) -> Job:
     """Settle workers, device, threads and compiling; refuse what this machine or that folder cannot take."""
+    if (path / folder.CONFIG).is_file():
+        job = replace(job, config=job.config.continuing(folder.read_config(path)))
     settings = job.config.run
     if size := distributed.torchrun_size():
         if job.config.tuning:

@@ -19,6 +19,8 @@ class Traits:
     """It acts only if that setting is so. True stands for any value that is not off or empty."""
     borrows: bool
     """It names another run, from which a new run takes a part."""
+    format_1: Any
+    """Unless None, it has no flag: a new run has the default, and a run begun in format 1 has this."""
 
 
 def setting(
@@ -28,11 +30,12 @@ def setting(
     live: bool = False,
     needs: tuple[str, Any] | None = None,
     borrows: bool = False,
+    format_1: Any = None,
     **bounds: Any,
 ) -> Any:
     """Define a setting. `bounds` are pydantic's: `ge`, `gt`, `le`, `lt`, `max_length`."""
     field = Field(default, description=help, **bounds)
-    field.metadata.append(Traits(live, needs, borrows))
+    field.metadata.append(Traits(live, needs, borrows, format_1))
     return field
 
 

@@ -9,6 +9,8 @@ from okulo.settings.tasks import TASKS, Tasks
 from okulo.settings.values import AnyCase, Count, Keywords, Number, Numbers, Seeds, Switch, parse_list
 
 MAX_LEVEL = 2**31 - 1
+ENDLESS_STEPS = 30_000
+"""Where evaluation cuts the episodes of an env that has no time limit."""
 _BARS = "bars that cross each frame at a random place: none, horizontal, vertical or both"
 BarKind = Literal["none", "horizontal", "vertical", "both"]
 _OtherBars = Annotated[Literal[BarKind, ""], AnyCase]
@@ -31,8 +33,13 @@ class RunSettings(Settings):
     checkpoint_every: Count = setting(20_000, "steps between checkpoints; 0: only when stopping", ge=0)
     eval_every: Count = setting(5000, "steps between evaluations; 0 turns them off", ge=0)
     eval_episodes: Count = setting(10, "episodes in each evaluation", ge=1, le=10**6)
-    eval_max_steps: Count = setting(30_000, "an evaluated episode is cut after this many steps", ge=1)
+    eval_max_steps: Count = setting(
+        0,
+        f"cut an evaluated episode after this many steps; 0: only if the env has no limit, at {ENDLESS_STEPS}",
+        ge=0,
+    )
     video_every: Count = setting(0, "steps between videos in the run's media/; 0 makes none", ge=0)
+    first_format: Count = setting(2, "the format of the folder in which the run began", format_1=1, ge=1)
 
 
 class EvalSettings(Settings):

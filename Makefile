@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .venv/lowest
 
-.PHONY: demo test lint format bench
+.PHONY: demo test test-lowest lint format bench
 
 demo: .venv/.base
 	$(BIN)/okulo train ltl okulo/GridWorld-v1 --tasks e31dup,ga211dup --steps 500k --warmup-steps 100k --out runs/demo
@@ -9,6 +10,14 @@ demo: .venv/.base
 
 test: .venv/.dev
 	$(BIN)/pytest -n auto --maxprocesses 8
+
+# On the lowest versions that pyproject.toml allows. Only the tests' own tools are the newest.
+test-lowest: | $(BIN)/python
+	$(BIN)/python -m pip install uv
+	$(BIN)/uv venv --clear -p $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install -p $(LOWEST) --resolution lowest-direct -r pyproject.toml --extra cluster --extra onnx --extra procgen
+	$(BIN)/uv pip install -p $(LOWEST) -e . hatchling hypothesis opencv-python-headless pytest pytest-timeout pytest-xdist
+	$(LOWEST)/bin/pytest -n auto --maxprocesses 8
 
 bench: .venv/.bench
 	$(BIN)/python benchmarks/race.py

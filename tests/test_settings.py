@@ -14,7 +14,7 @@ from okulo.run import presets
 from okulo.run.config import Config, check_names, groups_of
 from okulo.run.job import plan
 from okulo.run.methods import METHODS
-from okulo.settings.files import MAX_BYTES, read_toml
+from okulo.settings.files import MAX_BYTES, read_located
 from okulo.settings.run import EnvSettings
 from okulo.settings.schedule import parse_schedule
 from okulo.settings.values import parse_count
@@ -103,7 +103,7 @@ def test_env_kwargs_in_each_spelling(text):
     "value",
     [
         "size",
-        "{size: 8}",
+        "{size 8}",
         "a=" + "[" * 9 + "]" * 9,
         "a=" + "[" * 10**4,
         {"f": print},
@@ -127,7 +127,7 @@ CLEAN = 'steps = 1000000\nnum_envs = 3\nlstm = true\nactivation = "relu"\nhidden
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.encode("utf-16"),
-        ("# r\xe9glages\n\n" + CLEAN).encode("cp1252"),
+        "# r\xe9glages\n\n" + CLEAN.replace(" = ", "\xa0=\xa0"),
         CLEAN.upper(),
         CLEAN.replace("num_envs", "num-envs").replace("true", "True  # remember"),
         CLEAN.replace("1000000", "1e6").replace("0.001", "1e-3"),
@@ -172,7 +172,7 @@ def test_any_file_is_read_or_refused(tmp_path_factory, data):
     path = tmp_path_factory.getbasetemp() / "fuzz.toml"
     path.write_bytes(data if isinstance(data, bytes) else data.encode())
     try:
-        outcome = read_toml(path)
+        outcome = read_located(path)[0]
     except UsageError as error:
         outcome = str(error)
     assert isinstance(outcome, dict) or str(path) in outcome

@@ -9,11 +9,10 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from okulo.errors import suggest
-from okulo.settings.values import MAX_MAGNITUDE, name_of, parse_count, parse_list
+from okulo.settings.values import MAX_MAGNITUDE, SWITCH_WORDS, name_of, parse_count, parse_list
 
 MAX_SETTINGS, MAX_CHOICES = 32, 100
 _KEYS = ("low", "high", "log", "choices")
-_SWITCH = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
 
 
 @dataclass(frozen=True)
@@ -95,7 +94,7 @@ def _dimension(table: Any) -> Range | Choices:
     if given.keys() - {"log"} != {"low", "high"}:
         raise ValueError(form)
     low, high = _number(given["low"]), _number(given["high"])
-    if (log := _SWITCH.get(str(given.get("log", False)).strip().lower())) is None:
+    if (log := SWITCH_WORDS.get(str(given.get("log", False)).strip().lower())) is None:
         raise ValueError("must have log = true or false")
     if low >= high:
         raise ValueError("must have low below high")

@@ -13,7 +13,7 @@ from okulo.settings.values import AnyCase, Count, Number, parse_budget, steps_in
 
 def _parse_ready(value: Any) -> int | str:
     with contextlib.suppress(ValueError):
-        if timed := re.fullmatch(r"(.+?)\s*(s|secs?|seconds?)", str(value).strip().lower()):
+        if timed := re.fullmatch(r"([\d_.e+-]+)\s*(s|secs?|seconds?)", str(value).strip().lower()):
             if 1e-3 <= (seconds := float(timed[1])) <= 1e6:
                 return f"{seconds:g}s"
         elif (budget := parse_budget(value)) not in (0, "0%"):

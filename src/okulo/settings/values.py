@@ -2,11 +2,13 @@
 
 import ast
 import contextlib
+import itertools
 import json
 import math
 import numbers
 import os
 import re
+import reprlib
 import warnings
 from decimal import Decimal
 from typing import Annotated, Any, Literal
@@ -15,11 +17,27 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 MAX_MAGNITUDE = 10**15  # far inside what 32-bit floats and 64-bit counters hold
 MAX_NESTING = 8
+SWITCH_WORDS = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
+QUOTED = r""""(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?"""
+"""The pattern of a string. It takes one that is not closed too, so that no text is searched twice."""
 
+_MAX_COUNT_LENGTH = 100
 _COUNT = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,3})?)\s*([km]?)")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
 _MULTIPLE = {"": 1, "k": 10**3, "m": 10**6}
-_CONSTANTS = {"true": True, "false": False, "none": None}
+_CONSTANTS = SWITCH_WORDS | {"none": None, "null": None}
+_STRING_OR_GAP = re.compile(rf"(?<!\w)(?:{QUOTED})|(?<![\s,])(?P<gap>[\s,]++)(?=\w++=)")
+_STRING_OR_WORD = re.compile(rf"""{QUOTED}|(?P<word>[^\s,:"'\[\](){{}}]+)""")
+
+
+class Bare(str):
+    """A file's value that has no quotes. As with a flag's, the setting's type decides what it means."""
+
+
+def unquoted(text: str) -> Any:
+    """A file's value that has no quotes: `true`, `false` or a number as okulo writes them, or else `Bare`."""
+    value = _parse_word(text)
+    return value if isinstance(value, int | float) and str(value).lower() == text.lower() else Bare(text)
 
 
 def name_of(key: Any) -> str:
@@ -29,7 +47,11 @@ def name_of(key: Any) -> str:
 
 def parse_count(value: Any) -> int:
     """A whole number, also from `1e6`, `100k`, `2.5M`, `100_000` or `100,000`."""
-    text = str(value).strip().lower().replace("_", "")[:100]
+    text = str(value).strip().lower().replace("_", "")
+    if len(text) > _MAX_COUNT_LENGTH:
+        raise ValueError(f"must be a whole number of at most {_MAX_COUNT_LENGTH} characters")
+    if text.startswith(("0x", "0o", "0b")):  # TOML allows these
+        text = str(_parse_word(text))
     match = _COUNT.fullmatch(text.replace(",", "") if _THOUSANDS.fullmatch(text) else text)
     number = Decimal(match[1]) * _MULTIPLE[match[2]] if match else None
     if number is None or number != number.to_integral_value():
@@ -84,46 +106,85 @@ def parse_list(value: Any) -> Any:
 def _parse_keywords(value: Any) -> Any:
     """Plain data, from a dict, a JSON object, or words such as `size=8 slippery=false`."""
     try:
-        if isinstance(value, str) and value.lstrip().startswith("{"):
-            value = _parse_literal(value.strip())
-        elif isinstance(value, str):
-            value = dict(map(_parse_pair, filter(None, re.split(r"[\s,]+(?=\w+=)", value.strip(", \t\n")))))
-        _check_plain(value, MAX_NESTING)
-        return json.loads(json.dumps(value, allow_nan=False))
+        if isinstance(value, str):
+            text = value.strip(", \t\n")
+            value = _parse_literal(text) if text.startswith("{") else _parse_pairs(text)
+        return json.loads(json.dumps(_plain(value, MAX_NESTING)))
     except RecursionError:
         raise ValueError(f"may nest at most {MAX_NESTING} deep") from None
     except TypeError as error:
         raise ValueError(f"must be plain data ({error}); give other objects to an env factory") from None
 
 
-def _parse_pair(pair: str) -> tuple[str, Any]:
-    name, equals, text = pair.partition("=")
-    if not equals or not name.isidentifier():
-        raise ValueError("must be `name=value` pairs or a JSON object")
-    return name, _parse_literal(text)
+def _parse_pairs(text: str) -> dict[str, Any]:
+    starts = [0, *(match.end() for match in _STRING_OR_GAP.finditer(text) if match["gap"])]
+    pairs = {}
+    for start, end in itertools.pairwise([*starts, len(text)] if text else []):
+        name, equals, written = text[start:end].partition("=")
+        if not equals or not name.isidentifier():
+            raise ValueError("must be `name=value` pairs or a JSON object")
+        pairs[name] = Bare(written)
+    return pairs
+
+
+def _plain(value: Any, room: int) -> Any:
+    if isinstance(value, Bare):
+        value = _parse_literal(value.strip().rstrip(", \t\n"))
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"must have finite numbers, not {value}")
+    if not isinstance(value, dict | list | tuple):
+        return value
+    if room == 0:
+        raise RecursionError
+    if not isinstance(value, dict):
+        return [_plain(item, room - 1) for item in value]
+    if not all(isinstance(key, str) for key in value):
+        raise TypeError("keys must be text")
+    return {key: _plain(item, room - 1) for key, item in value.items()}
 
 
 def _parse_literal(text: str) -> Any:
-    """A value in JSON's or Python's spelling. Any other word is text."""
+    """A value in JSON's or Python's spelling, in which words need no quotes."""
     with contextlib.suppress(ValueError):
         return json.loads(text)
-    with contextlib.suppress(ValueError, SyntaxError, MemoryError), warnings.catch_warnings(action="ignore"):
-        return ast.literal_eval(text)
-    if re.search(r"^[{\[(]|\s", text):
-        raise ValueError(
-            "must be `name=value` pairs or a JSON object; put text with spaces or brackets in quotes"
-        )
-    return _CONSTANTS.get(text.lower(), text)
+    if _THOUSANDS.fullmatch(text) and ",0" in text:
+        raise ValueError(f"has {reprlib.repr(text)}; write a number without commas, and a list in brackets")
+    items = [_parse_word(word.strip()) for word in text.split(",")]
+    if not any(isinstance(item, str) for item in items):
+        return items if len(items) > 1 else items[0]
+    if not re.search(r"""^["'\u201c\u2018{\[(]|\s""", text):
+        return text
+    if text.startswith(('"', "'", "{", "[", "(")):
+        python = _STRING_OR_WORD.sub(lambda x: f"({_parse_word(x[0])!r})" if x["word"] else x[0], text)
+        with (
+            contextlib.suppress(ValueError, SyntaxError, MemoryError),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            return ast.literal_eval(python)
+    raise ValueError(
+        f"has {reprlib.repr(text)}, which is no value; put text with spaces or brackets in straight quotes"
+    )
 
 
-def _check_plain(value: Any, room: int) -> None:
-    if isinstance(value, dict | list | tuple):
-        if room == 0:
-            raise RecursionError
-        if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
-            raise TypeError("keys must be text")
-        for item in value.values() if isinstance(value, dict) else value:
-            _check_plain(item, room - 1)
+def _parse_word(word: str) -> Any:
+    """A constant, a number, or else the word itself."""
+    with contextlib.suppress(ValueError):  # digits with a leading zero, such as 007, are a name
+        return int(word, 0)
+    with contextlib.suppress(ValueError):
+        return word if word.lstrip("+-").replace("_", "").isdigit() else float(word)
+    return _CONSTANTS.get(word.lower(), word)
+
+
+def _parse_switch(value: Any) -> str:
+    word = str(value).strip().lower()
+    return ("off", "on")[SWITCH_WORDS[word]] if word in SWITCH_WORDS else word
+
+
+def _parse_path(value: Any) -> Any:
+    """A folder may be called 2024, which a file gives as a number."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return str(value) if type(value) in (int, float) else value
 
 
 Count = Annotated[int, BeforeValidator(parse_count)]
@@ -135,8 +196,5 @@ Seeds = Annotated[tuple[Annotated[Count, Field(ge=0)], ...], BeforeValidator(par
 Numbers = Annotated[tuple[Annotated[Number, Field(ge=0)], ...], BeforeValidator(parse_list)]
 Keywords = Annotated[dict[str, Any], BeforeValidator(_parse_keywords)]
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-RunPath = Annotated[str, BeforeValidator(lambda x: os.fspath(x) if isinstance(x, os.PathLike) else x)]
-Switch = Annotated[
-    Literal["auto", "on", "off"],
-    BeforeValidator(lambda x: {"true": "on", "false": "off"}.get(word := str(x).strip().lower(), word)),
-]
+RunPath = Annotated[str, BeforeValidator(_parse_path)]
+Switch = Annotated[Literal["auto", "on", "off"], BeforeValidator(_parse_switch)]

@@ -119,8 +119,9 @@ def logged_step(run):
 def wait_for_step(process, run, step):
     deadline = time.monotonic() + 120
     while logged_step(run) < step:
-        assert process.poll() is None, process.communicate()
-        assert time.monotonic() < deadline
+        if time.monotonic() > deadline:
+            process.kill()  # so that the failure shows how far it got
+        assert process.poll() is None, (f"No step {step}, only {logged_step(run)}", process.communicate())
         time.sleep(0.005)
 
 

@@ -18,8 +18,10 @@ assert os.environ["RAY_USAGE_STATS_ENABLED"] == os.environ["RAY_ENABLE_WINDOWS_O
 
 NODE = {"num_cpus": 1, "object_store_memory": 80_000_000, "include_log_monitor": False}
 QUICK_TO_NOTICE = {"health_check_period_ms": 200, "health_check_initial_delay_ms": 0}
+# By default Ray's workers run at niceness 15, and get a thirtieth of a core that they share with other tests.
+FAIR_SHARE = {"worker_niceness": 0}
 cluster = Cluster()
-cluster.add_node(**NODE, include_dashboard=False, _system_config=QUICK_TO_NOTICE)
+cluster.add_node(**NODE, include_dashboard=False, _system_config=QUICK_TO_NOTICE | FAIR_SHARE)
 second = cluster.add_node(**NODE)
 print(cluster.address, flush=True)
 for _ in sys.stdin:

@@ -1,6 +1,6 @@
 """Members and copies on a real Ray cluster of two nodes, on loopback."""
 
-import contextlib
+import json
 import secrets
 import socket
 import subprocess
@@ -11,11 +11,12 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import assert_same_population, assert_same_run, flags, small, start, train, tune, wait_for_step
+from forked import assert_all_end
+from helpers import assert_same_population, assert_same_run, flags, small, start, train, tune
 
 from okulo.run import checkpoints, parcels
 
-WALK = "toy_envs:Walk-v0"
+WALK, HELD_WALK = "toy_envs:Walk-v0", "held_walk:HeldWalk-v0"
 QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
@@ -37,42 +38,56 @@ def cluster(monkeypatch):
             yield nodes
 
 
-def hold_if_all_at_work(workers):
-    """So that the node is sure to die within a task."""
-    assert len(workers) == 2
-    time.sleep(0.02)
-    for worker in workers:
-        worker.suspend()
-    if all("_leg" in "".join(worker.cmdline()) for worker in workers):
-        return True
-    for worker in workers:
-        worker.resume()
-    return False
+@pytest.fixture
+def drive(cluster):
+    """Start a command on the cluster. None outlives a test that fails."""
+    started = []
+
+    def run(*words):
+        started.append(start(*words, "--ray", cluster.address))
+        return started[-1]
+
+    yield run
+    for process in started:
+        with process:
+            process.kill()
+
+
+def wait_until(is_so, process):
+    deadline = time.monotonic() + 120
+    while not is_so():
+        if time.monotonic() > deadline:
+            process.kill()
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.02)
 
 
 def finish(process):
-    errors = process.communicate()[1]
+    errors = process.communicate(timeout=120)[1]
     assert process.returncode == 0, errors
 
 
-def test_ray_gives_the_local_results_though_a_node_is_killed(cluster):
+def test_ray_gives_the_local_results_though_a_node_is_killed(cluster, drive):
+    (hold := Path("hold").resolve()).mkdir()
     settings = small(
         "dqn", steps=1200, ready=400, population=3, eval_every=0, checkpoint_every=300, log_every=100
     )
-    process = start("tune", "dqn", WALK, "--out", "there", "--ray", cluster.address, *flags(settings))
-    wait_for_step(process, "there", 400)
+    settings["env_kwargs"] = json.dumps(
+        {"log": str(Path("there/metrics.jsonl").resolve()), "hold": str(hold)}
+    )
+    process = drive("tune", "dqn", HELD_WALK, "--out", "there", *flags(settings))
+    wait_until(lambda: len([*hold.iterdir()]) == 2, process)  # each node is within a task of round 2
+    workers = [psutil.Process(int(file.name)) for file in hold.iterdir()]
+    assert all(worker.nice() <= psutil.Process().nice() for worker in workers)
     family = psutil.Process(cluster.pid).children(recursive=True)
     assert all(x.laddr.ip.endswith("127.0.0.1") for child in family for x in child.net_connections("tcp"))
-    workers = [child for child in family if child.memory_info().rss > 200e6]  # those that have torch
-    while not hold_if_all_at_work(workers):
-        assert process.poll() is None
+    of_second_node = max(workers, key=lambda worker: worker.parent().create_time())
     print(file=cluster.stdin, flush=True)
     assert cluster.stdout.readline() == "killed\n"
-    for worker in workers:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            worker.resume()
+    assert_all_end([of_second_node])  # or it might yet hand in its task
+    hold.rename("released")
     finish(process)
-    assert_same_population("there", tune("dqn", WALK, "here", **settings))
+    assert_same_population("there", tune("dqn", HELD_WALK, "here", **settings))
 
     # The nodes cannot see the run that lends the vision.
     settings = {
@@ -81,11 +96,11 @@ def test_ray_gives_the_local_results_though_a_node_is_killed(cluster):
         "steps": 256,
     }
     settings = small("ppo", eval_every=128, eval_episodes=2, log_every=64, **settings)
-    words = ["train", "ppo", "okulo/Catch-v0", "--copies", 2, "--ray", cluster.address, *flags(settings)]
-    refused = start(*words, "--ray-gpus", 64, "--out", "none")
-    finish(start(*words, "--out", "copies"))
+    words = ["train", "ppo", "okulo/Catch-v0", "--copies", 2, *flags(settings)]
+    refused = drive(*words, "--ray-gpus", 64, "--out", "none")
+    finish(drive(*words, "--out", "copies"))
     assert_same_run("copies/seed-1", train("ppo", "okulo/Catch-v0", "alone", seed=1, **settings))
-    assert "No node of the cluster has 1 CPUs and 64 GPUs" in refused.communicate()[1]
+    assert "No node of the cluster has 1 CPUs and 64 GPUs" in refused.communicate(timeout=120)[1]
 
 
 def test_a_run_comes_back_whole_and_without_what_it_has_dropped():

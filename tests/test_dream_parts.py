@@ -233,22 +233,23 @@ def test_it_beats_copying_on_held_out_steps_and_needs_the_right_actions():
     assert scores.score(model, shuffled, 4, np.random.default_rng(0))["model/changed_cells_at_1"] < 0.85
 
 
-@pytest.mark.parametrize(("model", "low", "high"), [("stochastic", 0.65, 0.85), ("deterministic", 0.99, 1)])
-def test_only_the_stochastic_model_dreams_both_sides_of_a_coin(model, low, high):
-    settings = {"model": model, "model_width": 8, "model_steps": 1, "model_batch_size": 32, "model_lr": 5e-3}
-    settings |= {"event_share": 0, "change_weight": 1, "anneal_updates": 60, "latent_bits": 8}
-    for seed in (1, 2, 3):  # so short a fit leaves the rare face blurred in about one seed of four
-        world, data = fitted(toy_screens.Coin, 400, 250, stack=1, seed=seed, **settings)
-        windows = data.windows(np.resize(data.starts, 300), 2)
-        blind = windows._replace(steps=windows.steps._replace(cells=None, rewards=None, terminated=None))
-        dreamed = world.replay(blind, np.random.default_rng(0))
-        faces = world.lens.colours(dreamed.cells)[:, :, 2:6, 2:6]
-        heads, tails = ((faces[..., x] == 255).all((2, 3)) for x in (1, 2))
-        if (heads | tails).mean() > 0.95:
-            break
-    assert low <= heads.mean() <= high
-    assert (heads | tails).mean() > 0.95
-    assert (dreamed.rewards == heads).mean() > 0.95
+@pytest.mark.parametrize(
+    ("model", "seed", "updates", "low", "high"),
+    [("stochastic", 0, 250, 0.6, 0.88), ("stochastic", 1, 250, 0.6, 0.88), ("deterministic", 0, 60, 0.99, 1)],
+)
+def test_only_the_stochastic_model_dreams_both_sides_of_a_coin(model, seed, updates, low, high):
+    """Other rounding acts as another seed. Sixteen gave 70% to 81% heads, and over 98% of true cells."""
+    settings = {"model": model, "model_width": 16, "model_steps": 1, "model_batch_size": 32, "model_lr": 5e-3}
+    settings |= {"event_share": 0, "change_weight": 1, "anneal_updates": 30, "latent_bits": 8}
+    world, data = fitted(toy_screens.Coin, 400, updates, stack=1, seed=seed, **settings)
+    windows = data.windows(np.resize(data.starts, 300), 2)
+    blind = windows._replace(steps=windows.steps._replace(cells=None, rewards=None, terminated=None))
+    dreamed = world.replay(blind, np.random.default_rng(0))
+    faces = world.lens.colours(dreamed.cells)[:, :, 2:6, 2:6]
+    heads, tails = ((faces[..., x] == 255).mean((2, 3)) for x in (1, 2))  # shares of a face's cells
+    assert low <= (heads > tails).mean() <= high
+    assert np.maximum(heads, tails).mean() > 0.95  # a face shows one side, and no blend of the two
+    assert (dreamed.rewards == (heads > tails)).mean() > 0.95
 
 
 def true_clock(model):

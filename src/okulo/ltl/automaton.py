@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from okulo.ltl.formula import FALSE, NOTHING, TRUE, Formula, Token, TooLarge, progress
+from okulo.ltl.formula import FALSE, MAX_SIZE, NOTHING, TRUE, Formula, Token, TooLarge, progress
 
 MAX_STATES = 2000
 
@@ -71,10 +71,39 @@ def is_surely_small(formula: Formula) -> bool:
         return False
 
 
+def is_plain(formula: Formula) -> bool:
+    """Whether its shape shows that it can succeed, is within the limits, and leaves progression never late.
+
+    That is so for an & of chains `A U (q1 & (A U q2 ...))`, where A is true or forbids the same propositions
+    throughout, and each q is one or an | of the others. What remains of such a chain is always a tail of it.
+    """
+    states, rules, goals = 1, set[Formula](), 0
+    for chain in formula.operands if formula.token == Token.AND else [formula]:
+        depth, rest = 0, [chain]
+        while rest:
+            if len(rest) > 1 or rest[0].token not in (Token.EVENTUALLY, Token.UNTIL):
+                return False
+            *rule, body = rest[0].operands
+            goal, *rest = body.operands if body.token == Token.AND else [body]
+            if any(x.operands for x in (goal.operands if goal.token == Token.OR else [goal])):
+                return False
+            rules.add(rule[0] if rule else TRUE)
+            depth, goals = depth + 1, goals | goal.mentions
+        states *= depth + 1
+    meanwhile = rules.pop()
+    forbidden = meanwhile.operands if meanwhile.token == Token.AND else [meanwhile]
+    only_forbids = meanwhile is TRUE or all(x.token == Token.NOT for x in forbidden)
+    # On the way to a tail, progression holds the chain beside that tail, so it needs room to spare.
+    has_room = states < MAX_STATES and len(formula.code) <= MAX_SIZE // 4
+    return has_room and only_forbids and not rules and not meanwhile.mentions & goals
+
+
 def tells_apart(formulas: Iterable[Formula], one: int, other: int) -> bool:
     """Whether swapping two symbols in some trace changes a reward of one of the formulas."""
     swap = {one: other, other: one}
     for formula in formulas:
+        if not formula.mentions & (1 << one | 1 << other):
+            continue
         symbols = {*formula.propositions, one, other, NOTHING}
         pairs, seen = [(formula, formula)], {(formula, formula)}
         for real, swapped in pairs:

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 
 from okulo.errors import UsageError, warn
 from okulo.ltl import formula as ltl
-from okulo.ltl.automaton import Automaton, automaton_of
+from okulo.ltl.automaton import Automaton, automaton_of, is_plain
 from okulo.ltl.formula import FALSE, TRUE, Formula, Token, progress, show
 from okulo.ltl.syntax import parse
+
+_REMEMBERED = 1 << 15  # a run's lists, and those of an evaluation
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,17 +19,24 @@ class Task:
     decided: Mapping[Formula, Formula] = field(default_factory=dict, compare=False)
     """States that are as good as true or false, though progression leaves them open. Samplers have none."""
     is_written: bool = False
-    """It came from a user, so its automaton has been built and is within the limit."""
+    """It came from a user, so its automaton is known to be within the limit."""
 
     def advance(self, state: Formula, symbol: int) -> Formula:
         following = progress(state, symbol)
         return self.decided.get(following, following)
 
 
-@functools.lru_cache(1 << 14)
+@functools.lru_cache(_REMEMBERED)
+def read_formula(text: str, names: tuple[str, ...]) -> Formula:
+    return as_until(parse(text, names))
+
+
+@functools.lru_cache(_REMEMBERED)
 def read_task(text: str, names: tuple[str, ...]) -> Task:
     """The task that a person means by `text`. One that can never succeed is refused."""
-    automaton = automaton_of(as_until(parse(text, names)))
+    if is_plain(formula := read_formula(text, names)):
+        return Task(formula, is_written=True)
+    automaton = automaton_of(formula)
     if reason := why_never(automaton, names):
         raise never_succeeds(text, reason)
     for part in _parts(automaton.states[0]):

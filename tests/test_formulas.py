@@ -4,6 +4,7 @@ import gc
 import itertools
 import json
 import random
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -15,11 +16,11 @@ from hypothesis import strategies as st
 import okulo
 from okulo import UsageError
 from okulo.ltl import check, formula
-from okulo.ltl.automaton import automaton_of, is_surely_small, tells_apart
+from okulo.ltl.automaton import automaton_of, is_plain, is_surely_small, tells_apart
 from okulo.ltl.formula import FALSE, LETTERS, NOTHING, TRUE, decode, progress, show
 from okulo.ltl.samplers import parse_sampler
-from okulo.ltl.syntax import MAX_DEPTH, MAX_LENGTH, check_names, parse
-from okulo.ltl.task import as_until, read_task
+from okulo.ltl.syntax import MAX_DEPTH, MAX_LENGTH, check_names, names_in, parse
+from okulo.ltl.task import as_until, read_task, task_of
 
 NAMES = ("gem", "door", "key")
 
@@ -153,6 +154,7 @@ def test_any_text_is_a_formula_or_a_usage_error(text):
         ("F b & F a & F b", "F a & F b"),
         ("F a & F(b & F a)", "F(b & F a)"),
         ("F a | F(b & F a)", "F a"),
+        ("f u u f w & (x u m)", "(x U m) & (F u U F w)"),
         ("F g & F f & F(x & F u)", "F f & F g & F(x & F u)"),
     ],
 )
@@ -161,14 +163,122 @@ def test_spellings_and_simplification(text, meaning):
 
 
 def test_a_name_may_start_like_an_operator():
-    assert check("F(Flag & F(Gem & X Up))").formula == "F(flag & F(gem & X up))"
+    result = check("F(Flag & F(Gem & X Up)) & F(keyUp | Goal)", "flag,Gem,_,keyup,GOAL")
+    assert result.formula == "F(goal | keyup) & F(flag & F(gem & X up))"
+    assert show(parse("!keyUpUGoal & FFlag", ("Flag", "Goal", "keyUp"))) == "F a & (!c U b)"
 
 
 def test_a_known_name_is_never_split():
     assert show(parse("F Fe & X Go", ("Go", "Fe", "c", "d", "e"))) == "X a & F b"
     assert check("F Go", "go").verdict == "satisfied"
     with pytest.warns(okulo.OkuloWarning, match="write F gem"):
-        check("Fgem", "gem")
+        check("fgem", "gem")
+
+
+@pytest.mark.parametrize(
+    ("text", "trace", "meaning", "verdict"),
+    [
+        ("XFp1", "_ p1", "X F p1", "satisfied"),
+        ("!p0Up1", "p0", "!p0 U p1", "violated"),
+        ("aWb", "b", "G a | (a U b)", "satisfied"),
+        ("aWb", "a c", "G a | (a U b)", "violated"),
+        ("Fgem", "gem", "F gem", "satisfied"),
+        ("!lavaUgem", "lava gem", "!lava U gem", "violated"),
+        ("gem & XFgem", "_", "gem & X F gem", "violated"),
+        ("(a)UXb", "a _ b", "a U X b", "satisfied"),
+        ("Fp_1&XXtrue", "p_1", "F p_1", "satisfied"),
+        ("F Fa", "fa a", "F fa", "satisfied"),
+    ],
+)
+def test_joined_operators_are_read_as_meant(text, trace, meaning, verdict):
+    result = check(text, trace)
+    assert (result.formula, result.verdict) == (meaning, verdict)
+
+
+@pytest.mark.parametrize(
+    ("text", "trace", "remedy"),
+    [
+        ("Fgem", "door", "write fgem; for an operator, F gem"),
+        ("F Goal", "", "write goal; for an operator, G oal"),
+        ("!lavaUgem", "lava", "write lavaugem; for an operator, lava U gem"),
+        ("F keyUp", "key", "write keyup; for an operator, key U p"),
+        ("XP1", "_", "for an operator, X P1"),
+        ("FGem", "gem em", "Write F G em or F Gem|Write F Gem or F G em"),
+    ],
+)
+def test_a_word_with_two_readings_is_refused(text, trace, remedy):
+    with pytest.raises(UsageError, match=f"can be read in two ways.*({remedy})"):
+        check(text, trace)
+
+
+def joined_text(rng, names, depth=3):
+    """With a space around each letter that is an operator."""
+    if depth == 0 or rng.random() < 0.2:
+        return rng.choice(names)
+    one, other = (joined_text(rng, names, depth - 1) for _ in range(2))
+    return rng.choice([f"{rng.choice('FGX!')} {one}", f"{one} {rng.choice('UUWRVM&|')} {other}", f"({one})"])
+
+
+@pytest.mark.parametrize(
+    "names",
+    [("a", "b", "u", "f"), ("p0", "p1", "x12"), NAMES, ("Flag", "Goal", "keyUp", "lag", "key", "p", "Red")],
+    ids=str,
+)
+def test_spaces_never_change_a_meaning(names):
+    """Without them a formula is the same or refused, in an env and on a trace that names only some."""
+
+    def meaning(text, known):
+        try:
+            return (
+                show(parse(text, found := names_in(text, known)), found)
+                if known is not None
+                else parse(text, names)
+            )
+        except UsageError:
+            return None
+
+    rng, read = random.Random(0), 0
+    for _ in range(500):
+        text, some = joined_text(rng, names), {x.lower() for x in names if rng.random() < 0.7}
+        tight = text.replace(" ", "")
+        if "Flag" in names:  # a name that is known comes first
+            if re.search("F lag|key U p", text):
+                continue
+            some |= {"flag", "goal", "keyup"}
+        else:
+            assert parse(tight, names) is parse(text, names)
+        for known in (None, some):
+            if (found := meaning(tight, known)) is not None:
+                assert found == meaning(text, known and known | {x.lower() for x in names}), text
+                read += 1
+    assert read > 600
+
+
+@given(st.sampled_from("WRVM"), trees(), trees(), traces, traces)
+def test_weak_until_and_release_have_their_meaning(operator, f, g, prefix, cycle):
+    release = ("!", ("U", ("!", f), ("!", g)))
+    meant = {"W": ("!", ("U", ("!", g), ("&", ("!", f), ("!", g)))), "M": ("&", release, ("F", f))}
+    found = tree_of(parse(f"({text_of(f)}){operator}({text_of(g)})", LETTERS))
+    word = prefix + cycle
+    assert holds(found, word, len(prefix)) == holds(meant.get(operator, release), word, len(prefix))
+
+
+def test_a_plain_formula_needs_no_automaton():
+    rng, plain = random.Random(0), 0
+
+    def chain(rule, depth):
+        goal = rng.choice([*"abcabc", "(a | b)", "(b | c)", "(a | d)", "!a", "(a & b)"])
+        own = rule if rng.random() < 0.95 else "!a"
+        return f"({own} U ({goal} & {chain(rule, depth - 1)}))" if depth else "true"
+
+    for _ in range(1500):
+        rule = rng.choice(["true", "true", "!d", "(!d & !e)", "d"])
+        f = parse(" & ".join(chain(rule, rng.randint(1, 4)) for _ in range(rng.randint(1, 3))), LETTERS)
+        if is_plain(f):
+            automaton, plain = automaton_of(f), plain + 1
+            assert (automaton.can_succeed[0], task_of(automaton).decided) == (True, {})
+            assert max(len(state.code) for state in automaton.states) == len(f.code)
+    assert plain > 300
 
 
 def test_a_way_that_cannot_pay_gets_a_warning():

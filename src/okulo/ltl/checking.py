@@ -38,14 +38,15 @@ def check(formula: str, trace: Iterable[str | None] | str = ()) -> Check:
     """Whether a trace satisfies a formula, violates it, or leaves it pending.
 
     Args:
-        formula: Such as `F(gem & F door)`. Any word that is no operator is a proposition.
+        formula: Such as `F(gem & F door)`. Any word that is no operator is a proposition. One such as
+            `Flag`, which may also be `F lag`, needs the trace to name either.
         trace: The one proposition that holds at each step, or `_` or None: `["a", "_", "b"]` or `"a,_,b"`.
 
     Raises:
         UsageError: The formula has a syntax error, is too large, or contradicts itself.
     """
     words = _words(trace)
-    names = names_in(formula, words)
+    names = names_in(formula, set(words) - {"_"})
     for name in set(names) - set(words):
         if name[0] in "fgx" and name[1:] in words:
             warn(f"{name} is read as one proposition. For an operator, write {name[0].upper()} {name[1:]}.")

@@ -267,7 +267,8 @@ def test_every_option_trains_resumes_exactly_and_plays(options):
     whole = train("ltl", out="whole", **settings)
     train("ltl", out="halves", **settings | {"steps": 256})
     assert_same_run(whole, okulo.resume("halves", steps=512, progress=False))
-    assert not torch.equal(flat(okulo.load(whole, "last")), flat(make_trainer("ltl", **settings).policy))
+    untrained = make_trainer("ltl", **settings).policy
+    assert not torch.equal(flat(okulo.load(whole, "last").network), flat(untrained.network))
     assert 0 <= okulo.evaluate(whole, 2, task="!b U a").success_rate <= 1
 
 
@@ -319,6 +320,7 @@ def test_every_setting_acts():
         "grounder_from",
         "task_encoder_from",
         "evaluators",
+        "task_split",
         "grounder_patience",
         "grounder_min_delta",
         *AugmentationSettings.model_fields,
@@ -330,7 +332,8 @@ def test_every_setting_acts():
     def weights(**change):
         base = {"env_kwargs": "observation=symbols", "bootcamp_steps": 0}
         base |= {} if "grounder" in change else {"grounder_empty_bias": -3}  # so that it believes in progress
-        return flat(work_until(make_trainer("ltl", GRID, **base | change), 512).policy).tolist()
+        policy = work_until(make_trainer("ltl", GRID, **base | change), 512).policy
+        return [flat(part).tolist() for part in (policy.network, policy.grounder) if part]
 
     plain = weights()
     assert weights() == plain
@@ -485,8 +488,8 @@ def test_a_run_that_is_still_pretraining_lends_nothing(monkeypatch):
 
 def test_a_family_too_small_for_a_test_set_is_scored_on_its_own_tasks():
     run = train("ltl", BOOTCAMP, env_kwargs="letters=2", tasks="ga111")
-    with pytest.warns(okulo.OkuloWarning, match="tasks that it trained on"):
-        assert okulo.evaluate(run, 1).about["tasks"] == "ga111"
+    about = okulo.evaluate(run, 1).about
+    assert (about["tasks"], about["held_out"]) == ("ga111 (training tasks)", False)
 
 
 def test_parts_come_from_the_bootcamp_and_the_grounder_alone():
@@ -524,7 +527,8 @@ def test_a_part_that_does_not_fit_says_what_differs(staged, env, settings, part,
 def test_the_bootcamp_comes_near_its_optimum():
     """Search gives 0.95 on these tasks, and random play 0.59."""
     run = okulo.train("ltl", BOOTCAMP, tasks="Sequence_1_2", steps=20_000, progress=False)
-    assert okulo.evaluate(run, 200).discounted_return > 0.93
+    assert okulo.evaluate(run, 200, tasks="Sequence_1_2").discounted_return > 0.93
+    assert okulo.evaluate(run, 20).discounted_return == pytest.approx(0.9)  # held-out tasks take two steps
 
 
 def test_one_command_learns_symbols_and_tasks_and_the_policy_obeys_from_python():

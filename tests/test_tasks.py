@@ -15,8 +15,9 @@ from okulo.ltl.automaton import automaton_of
 from okulo.ltl.formula import LETTERS, Token, show
 from okulo.ltl.requests import MAX_FORMULAS
 from okulo.ltl.samplers import parse_sampler
+from okulo.ltl.split import stored
 from okulo.ltl.task import task_of
-from okulo.ltl.task_sets import source_of, split
+from okulo.ltl.task_sets import source_of
 from okulo.run.config import Config
 from okulo.run.job import plan
 
@@ -84,48 +85,38 @@ def test_progression_is_never_late_for_a_sampler_and_stays_within_its_bound(name
 
 
 def test_the_stored_lists():
-    lists = {name: [task.formula for task in tasks] for name, tasks in split("Eventually_1_5_1_4", 5).items()}
-    assert [len(lists[name]) for name in ("distinct", "dup", "test")] == [10_000, 10_000, 1000]
-    assert len(set(lists["distinct"])) == 10_000 > len(set(lists["dup"]))
-    assert not set(lists["test"]) & {*lists["distinct"], *lists["dup"]}
-    sizes = [
-        statistics.fmean(len(f.code) for f in x)
-        for x in (lists["test"], draws("Eventually_1_5_1_4", 5, 2000))
-    ]
+    distinct, dup, test = ([x.formula for x in tasks] for tasks in stored("Eventually_1_5_1_4", 5, "shared"))
+    assert [len(x) for x in (distinct, dup, test)] == [10_000, 10_000, 1000]
+    assert len(set(distinct)) == 10_000 > len(set(dup))
+    assert not set(test) & {*distinct, *dup}
+    sizes = [statistics.fmean(len(f.code) for f in x) for x in (test, draws("Eventually_1_5_1_4", 5, 2000))]
     assert sizes[0] == pytest.approx(sizes[1], rel=0.1)
-    assert show(lists["test"][0]) == "F(d & F e) & F(b & F(a & F(b & F((c | d) & F a))))"
 
 
-def test_a_small_family_has_a_test_set_too():
-    train, test = ({source_of([x], FIVE, 0)(n).formula for n in range(1000)} for x in ("ga211", "ga211test"))
-    assert (len(train), len(test), len(train | test)) == (73, 7, 80)
-
-
-def test_online_draws_leave_the_test_set_out():
-    online, test = (
-        {source_of([x], FIVE, 0)(n).formula for n in range(2000)} for x in ("ga211online", "ga211onlinetest")
-    )
-    assert (len(online), len(test), len(online | test)) == (73, 7, 80)
+@pytest.mark.parametrize("name", ["ga211", "ga211online", "GlobalAvoidance_1_2_1_1_1_1_"])
+def test_a_small_family_has_a_test_set_too(name):
+    sources = (source_of([x], FIVE, 0) for x in (name.rstrip("_"), f"{name}test"))
+    train, test = ({source(n).formula for n in range(2000)} for source in sources)
+    assert (len(train), len(test), len(train | test)) == (71, 9, 80)
 
 
 def test_a_list_is_cycled_and_reshuffled():
+    tasks = [task.formula for task in stored("GlobalAvoidance_1_2_1_1_1_1", 5, "shared").distinct]
+
     def laps(name):
         source = source_of([name], FIVE, seed=1)
-        return [[source(73 * lap + n).formula for n in range(73)] for lap in range(2)]
+        return [[source(len(tasks) * lap + n).formula for n in range(len(tasks))] for lap in range(2)]
 
     one, two = laps("ga211")
     assert (one != two, set(one)) == (True, set(two))
-    assert (
-        laps("Dataset_ga211_no-shuffle")
-        == [[task.formula for task in split("GlobalAvoidance_1_2_1_1_1_1", 5)["distinct"]]] * 2
-    )
+    assert laps("Dataset_ga211_no-shuffle") == [tasks] * 2
 
 
 def test_sources_take_turns():
     source = source_of(["Sequence_2_2", "Default", "X a", "X b"], FIVE, 0)
     assert [show(source(number).formula)[0] for number in range(6)] == [*"F!XF!X"]
     assert {show(source(number).formula) for number in (2, 5)} == {"X a", "X b"}
-    assert len({source(3 * number).formula for number in range(100)}) == 20
+    assert len({source(3 * number).formula for number in range(200)}) == 19
 
 
 @pytest.mark.parametrize(
@@ -147,7 +138,7 @@ def test_sources_take_turns():
     ],
 )
 def test_what_the_names_mean(name, sampler, letters):
-    assert task_sets._sampler(name, 12) == parse_sampler(sampler, letters)
+    assert task_sets.named(name, 12).sampler == parse_sampler(sampler, letters)
 
 
 @pytest.mark.parametrize(
@@ -215,6 +206,21 @@ def test_a_files_error_names_its_line(text, words):
     Path("tasks.txt").write_text(text)
     with pytest.raises(UsageError, match=words):
         tasks_of("tasks.txt")
+
+
+def test_a_long_file_builds_no_automaton_that_it_can_do_without(monkeypatch):
+    def counted(formula):
+        built.append(show(formula))
+        return automaton_of(formula)
+
+    built, lines = [], [show(f) for f in draws("Eventually_1_5_1_4", count=1000)]
+    monkeypatch.setattr("okulo.ltl.task.automaton_of", counted)
+    Path("tasks.txt").write_text("\n".join(["X X X(e & X d)", *lines, "F(a &"]))
+    with pytest.raises(UsageError, match="line 1002: Syntax error"):
+        tasks_of("tasks.txt")
+    assert built == []
+    Path("tasks.txt").write_text("\n".join(["X X X(e & X d)", *lines]))
+    assert (len(tasks_of("tasks.txt")), built) == (1001, ["X X X(e & X d)"])
 
 
 def test_a_formula_of_one_word_is_a_task():

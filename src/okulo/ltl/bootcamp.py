@@ -9,6 +9,7 @@ from okulo.envs.worlds.bootcamp import Bootcamp
 from okulo.envs.worlds.play import WorldEnvs
 from okulo.interfaces.trainer import Context
 from okulo.ltl.follower import Follower
+from okulo.ltl.formula import Formula
 from okulo.ltl.networks.actor_critic import TaskActorCritic
 from okulo.ltl.referee import Referee
 from okulo.ltl.task_sets import source_of
@@ -34,17 +35,18 @@ _RECIPE = {
 }
 
 
-def bootcamp_for(settings: LTLSettings, context: Context) -> PPO:
+def bootcamp_for(settings: LTLSettings, context: Context, met: set[Formula]) -> PPO:
     """PPO in the bootcamp, on the run's own tasks, with a task encoder of the same shape as the run's."""
     recipe = LTLSettings.of(_RECIPE | {x: getattr(settings, x) for x in ("task_encoder", *GRAPH_SETTINGS)})
     names, seed = context.envs.spaces.propositions, seeding.derive(context.seed, "bootcamp")
     own_seed = seeding.derive(seed, context.workers.rank)
     world = WorldEnvs(Bootcamp.of({"letters": len(names)}), _ENVS, own_seed)
-    referee = Referee(world, source_of(settings.tasks, names, own_seed), recipe.gamma, 0, revealed=True)
+    source = source_of(settings.tasks, names, own_seed, settings.task_split)
+    referee = Referee(world, source, recipe.gamma, 0, revealed=True)
     with initialising(seed, "policy"):
         network = TaskActorCritic(recipe, world.spaces, None)
     total = steps_in(settings.bootcamp_steps, context.total_steps)
-    envs = Follower(referee, "full", None)
+    envs = Follower(referee, "full", None, met=met)
     return PPO(
         recipe, replace(context, envs=envs, seed=seed, total_steps=total, policy=network, extension=None)
     )

@@ -22,17 +22,24 @@ class Follower(Wrapper):
 
     Without a reader it takes the referee's word. An episode whose task it wrongly believes to be over is
     cut short, unrewarded. That is a truncation, since the fault is not the policy's.
+
+    Every formula that it believes to remain is added to `met`, if that is given.
     """
 
     inner: Referee
 
     def __init__(
-        self, referee: Referee, progression: str, reader: Reader | None, diary: Diary | None = None
+        self,
+        referee: Referee,
+        progression: str,
+        reader: Reader | None,
+        diary: Diary | None = None,
+        met: set[Formula] | None = None,
     ) -> None:
         super().__init__(referee)
         self.spaces = with_task(referee.spaces, progression)
         self.bonus = 0.0
-        self._progression, self._reader, self._diary = progression, reader, diary
+        self._progression, self._reader, self._diary, self._met = progression, reader, diary, met
         self.remaining: list[Formula] = [task.formula for task in referee.tasks]
         self.latest: list[tuple[int, Formula]] = []
         """For each env, the symbol that the last step showed, and what it left to do."""
@@ -61,6 +68,8 @@ class Follower(Wrapper):
             advanced = np.array([old is not new for old, new in zip(before, after, strict=True)])
             reward = reward + np.float32(self.bonus) * (advanced & ~is_over & (reward == 0))
         self._look()
+        if self._met is not None:
+            self._met.update(before, after, self.remaining)
         return Step(
             step.next_observation | {TASK: told}, reward, step.terminated, step.truncated | mistaken, episodes
         )

@@ -13,6 +13,7 @@ from okulo.ltl.briefing import TASK, brief
 from okulo.ltl.checking import Verdict, verdict_of
 from okulo.ltl.formula import NOTHING, TRUE, show
 from okulo.ltl.grounding.grounder import Grounder
+from okulo.ltl.met import MetFormulas
 from okulo.ltl.networks.actor_critic import TaskActorCritic
 from okulo.ltl.syntax import index_of, unknown
 from okulo.ltl.task import Task, read_task
@@ -96,6 +97,8 @@ class LTLPolicy(InstructedPolicy):
         grounder = Grounder(settings, spaces) if settings.has_grounder else None
         super().__init__(spaces, grounder, settings.progression if settings.has_tasks else None)
         self.network, self.memory_size = network, network.memory_size
+        # Runs of format 1 began without a record.
+        self.met = MetFormulas() if settings.has_tasks and settings.task_split == "shared" else None
 
     def decide(
         self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator

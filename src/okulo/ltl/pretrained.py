@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from okulo.errors import UsageError
 from okulo.interfaces.trainer import Borrowed
-from okulo.ltl.policy import InstructedPolicy
+from okulo.ltl.policy import InstructedPolicy, LTLPolicy
 from okulo.settings.base import flag
 from okulo.settings.ltl import GRAPH_SETTINGS, LTLSettings, TaskSettings
 
@@ -23,6 +23,8 @@ def load_parts(policy: InstructedPolicy, settings: TaskSettings, borrowed: Mappi
         if (known := len(source.spaces.propositions)) < len(spaces.propositions):
             differences.append(f"it knows {known} propositions, and this env has {len(spaces.propositions)}")
         _load(policy, "network.task_encoder", source, "task encoder", differences, inner="encoder.")
+        if isinstance(policy, LTLPolicy) and policy.met:
+            policy.met.inherit(source.weights.get("met._extra_state"))
 
 
 def _differences(source: Borrowed, settings: TaskSettings, names: Sequence[str]) -> list[str]:

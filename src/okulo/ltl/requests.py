@@ -12,16 +12,16 @@ from okulo.ltl import task_sets
 from okulo.ltl.automaton import tells_apart
 from okulo.ltl.samplers import FORMS
 from okulo.ltl.syntax import check_names, parse
-from okulo.ltl.task import read_task
+from okulo.ltl.task import read_formula, read_task
 from okulo.settings.files import read_text
 from okulo.settings.ltl import GrounderSettings, LTLSettings, TaskSettings
-from okulo.settings.tasks import Evaluator
+from okulo.settings.tasks import HELD_OUT, Evaluator
 
 MAX_FORMULAS, MAX_CHARACTERS = 10_000, 900_000
 """In all the lists of one run, which its config holds."""
 
 S = TypeVar("S", bound=TaskSettings)
-_FILE = re.compile(r"[^()&|!]*(\.[a-z]{1,4}|(?<!\\)/(?!\\)[^()&|!]*)", re.IGNORECASE)
+_OF_A_PATH = re.compile(r"\.[a-z]{1,4}$|(?<!\\)/(?!\\)", re.IGNORECASE)
 
 
 def settle(settings: S, spaces: Spaces) -> S:
@@ -37,6 +37,8 @@ def settle(settings: S, spaces: Spaces) -> S:
         changes["evaluators"] = evaluators = _named(settings.evaluators, names)
         tasks += tuple(entry for evaluator in evaluators for entry in evaluator.tasks)
     _check_size(tasks, "The run's task lists")
+    for task_set in task_sets.sets_in(tuple(dict.fromkeys(tasks)), names, settings.task_split):
+        task_set.check()
     settled = settings.model_copy(update=changes)
     if settled.has_grounder:
         _warn_of_shortcuts(settled.tasks, names)
@@ -60,10 +62,12 @@ def _expand(entries: tuple[str, ...], names: tuple[str, ...]) -> tuple[str, ...]
     expanded: list[str] = []
     for entry in entries:
         if task_sets.is_name(entry):
-            task_sets.check_name(entry, len(names))
+            task_sets.named(entry, len(names))
             expanded.append(entry)
-        elif os.path.isfile(entry) or _FILE.fullmatch(entry[:1000]):  # noqa: PTH113 (it takes any length)
+        elif os.path.isfile(entry) or _looks_like_a_path(entry):  # noqa: PTH113 (it takes any length)
             expanded += _read_file(Path(entry).expanduser(), names)
+            if len(expanded) > MAX_FORMULAS:  # before any more files are read
+                _check_size(tuple(expanded), "The tasks")
         elif re.fullmatch(r"[\w+-]{3,}", entry) and not _parses(entry, names):
             raise UsageError(
                 f"{entry[:80]!r} is no set of tasks, sampler, file or formula. Sets are named like e54, a32, "
@@ -73,6 +77,10 @@ def _expand(entries: tuple[str, ...], names: tuple[str, ...]) -> tuple[str, ...]
             read_task(entry, names)
             expanded.append(entry)
     return tuple(expanded)
+
+
+def _looks_like_a_path(entry: str) -> bool:
+    return bool(_OF_A_PATH.search(entry)) and not any(sign in entry for sign in "()&|!")
 
 
 def _parses(text: str, names: tuple[str, ...]) -> bool:
@@ -92,9 +100,10 @@ def _read_file(path: Path, names: tuple[str, ...]) -> list[str]:
     if not numbered:
         raise UsageError(f"{path} holds no formula. Write one a line, such as F(a & F b).")
     _check_size(tuple(line for _, line in numbered), f"The tasks in {path}")
-    for number, line in numbered:
+    # A slip in the last line is found before any automaton is built.
+    for read, (number, line) in itertools.product((read_formula, read_task), numbered):
         try:
-            read_task(line, names)
+            read(line, names)
         except UsageError as error:
             raise UsageError(f"{path}, line {number}: {error}") from None
     return [line for _, line in numbered]
@@ -115,11 +124,11 @@ def _named(evaluators: tuple[Evaluator, ...], names: tuple[str, ...]) -> tuple[E
     named: dict[str, Evaluator] = {}
     for evaluator in evaluators:
         first = evaluator.tasks[0]
-        stem = evaluator.name or (Path(first).stem if _FILE.fullmatch(first[:1000]) else first)
+        stem = evaluator.name or (Path(first).stem if _looks_like_a_path(first) else first)
         stem = re.sub(r"[^\w+-]+", "_", stem)[:40].strip("_")
         stem += "-sampled" * (evaluator.sampled and not evaluator.name)
         options = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-        name = next(option for option in options if option not in named)
+        name = next(option for option in options if option not in (*named, HELD_OUT))
         named[name] = evaluator.model_copy(update={"name": name, "tasks": _expand(evaluator.tasks, names)})
     return tuple(named.values())
 
@@ -128,7 +137,7 @@ def _warn_of_shortcuts(entries: tuple[str, ...], names: tuple[str, ...]) -> None
     """A relabelling that keeps every reward is one that no grounder can rule out."""
     if any(map(task_sets.is_name, entries)):
         return
-    formulas = [read_task(entry, names).formula for entry in entries]
+    formulas = dict.fromkeys(read_task(entry, names).formula for entry in entries)
     labels = (*names, "no proposition")
     for one, other in itertools.combinations(range(len(labels)), 2):
         if not tells_apart(formulas, one, other):

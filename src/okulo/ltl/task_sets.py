@@ -3,21 +3,20 @@
 import functools
 import random
 import re
-from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from okulo import seeding
-from okulo.errors import UsageError, warn
+from okulo.errors import UsageError
 from okulo.ltl.formula import Formula
 from okulo.ltl.samplers import FORMS, Either, parse_sampler
+from okulo.ltl.split import is_held_out, stored
 from okulo.ltl.task import Task, read_task
+from okulo.settings.tasks import Split
 
-TRAINING_SIZE, TEST_SIZE = 10_000, 1000
-_SEED = 42
-_MOST_DRAWS = 30_000
-_HOLD_OUT_EVERY = 11
+_MOST_REJECTIONS = 1000
 _FAMILIES = {"e": "Eventually", "a": "Until", "ga": "GlobalAvoidance"}
 _HARDER = {
     "e54+depth": "Eventually_1_15_1_4",
@@ -29,10 +28,82 @@ _HARDER = {
 }
 _SUFFIX = r"[_+-]?(depth|conjs|hard|dup|online|test|prop[0-9]{1,2}|no[_-]?shuffle)"
 _SET = re.compile(rf"(?:dataset_)?([ea][1-9]{{2}}|ga[1-9]{{3}})((?:{_SUFFIX}){{0,6}})", re.IGNORECASE)
-_SAMPLER = re.compile(rf"default(_or_\w+)?|({'|'.join(FORMS)})_\w*", re.IGNORECASE)
+_SAMPLER = re.compile(rf"default(_or_\w+|_test)?|({'|'.join(FORMS)})_\w*", re.IGNORECASE)
 
 Source = Callable[[int], Task]
 """From an episode's number to its task. It has no state, so a run saves only the numbers."""
+
+
+@dataclass(frozen=True)
+class TaskSet:
+    """What the name of a set or sampler stands for."""
+
+    name: str
+    sampler_name: str
+    letters: int
+    suffixes: frozenset[str]
+    split: Split
+
+    @property
+    def sampler(self) -> Either:
+        return parse_sampler(self.sampler_name, self.letters)
+
+    @property
+    def is_test(self) -> bool:
+        return "test" in self.suffixes
+
+    @property
+    def is_online(self) -> bool:
+        return "online" in self.suffixes and not self.is_test
+
+    @property
+    def test_name(self) -> str:
+        return self.name if self.is_test else self.name + ("test" if _SET.fullmatch(self.name) else "_test")
+
+    @property
+    def tasks(self) -> list[Task]:
+        """Its list, or for fresh draws a stored sample of them."""
+        lists = stored(self.sampler_name, self.letters, self.split)
+        return (
+            lists.test if self.is_test else lists.dup if self.suffixes & {"dup", "online"} else lists.distinct
+        )
+
+    @functools.cached_property
+    def leaves_out(self) -> Callable[[Formula], bool]:
+        """Which formulas its fresh draws reject."""
+        if self.split == "shared":
+            return is_held_out
+        test = stored(self.sampler_name, self.letters, self.split).test if _SET.fullmatch(self.name) else []
+        return {task.formula for task in test}.__contains__
+
+    def check(self) -> None:
+        """Refuse a set without any task."""
+        self.source(0)(0) if self.is_test else self._draws(0)(0)
+
+    def source(self, seed: int, tasks: list[Task] | None = None) -> Source:
+        """`tasks` take the place of its own."""
+        if self.is_online and tasks is None:
+            return self._draws(seed)
+        if not (tasks := tasks or self.tasks):
+            raise UsageError(
+                f"{self.name} has too few formulas over {self.letters} propositions to hold any out."
+            )
+        return _passes(tasks, None if any("shuffle" in suffix for suffix in self.suffixes) else seed)
+
+    def _draws(self, seed: int) -> Source:
+        sampler, leaves_out = self.sampler, self.leaves_out
+
+        def draw(number: int) -> Task:
+            rng = random.Random(seeding.derive(seed, number))
+            for _ in range(_MOST_REJECTIONS):
+                if not leaves_out(formula := sampler(rng)):
+                    return Task(formula)
+            raise UsageError(
+                f"{self.name} has so few formulas over {self.letters} propositions that all are held out. "
+                f"Widen it, or name {self.test_name} to use them all the same."
+            )
+
+        return draw
 
 
 def is_name(entry: str) -> bool:
@@ -40,111 +111,66 @@ def is_name(entry: str) -> bool:
     return bool(_SET.fullmatch(entry) or _SAMPLER.fullmatch(entry))
 
 
-def source_of(entries: Sequence[str], names: tuple[str, ...], seed: int) -> Source:
-    """Sets and samplers take turns. All the formulas among the entries together count as one."""
-    sources = [_named(x, len(names), seeding.derive(seed, x.lower())) for x in entries if is_name(x)]
-    if tasks := _written(entries, names):
+def named(entry: str, letters: int, split: Split = "shared") -> TaskSet:
+    """Refuses a set or sampler that this alphabet cannot have."""
+    if match := _SET.fullmatch(entry.lower()):
+        suffixes = re.findall(_SUFFIX, match[2])
+        name = _sampler_name(entry, match[1], suffixes)
+        wanted = next((int(suffix[4:]) for suffix in suffixes if suffix.startswith("prop")), letters)
+        if wanted > letters:
+            raise UsageError(f"{entry} needs {wanted} propositions, and there are {letters}.")
+    else:
+        is_test, wanted = entry.lower().endswith("_test"), letters
+        name, suffixes = (entry[: -len("_test")], ["test"]) if is_test else (entry, ["online"])
+    parse_sampler(name, wanted)
+    return TaskSet(entry, name, wanted, frozenset(suffixes), split)
+
+
+def _sampler_name(entry: str, base: str, suffixes: list[str]) -> str:
+    if harder := "".join(x if x == "hard" else f"+{x}" for x in suffixes if x in ("depth", "conjs", "hard")):
+        if base + harder not in _HARDER:
+            raise UsageError(f"There is no set {entry}. The harder sets are: {', '.join(_HARDER)}.")
+        return _HARDER[base + harder]
+    family = base.rstrip("123456789")
+    return "_".join([_FAMILIES[family], *(f"1_{digit}" for digit in base.removeprefix(family))])
+
+
+def sets_in(entries: Sequence[str], names: tuple[str, ...], split: Split = "shared") -> list[TaskSet]:
+    return [named(entry, len(names), split) for entry in entries if is_name(entry)]
+
+
+def written_in(entries: Sequence[str], names: tuple[str, ...]) -> list[Task]:
+    return [read_task(entry, names) for entry in entries if not is_name(entry)]
+
+
+def source_of(
+    entries: Sequence[str],
+    names: tuple[str, ...],
+    seed: int,
+    split: Split = "shared",
+    instead: Callable[[TaskSet], list[Task] | None] = lambda _: None,
+) -> Source:
+    """Sets and samplers take turns. All the formulas among the entries together count as one.
+
+    `instead` may give a set other tasks than its own.
+    """
+    sets = sets_in(entries, names, split)
+    sources = [x.source(seeding.derive(seed, x.name.lower()), instead(x)) for x in sets]
+    if tasks := written_in(entries, names):
         sources.append(_passes(tasks, seed))
     return lambda number: sources[number % len(sources)](number // len(sources))
 
 
 def examples(entries: Sequence[str], names: tuple[str, ...], count: int) -> list[Formula]:
     """The written formulas, and `count` draws like those of each set or sampler."""
-    rng, samplers = random.Random(_SEED), [_sampler(x, len(names)) for x in entries if is_name(x)]
-    return [task.formula for task in _written(entries, names)] + [draw(rng) for draw in samplers * count]
+    rng, samplers = random.Random(42), [x.sampler for x in sets_in(entries, names)]
+    return [task.formula for task in written_in(entries, names)] + [draw(rng) for draw in samplers * count]
 
 
 def largest(entries: Sequence[str], names: tuple[str, ...]) -> int:
     """A bound on the tokens of a task."""
-    sizes = [_sampler(entry, len(names)).largest for entry in entries if is_name(entry)]
-    return max(sizes + [len(task.formula.code) for task in _written(entries, names)])
-
-
-def _written(entries: Sequence[str], names: tuple[str, ...]) -> list[Task]:
-    return [read_task(entry, names) for entry in entries if not is_name(entry)]
-
-
-def check_name(entry: str, letters: int) -> None:
-    """Refuse a set or sampler that this alphabet cannot have."""
-    _sampler(entry, letters)
-    if "test" in entry.lower():
-        _named(entry, letters, seed=0)
-
-
-def held_out(entry: str, letters: int) -> str:
-    """The test set of a named set. Anything else is its own."""
-    match = _SET.fullmatch(entry)
-    if not match or "test" in match[2].lower():
-        return entry
-    if split(*_sampler_of(entry, letters)[:2])["test"]:
-        return f"{entry}test"
-    warn(f"{entry} has too few formulas to hold any out, so these are the tasks that it trained on.")
-    return entry
-
-
-def _sampler(entry: str, letters: int) -> Either:
-    return parse_sampler(*(_sampler_of(entry, letters)[:2] if _SET.fullmatch(entry) else (entry, letters)))
-
-
-def _named(entry: str, letters: int, seed: int) -> Source:
-    if not _SET.fullmatch(entry):
-        return _draws(parse_sampler(entry, letters), seed, set())
-    name, letters, suffixes = _sampler_of(entry, letters)
-    if "online" in suffixes and "test" not in suffixes:
-        return _draws(parse_sampler(name, letters), seed, {x.formula for x in split(name, letters)["test"]})
-    tasks = split(name, letters)[next((x for x in ("test", "dup") if x in suffixes), "distinct")]
-    if not tasks:
-        raise UsageError(f"{entry} has too few formulas over {letters} propositions to hold any out.")
-    return _passes(tasks, None if any("shuffle" in suffix for suffix in suffixes) else seed)
-
-
-def _sampler_of(entry: str, letters: int) -> tuple[str, int, list[str]]:
-    match = _SET.fullmatch(entry.lower())
-    assert match
-    base, suffixes = match[1], re.findall(_SUFFIX, match[2])
-    family = base.rstrip("123456789")
-    name = "_".join([_FAMILIES[family], *(f"1_{digit}" for digit in base.removeprefix(family))])
-    if harder := "".join(x if x == "hard" else f"+{x}" for x in suffixes if x in ("depth", "conjs", "hard")):
-        if base + harder not in _HARDER:
-            raise UsageError(f"There is no set {entry}. The harder sets are: {', '.join(_HARDER)}.")
-        name = _HARDER[base + harder]
-    wanted = next((int(suffix[4:]) for suffix in suffixes if suffix.startswith("prop")), letters)
-    if wanted > letters:
-        raise UsageError(f"{entry} needs {wanted} propositions, and there are {letters}.")
-    return name, wanted, suffixes
-
-
-@functools.lru_cache(8)
-def split(sampler_name: str, letters: int) -> dict[str, list[Task]]:
-    """A sampler's stored lists: `distinct` and `dup` (with repeats) to train on, and `test`.
-
-    Every eleventh formula, by how often it was drawn, is held out, so that the test list is as hard as the
-    sampler. Taking what is left after 10,000 would leave it only long tasks, and a small family nothing.
-    """
-    sampler, rng = parse_sampler(sampler_name, letters), random.Random(_SEED)
-    draws: list[Formula] = []
-    counts: Counter[Formula] = Counter()
-    while len(counts) < TRAINING_SIZE + TEST_SIZE and len(draws) < _MOST_DRAWS:
-        draws.append(sampler(rng))
-        counts[draws[-1]] += 1
-    by_frequency = [formula for formula, _ in counts.most_common()]
-    unseen = set(by_frequency[_HOLD_OUT_EVERY // 2 :: _HOLD_OUT_EVERY])
-    tasks = {formula: Task(formula) for formula in counts}
-    return {
-        "distinct": [task for formula, task in tasks.items() if formula not in unseen],
-        "dup": [tasks[formula] for formula in draws if formula not in unseen][:TRAINING_SIZE],
-        "test": [tasks[formula] for formula in draws if formula in unseen][:TEST_SIZE],
-    }
-
-
-def _draws(sampler: Either, seed: int, unseen: set[Formula]) -> Source:
-    def draw(number: int) -> Task:
-        rng = random.Random(seeding.derive(seed, number))
-        while (formula := sampler(rng)) in unseen:
-            pass
-        return Task(formula)
-
-    return draw
+    sizes = [x.sampler.largest for x in sets_in(entries, names)]
+    return max(sizes + [len(task.formula.code) for task in written_in(entries, names)])
 
 
 def _passes(tasks: list[Task], seed: int | None) -> Source:

@@ -20,6 +20,7 @@ from okulo.ltl.bootcamp import bootcamp_for
 from okulo.ltl.briefing import with_task
 from okulo.ltl.examiner import LTLExaminer
 from okulo.ltl.follower import Follower
+from okulo.ltl.formula import Formula
 from okulo.ltl.grounding.school import School
 from okulo.ltl.networks.compositional import MAX_NODES
 from okulo.ltl.policy import LTLPolicy
@@ -51,20 +52,22 @@ class LTLTrainer(Trainer):
             if task_sets.largest(entries, names) > MAX_NODES:
                 raise UsageError(f"The compositional encoder takes formulas of at most {MAX_NODES} tokens.")
 
+        self._met: set[Formula] = set()  # in this unit of work
         self.school = self.follower = None
         if policy.grounder and not (settings.grounder_from and settings.freeze_grounder):
             self.school = School(policy.grounder, settings, context)
         if settings.has_tasks:
             # The same for every worker, if they are to share each rollout's task.
             rank = 0 if settings.one_task_per_rollout else context.workers.rank
-            source = task_sets.source_of(settings.tasks, names, seeding.derive(context.seed, "tasks", rank))
+            seed = seeding.derive(context.seed, "tasks", rank)
+            source = task_sets.source_of(settings.tasks, names, seed, settings.task_split)
             referee = Referee(envs, source, settings.gamma, settings.task_steps, policy.reader is None)
             diary = self.school.diary if self.school else None
-            envs = self.follower = Follower(referee, settings.progression, policy.reader, diary)
+            envs = self.follower = Follower(referee, settings.progression, policy.reader, diary, self._met)
         learner = PPO if settings.learner == "ppo" else A2C
         self.learner = learner(settings, replace(context, envs=envs, policy=policy.network))
 
-        self.bootcamp = bootcamp_for(settings, context) if settings.has_bootcamp else None
+        self.bootcamp = bootcamp_for(settings, context, self._met) if settings.has_bootcamp else None
         self.is_warming_up = bool(self.school and not settings.grounder_from and self._warmup_steps)
         if self.is_warming_up and self._warmup_steps >= context.total_steps:
             raise UsageError(
@@ -89,8 +92,14 @@ class LTLTrainer(Trainer):
 
     def work(self) -> Work:
         if self.bootcamp:
-            return self._rehearse(self.bootcamp)
-        return self._warm_up() if self.is_warming_up else self._train()
+            work = self._rehearse(self.bootcamp)
+        else:
+            work = self._warm_up() if self.is_warming_up else self._train()
+        if self.policy.met:
+            for codes in self.context.workers.gather([formula.code for formula in self._met]):
+                self.policy.met.add(codes)
+        self._met.clear()
+        return work
 
     def _rehearse(self, bootcamp: PPO) -> Work:
         work = bootcamp.work()
@@ -150,6 +159,7 @@ class LTLTrainer(Trainer):
             "bootcamp": self.bootcamp and self.bootcamp.state(),
             "grounder": self.policy.grounder and dict(self.policy.grounder.state_dict()),
             "school": self.school and self.school.state(),
+            "met": self.policy.met and self.policy.met.get_extra_state(),
         }
 
     def restore(self, state: State) -> None:
@@ -157,12 +167,14 @@ class LTLTrainer(Trainer):
         self.steps, (self._rehearsed, self._updates) = self.learner.steps, state["counts"]
         self.is_warming_up = state["is_warming_up"]
         if state["bootcamp"]:
-            self.bootcamp = self.bootcamp or bootcamp_for(self.settings, self.context)
+            self.bootcamp = self.bootcamp or bootcamp_for(self.settings, self.context, self._met)
             self.bootcamp.restore(state["bootcamp"])
         else:
             self.bootcamp = None
         if self.policy.grounder:
             self.policy.grounder.load_state_dict(state["grounder"])
+        if self.policy.met:
+            self.policy.met.set_extra_state(state["met"])
         if self.school:
             self.school.restore(state["school"])
             self.school.diary.tear_out(self.context.envs.first)

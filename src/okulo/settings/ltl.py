@@ -7,7 +7,7 @@ from pydantic import model_validator
 from okulo.settings.agents import ENCODERS, Activation, BuiltInEncoder, ProximalSettings
 from okulo.settings.base import Settings, setting
 from okulo.settings.drac import AugmentationSettings
-from okulo.settings.tasks import TASKS, Evaluators, Tasks
+from okulo.settings.tasks import TASKS, Evaluators, Split, Tasks
 from okulo.settings.values import AnyCase, Budget, Count, Number, RunPath, Sizes, Switch, steps_in
 
 _OF_THE_GROUNDER = ("grounder_", "walk_", "warmup_", "freeze_grounder")
@@ -31,6 +31,7 @@ GRAPH_SETTINGS = ("graph_rounds", "graph_width", "graph_shared", "graph_readout"
 class TaskSettings(Settings):
     tasks: Tasks = setting(("e54",), f"what to train on: {TASKS}", min_length=1)
     task_steps: Count = setting(0, "cut an episode sooner than the env does; 0: never", ge=0)
+    task_split: Split = setting("shared", "which formulas are held out", format_1="per-set")
 
     grounder_from: RunPath = setting("", "a run whose grounder to start from", borrows=True)
     grounder_encoder: Annotated[BuiltInEncoder, AnyCase] = setting("auto", f"its network for {ENCODERS}")

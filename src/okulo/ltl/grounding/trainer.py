@@ -57,7 +57,7 @@ class GrounderTrainer(Trainer):
         envs, seed = context.envs, seeding.derive(context.seed, "tasks", context.workers.rank)
         with initialising(context.seed, "policy"):
             self.policy = Wanderer(settings, envs.spaces, None).to(context.device)
-        source = source_of(settings.tasks, envs.spaces.propositions, seed)
+        source = source_of(settings.tasks, envs.spaces.propositions, seed, settings.task_split)
         self.referee = Referee(envs, source, GrounderExaminer.gamma, settings.task_steps, revealed=False)
         pretrained.load_parts(self.policy, settings, context.borrowed)
         self.school = School(self.policy.grounder, settings, context, settings.shuffle_tasks)

@@ -6,16 +6,18 @@ from collections import defaultdict
 import numpy as np
 
 from okulo import seeding
+from okulo.envs import registry
 from okulo.envs.worlds.play import WorldEnvs, make_world
 from okulo.envs.worlds.world import World
 from okulo.interfaces.envs import Episode
+from okulo.interfaces.examiner import Trial
 from okulo.ltl.formula import FALSE, TRUE, Formula, progress
 from okulo.ltl.grounding.walks import Walker
 from okulo.ltl.referee import Referee
 from okulo.ltl.task_sets import source_of
-from okulo.run.evaluation import MOST_ENVS
-from okulo.run.job import find_game
 from okulo.run.saved import fresh_seed
+
+MOST_ENVS = Trial().most_envs
 
 
 def shortest(
@@ -74,6 +76,6 @@ def random_walk(
 
 def _referee(env: str, tasks: str, gamma: float, seed: int) -> tuple[WorldEnvs, Referee]:
     seed = fresh_seed(seed)
-    worlds = WorldEnvs(make_world(**find_game(env)[0].kwargs), MOST_ENVS, seed)
+    worlds = WorldEnvs(make_world(**registry.find(env).kwargs), MOST_ENVS, seed)
     source = source_of([tasks], worlds.spaces.propositions, seeding.derive(seed, "tasks"))
     return worlds, Referee(worlds, source, gamma, 0, revealed=False)

@@ -162,6 +162,7 @@ def test_the_held_out_trial_comes_last_and_has_its_name_to_itself():
         ("held_out-2", "F a", True),
         ("held_out", "ga211test", True),
     ]
+    assert [x.temperature for x in trials] == [0, 0, None]  # only an evaluator overrides the run's
 
 
 def test_the_filter_forgets_nothing_and_seldom_errs():

@@ -36,7 +36,9 @@ class TaskExaminer(Examiner):
     gamma = 0.94
 
     def validation(self) -> list[Trial]:
-        trials = [self._trial(self._select(x.tasks), x.name, x.episodes, x.sampled) for x in self._evaluators]
+        trials = [
+            self._trial(self._select(x.tasks), x.name, x.episodes, float(x.sampled)) for x in self._evaluators
+        ]
         trials = trials or [self._on_training_tasks()]
         # A run of format 1 began without this curve.
         if self.settings.task_split == "shared" and self._held_out:
@@ -73,7 +75,9 @@ class TaskExaminer(Examiner):
         trial = self._trial(self._select(self.settings.tasks))
         return replace(trial, about={**trial.about, "tasks": f"{trial.about['tasks']} (training tasks)"})
 
-    def _trial(self, selection: Selection, name: str = "", episodes: int = 0, sampled: bool = False) -> Trial:
+    def _trial(
+        self, selection: Selection, name: str = "", episodes: int = 0, temperature: float | None = None
+    ) -> Trial:
         policy, names, tasks = self.policy, self.policy.spaces.propositions, selection.entries
 
         def prepare(envs: Envs, seed: int, filming: bool) -> Envs:
@@ -85,7 +89,7 @@ class TaskExaminer(Examiner):
         shown = [x if task_sets.is_name(x) else show(read_task(x, names).formula, names) for x in tasks[:3]]
         text = ", ".join(shown) + (f" and {len(tasks) - 3:,} more" if tasks[3:] else "")
         about = {"tasks": text, "held_out": selection.is_held_out, "gamma": self.gamma}
-        return Trial(name, episodes, float(sampled), prepare, about)
+        return Trial(name, episodes, temperature, prepare, about)
 
     def _scored(self, follower: Follower) -> Envs:
         return follower

@@ -1,4 +1,4 @@
-"""Real envs are learned, at default settings but shorter, and the docs' examples run."""
+"""Real envs are learned, and the docs' examples run."""
 
 import re
 import shlex
@@ -27,16 +27,19 @@ def blocks(page, language):
         ("ppo", "CartPole-v1", 25_000, 200),
         ("a2c", "CartPole-v1", 100_000, 200),
         ("reinforce", "CartPole-v1", 30_000, 150),
-        ("sac", "Pendulum-v1", 4500, -400),
     ],
 )
-def test_learns_a_real_env(method, env, steps, bar):
-    """Random play scores -0.5 on Catch, 22 on CartPole and -1200 on Pendulum."""
-    narrower = (
-        {"hidden_sizes": "64,64", "batch_size": 128, "lr": 3e-3, "tau": 0.02} if method == "sac" else {}
-    )
-    run = okulo.train(method, env, steps=steps, eval_every=steps // 3, progress=False, **narrower)
+def test_the_default_agent_learns_a_real_env_in_a_shorter_run(method, env, steps, bar):
+    """Random play scores -0.5 on Catch and 22 on CartPole."""
+    run = okulo.train(method, env, steps=steps, eval_every=steps // 3, progress=False)
     assert okulo.evaluate(run, 200 if "Catch" in env else 10).mean > bar
+
+
+def test_sac_learns_pendulum_with_a_smaller_network_and_higher_rates():
+    """Random play scores -1200. The default agent needs more steps than a test can spare."""
+    quicker = {"hidden_sizes": "64,64", "lr": 3e-3, "tau": 0.02}
+    run = okulo.train("sac", "Pendulum-v1", steps=4500, eval_every=1500, progress=False, **quicker)
+    assert okulo.evaluate(run, 10).mean > -400
 
 
 def test_the_example_env_is_solved(cli):

@@ -178,18 +178,14 @@ def test_a_choice_without_rows_can_come_in():
     assert len({pick["h"] for pick in picks}) > 2
 
 
-def test_on_sin_and_cos_pb2_has_less_regret_than_pbt():
-    def regret(seeds, **given):
-        return np.mean([SINCOS["regret"](seed, **given) for seed in range(100, 100 + seeds)])
-
-    assert (
-        regret(1, search="pb2-mult")
-        < 0.055
-        < regret(20, search="pbt")
-        < 0.08
-        < 0.3
-        < regret(20, search="random")
+def test_on_sin_and_cos_pb2_mult_has_under_three_quarters_of_pbts_regret():
+    """A seed's regret is 0.041 +- 0.01 against 0.074 +- 0.02, so the bar is three standard errors away."""
+    mult, pbt, random = (
+        np.mean([SINCOS["regret"](100 + seed, search=search) for seed in range(seeds)])
+        for search, seeds in [("pb2-mult", 5), ("pbt", 20), ("random", 20)]
     )
+    assert mult < 0.75 * pbt
+    assert pbt < 0.08 < 0.3 < random
 
 
 def history(tuner, rounds):

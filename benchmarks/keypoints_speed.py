@@ -30,7 +30,7 @@ def fill_replay(eyes: Eyes) -> None:
 
 def measure(method: str, preset: str | None) -> None:
     job = plan(method, GAME, {"frames": 200, "threads": 1, "device": "cpu"}, preset=preset)
-    with built(job, Workers(), None) as trainer:
+    with built(job, Workers(), None) as (trainer, _):
         vision = trainer.policy.vision
         step = milliseconds(lambda _: trainer.work(), 2 if preset else 200)
         frame = milliseconds(lambda index: vision.locate(FRAMES[index]), 5 if preset else 199)

@@ -114,7 +114,7 @@ def product_peak(device: str) -> float:
 def peak(pairs: int, device: str) -> None:
     """One update of DrAC's paper preset, whose augmentation is timed and adds nothing to the count."""
     settings = {"rollout_steps": 32, "threads": cores(), "device": device}
-    with built(plan("drac", "procgen/starpilot", settings, preset="paper"), Workers(), None) as trainer:
+    with built(plan("drac", "procgen/starpilot", settings, preset="paper"), Workers(), None) as (trainer, _):
         batch = trainer.collector.collect(trainer.settings).whole()
 
         def update(_: int) -> float:

@@ -10,7 +10,7 @@ from okulo.run.launch import built
 
 def measure(preset: str | None, model: str) -> None:
     given = {"model": model, "steps": 200, "rounds": 1, "threads": 1, "device": "cpu"}
-    with built(plan("simple", "ALE/Pong-v5", given, preset=preset), Workers(), None) as trainer:
+    with built(plan("simple", "ALE/Pong-v5", given, preset=preset), Workers(), None) as (trainer, _):
         while trainer.ended_round is None:
             trainer.work()
         settings, world, rng = trainer.settings, trainer.policy.model, np.random.default_rng(0)

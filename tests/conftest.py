@@ -9,6 +9,7 @@ import torch
 from hypothesis import settings
 
 from okulo.children import collect_garbage_seldom
+from okulo.envs.probing import Findings
 from okulo.errors import UsageError
 from okulo.run import compiling
 
@@ -43,6 +44,12 @@ def forking(monkeypatch):
 
     own = SimpleNamespace(**vars(subprocess) | {"Popen": ForkedChild})
     monkeypatch.setattr("okulo.children.subprocess", own)
+
+
+@pytest.fixture
+def without_probe(monkeypatch):
+    """For a test that counts what its envs do."""
+    monkeypatch.setattr("okulo.envs.source.probe", lambda *_: Findings())
 
 
 @pytest.fixture

@@ -28,6 +28,11 @@ def archive(number):
     return Path(__file__).parent / "data" / f"format-{number}.tar.xz"
 
 
+def scores(number):
+    """What the release that saved the runs scored on them."""
+    return archive(number).with_name(f"format-{number}-scores.json")
+
+
 def fingerprint(run):
     return float(flat(okulo.load(run, "last")).abs().sum())
 
@@ -43,6 +48,11 @@ def make_all():
     Path("weights.json").write_text(
         json.dumps({str(run): fingerprint(run) for run in sorted(runs)}, indent=1)
     )
+    results = {str(run): okulo.evaluate(run, 3) for run in sorted(runs)}
+    rows = [
+        f' "{run}": {json.dumps({"scores": x.scores, "lengths": x.lengths})}' for run, x in results.items()
+    ]
+    scores(FORMAT).write_text("{\n" + ",\n".join(rows) + "\n}\n")
 
 
 def anonymous(entry):

@@ -76,7 +76,7 @@ OTHER_VALUES = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("name", AtariSettings.model_fields)
+@pytest.mark.parametrize("name", [x for x in AtariSettings.model_fields if x != "eval_epsilon"])
 def test_each_step_of_preprocessing_is_a_setting(name):
     plain, changed = (
         trace(source(**settings).for_training(0), 80) for settings in ({}, {name: OTHER_VALUES[name]})

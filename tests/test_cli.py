@@ -76,7 +76,7 @@ def saved(tmp_path_factory):
     )
     train("ppo", toy_envs.Walk, path / "python")
     train("ddpg", "Pendulum-v1", path / "ddpg", steps=64)
-    for name, old, new in [("newer", "format = 1", "format = 2"), ("edited", "    16,", "    17,")]:
+    for name, old, new in [("newer", "format = 2", "format = 3"), ("edited", "    16,", "    17,")]:
         config = shutil.copytree(path / "run", path / name) / "config.toml"
         config.write_text(config.read_text().replace(old, new))
     (path / "notes").mkdir()

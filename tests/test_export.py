@@ -16,6 +16,7 @@ from toy_envs import AnySpaces
 import okulo
 from okulo.envs.registry import find
 from okulo.errors import UsageError
+from okulo.run import saved
 
 ENVS, STEPS, GRID, TASK = 8, 125, "okulo/GridWorld-v1", "F(gem & F door) | F(key & X key)"
 QUICK = {"eval_every": 0, "steps": 128}
@@ -60,14 +61,14 @@ def episodes(policy, env, told):
 def scramble(monkeypatch):
     """A barely trained policy does much the same everywhere, which any graph could match."""
 
-    def load(*arguments, real=okulo.load, **options):
+    def load(*arguments, real=saved.stored_policy, **options):
         policy, stream = real(*arguments, **options), torch.Generator().manual_seed(1)
         for name, weight in policy.named_parameters():
             noise = torch.randn(weight.shape, generator=stream) * 2 / weight[0].numel() ** 0.5
             weight.data = noise if weight.ndim > 1 else weight.data * ("logits" not in name)
         return policy
 
-    monkeypatch.setattr("okulo.run.saved.load", load)
+    monkeypatch.setattr("okulo.run.saved.stored_policy", load)
     return load
 
 
@@ -121,7 +122,7 @@ def test_what_cannot_be_exported_says_why(cli, monkeypatch):
         (["sighted"], "NumPy and SciPy"),
         (["told"], "add --task"),
         (["plain", "--task", "F gem"], "follows none"),
-        (["plain", "--out", "policy.pt"], "an .onnx file"),
+        (["plain", "--out", "policy.pt"], "a file that ends in .onnx"),
         (["plain"], "pip install onnx onnxruntime onnxscript"),
     ]:
         status, _, errors = cli("export", "--out", "policy.onnx", *words)

@@ -12,10 +12,10 @@ import zlib
 from pathlib import Path
 
 import pytest
-from helpers import metrics
+from helpers import metrics, train
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
-from saved_runs import archive, fingerprint
+from saved_runs import TINY, archive, fingerprint, scores
 
 import okulo
 from okulo.errors import UsageError
@@ -29,7 +29,9 @@ KINDS = [*METHODS, "sighted", "atari", "copies", "population"]
 @pytest.fixture(scope="session", params=range(1, FORMAT + 1))
 def saved(request, tmp_path_factory):
     with tarfile.open(archive(request.param)) as packed:
-        packed.extractall(folder := tmp_path_factory.mktemp("saved"), filter="data")
+        packed.extractall(
+            folder := tmp_path_factory.mktemp("saved") / f"format-{request.param}", filter="data"
+        )
     return folder
 
 
@@ -41,11 +43,24 @@ def test_a_saved_run_opens_evaluates_and_resumes(saved, kind):
     shutil.copytree(saved / kind, kind)
     one = "copies/seed-1" if kind == "copies" else kind
     assert fingerprint(one) == pytest.approx(json.loads((saved / "weights.json").read_text())[one], rel=1e-9)
-    assert okulo.evaluate(one, 1).episodes == 1
+    result, then = okulo.evaluate(one, 3), json.loads(scores(saved.name[-1]).read_text())[one]
+    assert (list(result.lengths), list(result.scores)) == (
+        then["lengths"],
+        pytest.approx(then["scores"], rel=1e-3),
+    )
     rows, before = metrics(one), fingerprint(one)
     assert okulo.resume(kind, steps=rows[-1]["step"] + 64, progress=False).steps > rows[-1]["step"]
     assert metrics(one)[: len(rows)] == rows
     assert fingerprint(one) != before
+
+
+@pytest.mark.filterwarnings("ignore:.*cut")
+def test_repeating_the_call_goes_on_with_a_saved_run_and_a_report_pools_it_with_new_seeds(saved):
+    shutil.copytree(saved / "reinforce", "runs/old")
+    train("reinforce", "CartPole-v1", "runs/new", seed=1, **TINY)
+    assert [len(group["scores"]) for group in okulo.report("runs")["groups"]] == [2]
+    assert train("reinforce", "CartPole-v1", "runs/old", **TINY | {"steps": 192}).steps == 192
+    assert "env max_episode_steps" in Path("runs/old/config.toml").read_text()
 
 
 @pytest.mark.filterwarnings("ignore:.*(cut|leaves out)")

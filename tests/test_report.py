@@ -20,6 +20,7 @@ from scipy import stats
 import okulo
 from okulo.errors import OkuloWarning
 from okulo.reporting import estimates
+from okulo.run import checkpoints
 from okulo.run.config import Config
 from okulo.run.methods import METHODS
 
@@ -63,7 +64,7 @@ def made_up(path, env, seed, scores, method="ppo", **settings):
     """A run that has logged these evaluations, and has no checkpoint yet."""
     own = {"sticky_actions": 0.25} if env.startswith("ALE") else {}
     own |= {"difficulty": "easy", "num_levels": 200} if env.startswith("procgen") else {}
-    (path := Path(path)).mkdir(parents=True)
+    checkpoints.expect_first(path := Path(path))
     config = Config.of(METHODS[method], env, own | {"seed": seed} | settings, {})
     (path / "config.toml").write_text(config.as_toml())
     rows = [{"step": 100 * n, "eval/mean": x, "eval/unseen/mean": x - 1} for n, x in enumerate(scores, 1)]

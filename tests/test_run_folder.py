@@ -60,7 +60,7 @@ def test_the_folder_holds_only_plain_formats():
         "config.toml", "metrics.jsonl", "tensorboard", "checkpoints", "media"
     }  # fmt: skip
     config = tomllib.loads(Path("run/config.toml").read_text())
-    assert (config["format"], config["versions"]["torch"]) == (1, torch.__version__)
+    assert (config["format"], config["versions"]["torch"]) == (2, torch.__version__)
     files = [path for path in Path("run/checkpoints").rglob("*") if path.is_file()]
     readers = {".json": json.loads, ".safetensors": safetensors.torch.load}
     assert all(readers[path.suffix](path.read_bytes()) for path in files)
@@ -203,6 +203,7 @@ def test_a_stop_during_an_evaluation_leaves_it_due(monkeypatch):
     assert_same_run(okulo.resume("run", progress=False), "unbroken")
 
 
+@pytest.mark.usefixtures("without_probe")
 def test_a_loss_that_turns_infinite_stops_the_run_and_spares_the_checkpoint():
     steps = itertools.count()
     explode = [

@@ -155,7 +155,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(data):
         ("gama = 0.9", "Did you mean gamma"),
         ("num_envs = 1\nnum-envs = 2", "sets num_envs twice"),
         ("noop_max = 3", "Atari only"),
-        ("format = 2", "Upgrade okulo"),
+        ("format = 3", "Upgrade okulo"),
         ("a = " + "[" * 20_000, "nests too deeply"),
         ("a" + ".a" * 20_000 + " = 1", "nests too deeply"),
         ("#" * (MAX_BYTES + 1), "larger than the limit"),
@@ -221,6 +221,9 @@ def test_every_setting_is_a_flag_with_help_and_default(cli, method):
     assert status == 0
     for group in groups_of(METHODS[method]):
         for name, field in group.model_fields.items():
+            if group.traits(name).format_1 is not None:  # a run's format decides it
+                assert f"--{name.replace('_', '-')}" not in text
+                continue
             assert f"--{name.replace('_', '-')}" in text
             assert "".join(field.description.split()) + "(default:" in text
 

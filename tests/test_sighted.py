@@ -153,7 +153,7 @@ def test_vision_runs_once_a_frame_and_replay_holds_what_it_would_see_again(eyes,
             "device": "cpu",
         },
     )
-    with built(job, Workers(), None) as trainer:
+    with built(job, Workers(), None) as (trainer, _):
         while trainer.steps < 66:
             trainer.work()
     frames, rows = np.concatenate(looked), trainer.agent.replay.state()["ring"]["chunks"][0]["rows"].read()

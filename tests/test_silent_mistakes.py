@@ -96,6 +96,7 @@ def test_only_a_sync_changes_a_target(method):
 
 @pytest.mark.parametrize(("fault", "says"), [("reward", "reward of nan"), ("observation", "NaN or infinity")])
 @pytest.mark.parametrize("method", AGENTS)
+@pytest.mark.usefixtures("without_probe")
 def test_a_nan_is_reported_with_its_env_and_step(method, fault, says):
     made = itertools.count()
 

@@ -3,6 +3,7 @@
 import functools
 import json
 import shutil
+import warnings
 from pathlib import Path
 
 import av
@@ -103,6 +104,7 @@ def test_resuming_after_any_unit_of_work_is_exact(settings):
     assert trainer.validate() == unbroken.validate()
 
 
+@pytest.mark.usefixtures("without_probe")
 def test_a_tuner_hears_of_each_round_once_however_often_it_stops_the_run():
     heard, steps = [], []
 
@@ -415,8 +417,8 @@ def test_a_damaged_data_file_is_named_and_the_other_rounds_stay(cli, run):
     whole = file.read_bytes()
     file.write_bytes(whole[:-9])
     before = contents(copy)
-    for words in (["eval", copy], ["dream", copy, "--video", "a.mp4"], ["resume", copy, "--steps", 176]):
-        status, _, error = cli(*words, *["--round", "last"] * (words[0] != "resume"))
+    for words in (["eval", copy], ["dream", copy, "--video", "a.mp4"]):
+        status, _, error = cli(*words, "--round", "last")
         assert status == 2
         assert f"{file.name} is cut short or altered" in error
     with pytest.raises(okulo.UsageError, match="The data of round 1"):
@@ -425,7 +427,8 @@ def test_a_damaged_data_file_is_named_and_the_other_rounds_stay(cli, run):
     assert cli("eval", copy, "--fresh-steps", 20)[0] == 0
     assert contents(copy) == before
     file.write_bytes(whole)
-    assert cli("resume", copy, "--steps", 176)[0] == 0
+    with warnings.catch_warnings(action="error", category=okulo.OkuloWarning):
+        assert cli("resume", copy, "--steps", 176)[0] == 0
 
 
 @pytest.mark.usefixtures("forking")

@@ -117,9 +117,9 @@ def test_a_copy_has_its_donors_weights_and_moments_and_each_new_setting(method):
     population.inherit(Path("donor"), Path("heir"), job.with_values(**changes))
     heirs = replace(job, config=folder.read_config(Path("heir")))
     copy = checkpoints.newest(Path("heir"))
-    with built(heirs, Workers(), copy) as heir, built(job, Workers(), saved) as donor:
-        Loop(heirs, heir, Workers(), copy)
-        Loop(job, donor, Workers(), saved)
+    with built(heirs, Workers(), copy) as (heir, envs), built(job, Workers(), saved) as (donor, _):
+        Loop(heirs, heir, envs, Workers(), copy)
+        Loop(job, donor, envs, Workers(), saved)
         assert all(torch.equal(*pair) for pair in zip(tensors(heir.state()), learned, strict=True))
         donor.change(**changes)
         for name in changes:

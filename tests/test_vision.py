@@ -376,6 +376,7 @@ def test_peaks_are_centred_unless_told_otherwise():
     assert not np.array_equal(*points)
 
 
+@pytest.mark.usefixtures("without_probe")
 def test_a_saved_policy_plays_for_the_recording():
     """The player is grey and stacks frames, and the vision sees single frames in colour."""
     played = []

@@ -22,6 +22,12 @@ class Died(OkuloError):
     """A process ended without a word."""
 
 
+class Diverged(OkuloError):
+    """A loss or a weight is not finite."""
+
+    step = 0
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C or SIGTERM stopped a run after it wrote a checkpoint."""
 

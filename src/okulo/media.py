@@ -29,19 +29,24 @@ class Shot(NamedTuple):
 
 
 def files_in(path: Path) -> list[Path]:
-    """That file, or the unhidden pictures and videos in and below that folder, with 2 before 10."""
+    """That file, or the unhidden pictures and videos in and below that folder, with 2 before 10.
+
+    A run's folder below it is left out, or a run would come to learn from its own videos.
+    """
     if not path.exists():
         raise UsageError(f"There is no file or folder {path}.")
     if not path.is_dir():
         if path.suffix.lower() not in _PICTURES | _VIDEOS or not path.is_file():
             raise UsageError(f"{path} is not a picture or video. It must be {_KINDS}.")
         return [path]
+    runs = [file.parent for file in path.glob("*/**/metrics.jsonl") if file.with_name("config.toml").exists()]
     found = [
         file
         for file in path.rglob("*")
         if file.suffix.lower() in _PICTURES | _VIDEOS
         and file.is_file()
         and not any(part.startswith(".") for part in file.relative_to(path).parts)
+        and not any(map(file.is_relative_to, runs))
     ]
     if not found:
         raise UsageError(f"{path} holds no pictures or videos ({_KINDS}).")

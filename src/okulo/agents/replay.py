@@ -137,13 +137,26 @@ class Replay:
         self._latest = state["latest"].copy()
         if self._mirror:
             self._mirror.copied = 0
-        if self.priorities:
-            self.priorities.restore(state["priorities"])
         rows = ring.numbers()
         previous = ring.columns["previous"][rows % ring.size]
         linked = ring.columns["is_step"][rows % ring.size] & (previous >= ring.count - ring.size)
+        if ring.lost:
+            linked &= ~self._needs_lost_rows(previous)
+            self._latest[self._needs_lost_rows(self._latest)] = _NONE
         self._following[:] = _NONE
         self._following[previous[linked] % ring.size] = rows[linked]
+        if self.priorities:
+            leaves = state["priorities"]["leaves"].copy()
+            leaves[np.flatnonzero(self._following == _NONE)] = 0
+            self.priorities.restore(state["priorities"] | {"leaves": leaves})
+
+    def _needs_lost_rows(self, rows: np.ndarray) -> np.ndarray:
+        """Whether the stack that ends at each row has a frame that is lost."""
+        needs = np.zeros(len(rows), bool)
+        for _ in range(self._depth):
+            needs |= self._ring.is_lost(rows)
+            rows = self._ring.columns["previous"][rows % self._ring.size]
+        return needs
 
     def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return self.priorities.sample(count, rng) if self.priorities else self._uniform(count, rng)

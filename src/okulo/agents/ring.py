@@ -14,6 +14,8 @@ class Ring:
 
     def __init__(self, size: int, layout: dict[str, tuple[tuple[int, ...], str]]) -> None:
         self.size, self.count = size, 0
+        self.lost: list[list[int]] = []
+        """The starts and ends of the rows whose chunks could not be restored. They hold zeros."""
         # The system gives out zeroed pages only as they are written.
         self.columns = {name: np.zeros((size, *shape), dtype) for name, (shape, dtype) in layout.items()}
         row_bytes = sum(column.nbytes for column in self.columns.values()) // size
@@ -39,13 +41,23 @@ class Ring:
             end = min(start + self._chunk_rows, self.count)
             read = functools.partial(self._read, max(start, oldest), end)
             chunks.append({"end": end, "rows": Chunk(f"rows-{start}-{end}", read)})
-        return {"count": self.count, "chunks": chunks}
+        return {"count": self.count, "chunks": chunks, "lost": [x for x in self.lost if x[1] > oldest]}
 
     def restore(self, state: State) -> None:
-        self.count = state["count"]
+        self.count, self.lost = state["count"], list(state.get("lost", ()))
         for chunk in state["chunks"]:  # oldest first: the oldest may hold rows that newer ones overwrite
-            for name, rows in chunk["rows"].read().items():
-                self.columns[name][np.arange(chunk["end"] - len(rows), chunk["end"]) % self.size] = rows
+            end = chunk["end"]
+            if chunk["rows"] is None:
+                start = max((end - 1) // self._chunk_rows * self._chunk_rows, self.count - self.size)
+                self.lost.append([start, end])
+                arrays = {name: np.zeros_like(x[: end - start]) for name, x in self.columns.items()}
+            else:
+                arrays = chunk["rows"].read()
+            for name, rows in arrays.items():
+                self.columns[name][np.arange(end - len(rows), end) % self.size] = rows
+
+    def is_lost(self, rows: np.ndarray) -> np.ndarray:
+        return np.any([(start <= rows) & (rows < end) for start, end in [*self.lost, (0, 0)]], axis=0)
 
     def _read(self, start: int, end: int) -> dict[str, np.ndarray]:
         slots = np.arange(start, end) % self.size

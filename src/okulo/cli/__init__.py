@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from okulo.children import collect_garbage_seldom
 from okulo.errors import Interrupted, OkuloError, UsageError, show_warnings_plainly
+from okulo.usercode import notes_of
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,7 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if result:
             print(result, flush=True)
     except OkuloError as error:
-        return _leave(f"Error: {error}", 2 if isinstance(error, UsageError) else 1)
+        text = "\n".join([*notes_of(error), f"Error: {error}"])
+        return _leave(text, 2 if isinstance(error, UsageError) else 1)
     except Interrupted as stop:
         return _leave(str(stop), 128 + stop.signal)
     except KeyboardInterrupt:

@@ -124,13 +124,14 @@ def _train(parser: _Parser, words: Sequence[str]) -> None:
     footage = "" if method and method.plays else "; for keypoints also a video, or a folder of pictures"
     parser.add_argument("env", metavar="ENV", help=f"a Gymnasium id, or module:Id for your own{footage}")
     tunes = command.endswith("tune")
-    about = f"the run's folder (default: runs/METHOD-ENV{'-SEARCH' * tunes}-sSEED)"
+    about = f"the run's folder (default: runs/METHOD-ENV{'-SEARCH' * tunes}[-NAME]-sSEED)"
     parser.add_argument("--out", metavar="RUN", help=about)
     parser.add_argument("--preset", metavar="NAME", help="a group of settings from `okulo list presets`")
     parser.add_argument(
         "--config", metavar="FILE", help="a TOML file of settings, such as a run's config.toml"
     )
     _add_watching(parser, "the trained agent")
+    _add_accepting(parser)
     defaults = _tuned_defaults(method, words) if method and {"-h", "--help"} & {*words} else {}
     defaults["space"] = ", ".join(presets.space(method.name)) if method else "the method's own"
     added: set[str] = set()  # a method may share a setting with Atari
@@ -156,6 +157,7 @@ def _resume(parser: _Parser, words: Sequence[str]) -> None:
     parser.add_argument("--hang-seconds", metavar="N", help="another patience with env processes and workers")
     parser.add_argument("--env", help="the run's own module:Id, to allow importing that module")
     parser.add_argument("--stop-after", metavar="N", help="for simple, another round to stop after; 0: none")
+    _add_accepting(parser)
     _add_settings(parser, ClusterSettings, {})
 
 
@@ -216,6 +218,11 @@ def _list(parser: _Parser, words: Sequence[str]) -> None:
     parser.add_argument(
         "what", nargs="?", default="all", type=str.lower, choices=["methods", "envs", "presets", "all"]
     )
+
+
+def _add_accepting(parser: _Parser) -> None:
+    about = "go on although the env, the footage or borrowed weights have changed; the run records it"
+    parser.add_argument("--accept-changes", action="store_true", help=about)
 
 
 def _add_watching(parser: _Parser, whom: str) -> None:

@@ -15,6 +15,8 @@ from okulo.run.methods import METHODS
 if TYPE_CHECKING:
     from okulo import Evaluation, Run
 
+_BOUND = " (a bound: episodes were cut)"
+
 
 def train(**arguments: Any) -> str:
     return _describe_run(okulo.train(**arguments), arguments.get("video"))
@@ -36,12 +38,18 @@ def evaluate(as_json: bool = False, **arguments: Any) -> str:
         _describe_evaluation(list(parts)) for _, parts in itertools.groupby(result.parts or [result], _play)
     ]
     variants = [part for part in result.parts if "variant" in (part.about or {})]
-    if len(result.parts) - len(variants) > 1:
+    if result.mixes_envs:
+        lines += [
+            "The runs play different envs, so their raw scores have no common mean.",
+            *_measures(result),
+        ]
+    elif len(result.parts) - len(variants) > 1:
         levels = (result.parts[0].about or {}).get("levels")
         which = f", on {levels} levels" if levels else ", without the variants" * bool(variants)
         lines.append(f"All{which}: {_scores(result)}")
     if median := result.median_seed:
-        lines.append(f"Median seed {median['seed']}: mean {median['mean']:.4g} ± {median['std']:.3g}")
+        figures = f"mean {median['mean']:.4g} ± {median['std']:.3g}{_BOUND * bool(result.cut)}"
+        lines.append(f"Median seed {median['seed']}: {figures}")
     return "\n".join([*lines, *_video_line(arguments.get("video"))])
 
 
@@ -133,14 +141,22 @@ def _describe_run(run: "Run", video: str | None) -> str:
         lines.append(f"Member {run.member} is the best by its training episodes. It ended with {settings}.")
     if run.score is not None and run.copies:
         rows = [
-            (str(x.seed), f"{x.score:.4g}", f"{x.best_score:.4g}", f"{x.best_step:,}") for x in run.copies
+            (str(x.seed), _score(x, "score"), _score(x, "best_score"), f"{x.best_step:,}") for x in run.copies
         ]
-        spreads = [_spread([getattr(copy, name) for copy in run.copies]) for name in ("score", "best_score")]
+        spreads = [
+            _spread([getattr(copy, name) for copy in run.copies]) + _BOUND * (name in run.cut)
+            for name in ("score", "best_score")
+        ]
         lines.append(_table([("seed", "last score", "best score", "at step"), *rows, ("mean", *spreads, "")]))
     elif run.score is not None:
         name = "score" if run.criterion == "mean" else run.criterion.replace("_", " ")
-        lines.append(f"Last {name} {run.score:.4g}; best {run.best_score:.4g}, at step {run.best_step:,}.")
+        last, best = _score(run, "score"), _score(run, "best_score")
+        lines.append(f"Last {name} {last}; best {best}, at step {run.best_step:,}.")
     return "\n".join([*lines, *_video_line(video)])
+
+
+def _score(run: "Run", name: str) -> str:
+    return f"{getattr(run, name):.4g}{_BOUND * (name in run.cut)}"
 
 
 def _spread(values: list[float]) -> str:
@@ -164,6 +180,8 @@ def _describe_evaluation(results: Sequence["Evaluation"]) -> str:
     protocol += f"; temperature {about['temperature']:g}" if about.get("temperature") else ""
     protocol += f"; agent: {about['agent']}" if "agent" in about else ""
     protocol += f"; tasks: {about['tasks']}" if "tasks" in about else ""
+    if about.get("held_out") is False and "training tasks" not in protocol:
+        protocol += " (may be training tasks)"
     return (
         f"{about['run']}: {_side_by_side(results) if 'levels' in about else _scores(results[0])}\n"
         f"  {about['checkpoint']} checkpoint (step {about['step']:,}) on {place}, "
@@ -175,18 +193,24 @@ def _side_by_side(results: Sequence["Evaluation"]) -> str:
     rows = [("levels", *((x.about or {})["levels"] for x in results))]
     for name in ("mean", "std", "median", *results[0].measures):
         rows.append((name.replace("_", " "), *(f"{getattr(x, name):.4g}" for x in results)))
+    if any(x.cut for x in results):
+        rows.append(("cut, so a bound", *(str(x.cut) for x in results)))
     return f"{results[0].episodes} episodes of each\n{textwrap.indent(_table(rows), '  ')}"
 
 
 def _scores(result: "Evaluation") -> str:
     spread = f"mean {result.mean:.4g} ± {result.std:.3g}, median {result.median:.4g}"
     unit = "frames" if "labels" in ((result.parts or [result])[0].about or {}) else "episodes"
+    bound = f"; a bound, since {result.cut} were cut" * bool(result.cut)
+    return "\n".join([f"{spread}, over {result.episodes} {unit}{bound}", *_measures(result)])
+
+
+def _measures(result: "Evaluation") -> list[str]:
     groups: dict[str, list[str]] = {}
     for name, value in result.measures.items():
         group, _, own = name.replace("_", " ").rpartition("/")
         groups.setdefault(group, []).append(f"{name.rpartition('/')[2] if group else own} {value:.3g}")
-    lines = [f"  {group}{': ' * bool(group)}{', '.join(figures)}" for group, figures in groups.items()]
-    return "\n".join([f"{spread}, over {result.episodes} {unit}", *lines])
+    return [f"  {group}{': ' * bool(group)}{', '.join(figures)}" for group, figures in groups.items()]
 
 
 def _video_line(video: str | None) -> list[str]:

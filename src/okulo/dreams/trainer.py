@@ -88,6 +88,7 @@ class SimpleTrainer(Trainer):
             weakly(self._starts),
             seeding.stream(context.seed, "dream", workers.rank),
         )
+        self._everyone_has_steps = False  # if all rounds were lost, the next one only collects
         self._place = _Place(context.total_steps / (settings.rounds + 1))
         self._enter("train")
         self._place.all_dreams = self._dreams_from(1)
@@ -135,6 +136,8 @@ class SimpleTrainer(Trainer):
         if place.phase == "ended":
             place.round += 1
             self._enter("model")
+        if place.phase != "train" and not self._everyone_has_steps:
+            self._enter("train")
         work = {"model": self._fit, "dream": self._dream, "train": self._collect}[place.phase]()
         work = work._replace(stage=place.phase, gauges={"round": place.round, **work.gauges})
         if place.done >= place.planned:
@@ -200,6 +203,7 @@ class SimpleTrainer(Trainer):
             self.policy.model.admit_rewards(np.concatenate(rewards))
             self.archive.add(rows, self.policy, self.steps)
             self.fitter.study(self.archive.training)
+            self._everyone_has_steps = True
 
     @property
     def _last_round(self) -> int:
@@ -216,10 +220,14 @@ class SimpleTrainer(Trainer):
         return self.archive.training.stacks(self.archive.starts(len(envs), newest, share, rng))
 
     def validate(self) -> dict[str, float]:
+        if not self.archive.has_steps:
+            return {}
         rng = seeding.stream(self.context.seed, "held out")
         return scores.score(self.policy.model, self.archive.held_out, self.settings.dream_steps, rng)
 
-    def film(self) -> Film:
+    def film(self) -> Film | None:
+        if not self.archive.has_steps:
+            return None
         rng, length = seeding.stream(self.context.seed, "film"), self.settings.dream_steps
         frames = films.compared(self.policy.model, self.archive.held_out, _FILMED_DREAMS, length, rng)
         return Film(f"round-{self._place.round}", frames, films.FPS)
@@ -235,7 +243,8 @@ class SimpleTrainer(Trainer):
         self.policy.model.load_state_dict(state["model"])
         for name in _PARTS:
             getattr(self, name).restore(state[name])
-        if self.archive.rounds:
+        self._everyone_has_steps = all(self.context.workers.gather(self.archive.has_steps))
+        if self.archive.has_steps:
             self.fitter.study(self.archive.training)
 
     def change(self, **settings: Any) -> None:

@@ -1,5 +1,6 @@
 """An Atari game with the standard preprocessing (Mnih et al., 2015; Machado et al., 2018)."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -16,6 +17,7 @@ _SET_ELSEWHERE = {
     "repeat_action_probability": "--sticky-actions",
     "max_episode_steps": "--env-kwargs max_num_frames_per_episode=N",
 }
+USUAL_FRAMES = 108_000  # half an hour
 _NOOP, _FIRE = 0, 1  # positions in a game's list of actions
 
 
@@ -23,11 +25,22 @@ def is_atari(spec: EnvSpec) -> bool:
     return spec.entry_point == "ale_py.env:AtariEnv"
 
 
-def protocol(settings: AtariSettings) -> str:
-    """What a reader must know to compare a score with another."""
-    sticky = f"sticky actions {settings.sticky_actions:g}" if settings.sticky_actions else "no sticky actions"
-    noops = f"up to {settings.noop_max} no-ops" if settings.noop_max else "no no-ops"
-    return f"{sticky}, {noops}, frame skip {settings.frame_skip}, whole games"
+def protocol(settings: AtariSettings, kwargs: Mapping[str, Any], epsilon: float, cut_at: int) -> str:
+    """What a reader must know to compare a score with another. `cut_at` is 0 if no game was cut."""
+    frames = kwargs.get("max_num_frames_per_episode")
+    games = f"whole games of at most {frames:,} frames" if frames == USUAL_FRAMES else "whole games"
+    if frames and frames < USUAL_FRAMES:
+        games = f"games that end after {frames:,} frames"
+    terms = [
+        f"sticky actions {settings.sticky_actions:g}" if settings.sticky_actions else "no sticky actions",
+        f"up to {settings.noop_max} no-op frames" if settings.noop_max else "no no-ops",
+        f"frame skip {settings.frame_skip}",
+        "automatic FIRE" if settings.fire_reset else "no automatic FIRE",
+        "all 18 actions" if kwargs.get("full_action_space") else "the game's minimal actions",
+        f"epsilon {epsilon:g}",
+        f"games cut at {cut_at:,} steps" if cut_at else games,
+    ]
+    return ", ".join(terms)
 
 
 class AtariGame(gymnasium.Env[np.ndarray, int]):
@@ -56,6 +69,7 @@ class AtariGame(gymnasium.Env[np.ndarray, int]):
         self._fires = settings.fire_reset and self._actions[_FIRE] == ale_py.Action.FIRE
         self.shows_screen = "obs_type" not in kwargs
         self.action_space = game.action_space
+        self.max_episode_steps = -(-self._ale.getInt("max_num_frames_per_episode") // settings.frame_skip)
         self.observation_space = gymnasium.spaces.Box(0, 255, self._observe(None).shape, np.uint8)
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": 60 / settings.frame_skip}
 
@@ -68,7 +82,7 @@ class AtariGame(gymnasium.Env[np.ndarray, int]):
         self._held = _NOOP
         if self._settings.noop_max:
             self._play(_NOOP, int(self.np_random.integers(1, self._settings.noop_max + 1)))
-        earlier = self._play(_FIRE, self._settings.frame_skip)[1] if self._fires else None
+        earlier = self._fire()[1] if self._fires else None
         return self._observe(earlier), {"lives": self._ale.lives()}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
@@ -78,7 +92,7 @@ class AtariGame(gymnasium.Env[np.ndarray, int]):
         # Some games show 0 lives for a few frames before they end; that end is the terminal one.
         life_lost = 0 < ale.lives() < lives
         if life_lost and self._fires and not ale.game_over():
-            more, earlier = self._play(_FIRE, self._settings.frame_skip)
+            more, earlier = self._fire()
             reward += more
         terminated, truncated = ale.game_over(with_truncation=False), ale.game_truncated()
         info = {"lives": ale.lives(), "life_lost": life_lost}
@@ -95,6 +109,11 @@ class AtariGame(gymnasium.Env[np.ndarray, int]):
         self._ale.restoreState(type(self._power_on)(state["emulator"].tobytes()))
         self._held = state["held"]
         self.np_random.bit_generator.state = state["rng"]
+
+    def _fire(self) -> tuple[float, np.ndarray | None]:
+        """Never sticky: a game that missed it would wait for a serve that the agent has never learned."""
+        self._held = _FIRE
+        return self._play(_FIRE, self._settings.frame_skip)
 
     def _play(self, action: int, frames: int) -> tuple[float, np.ndarray | None]:
         """Hold `action`. Returns the reward, and the screen before the last if it is to be pooled."""

@@ -1,17 +1,26 @@
 """Gymnasium envs as a batch, in this process."""
 
+import contextlib
 import itertools
-import traceback
-from pathlib import Path
+from collections.abc import Callable
 
 import numpy as np
 
 from okulo.envs.player import Player, Recipe
+from okulo.envs.statistics import Statistics, pooled
+from okulo.envs.streams import globals_kept
 from okulo.errors import EnvError, OkuloError, warn
 from okulo.interfaces.envs import Envs, Episode, Step
 from okulo.interfaces.spaces import Observations
 from okulo.interfaces.state import State
 from okulo.seeding import derive
+from okulo.usercode import explain, notes_of, with_traceback
+
+# What an env that is written for the old Gym raises, in okulo or in any wrapper, and the remedy.
+_OLD_GYM = {
+    "(expected 5, got 4)": "step must return five values: observation, reward, terminated, truncated, info",
+    "reset() got an unexpected keyword": "reset must take the arguments seed=None and options=None",
+}
 
 
 class EnvFailure(EnvError):
@@ -22,47 +31,57 @@ class EnvFailure(EnvError):
         self.index, self.problem = index, problem
 
     def named(self, name: str, step: int) -> EnvError:
-        return EnvError(f"{name}, env {self.index}, at step {step:,}: {self.problem}.")
+        error = EnvError(f"{name}, env {self.index}, at step {step:,}: {self.problem}.")
+        for note in notes_of(self):
+            error.add_note(note)
+        return error
 
 
-def explain(error: Exception) -> str:
-    """An exception and the line that raised it, for messages that come without a traceback."""
-    where = traceback.extract_tb(error.__traceback__)[-1]
-    is_ours = Path(where.filename).is_relative_to(Path(__file__).parents[1])
-    place = "" if is_ours else f" ({Path(where.filename).name}, line {where.lineno})"
-    return f"{type(error).__name__}: {' '.join(str(error).split())}{place}"
+def _failure(index: int, error: Exception, when: str = "") -> EnvFailure:
+    remedy = "".join(f". The env's {text}" for symptom, text in _OLD_GYM.items() if symptom in str(error))
+    return with_traceback(EnvFailure(index, f"raised {explain(error)}{when}{remedy}"), error)
 
 
 class GymEnvs(Envs):
     """Envs number `indices` of a batch, so that a batch plays the same however it is divided."""
 
     def __init__(self, recipe: Recipe, seed: int, indices: range) -> None:
-        self.num_envs = len(indices)
+        self.num_envs, self._recipe = len(indices), recipe
         self._players: dict[int, Player] = {}
         for index in indices:
             try:
-                self._players[index] = player = Player(recipe, derive(seed, index))
-                player.start(0)
+                with globals_kept():
+                    self._players[index] = player = Player(recipe, derive(seed, index))
+                    player.start(0)
             except Exception as error:
                 self.close()
                 if isinstance(error, OkuloError):
                     raise
-                raise EnvFailure(index, f"raised {explain(error)}") from error
-        self._leader = self._players[indices[0]]
-        self.spaces, self.fps = self._leader.spaces, self._leader.fps
+                raise _failure(index, error) from error
+        self._leader = leader = self._players[indices[0]]
+        self.spaces, self.fps, self.cut_at, self.bounds = (
+            leader.spaces,
+            leader.fps,
+            leader.cut_at,
+            leader.bounds,
+        )
+        self._isolated: Callable[[], contextlib.AbstractContextManager[None]] = globals_kept
+        if all(player.is_standard for player in self._players.values()):
+            self._isolated = contextlib.nullcontext
         self.observation = self._current()
         self.first = np.ones(self.num_envs, bool)
 
     def step(self, actions: np.ndarray) -> Step:
         results, episodes = [], []
-        for (index, player), action in zip(self._players.items(), actions, strict=True):
-            try:
-                *result, game = player.step(action)
-            except Exception as error:
-                raise EnvFailure(index, f"raised {explain(error)}") from error
-            results.append(result)
-            if game:
-                episodes.append(Episode(index, *game))
+        with self._isolated():
+            for (index, player), action in zip(self._players.items(), actions, strict=True):
+                try:
+                    *result, game = player.step(action)
+                except Exception as error:
+                    raise _failure(index, error) from error
+                results.append(result)
+                if game:
+                    episodes.append(Episode(index, *game))
         observations, rewards, terminations, truncations, symbols = zip(*results, strict=True)
         terminated, truncated = np.array(terminations), np.array(truncations)
         next_observation = self._batch(observations)
@@ -72,31 +91,46 @@ class GymEnvs(Envs):
         return Step(next_observation, np.array(rewards, np.float32), terminated, truncated, episodes, labels)
 
     def restart(self, which: np.ndarray) -> None:
-        for index, player in itertools.compress(self._players.items(), which):
-            try:
-                player.give_up()
-            except Exception as error:
-                raise EnvFailure(index, f"raised {explain(error)}") from error
+        with self._isolated():
+            for index, player in itertools.compress(self._players.items(), which):
+                try:
+                    player.give_up()
+                except Exception as error:
+                    raise _failure(index, error) from error
         self.observation, self.first = self._current(), self.first | which
 
     def state(self) -> State:
-        players = zip(self._players.values(), self.first, strict=True)
-        return {"players": [player.state() | {"first": bool(first)} for player, first in players]}
+        states = []
+        for (index, player), first in zip(self._players.items(), self.first, strict=True):
+            try:
+                states.append(player.state() | {"first": bool(first)})
+            except Exception as error:
+                raise _failure(index, error, " while it was saved") from error
+        return {"players": states}
 
     def restore(self, state: State) -> None:
-        replayed = []
+        for problem in self.restore_quietly(state):
+            warn(problem)
+
+    def restore_quietly(self, state: State) -> set[str]:
+        """Returns the warnings, which a child process leaves to its parent."""
+        results = []
         for (index, player), saved in zip(self._players.items(), state["players"], strict=True):
             try:
-                replayed.append(player.restore(saved))
+                with globals_kept():
+                    results.append(player.restore(saved))
             except Exception as error:
-                raise EnvFailure(index, f"raised {explain(error)} while its episode was replayed") from error
+                raise _failure(index, error, " while it was restored") from error
+        returned, problems = zip(*results, strict=True)
         self.observation = self._current()
-        self.first = np.array([saved["first"] for saved in state["players"]]) | ~np.array(replayed)
-        if not all(replayed):
-            warn(
-                "The env did not repeat its episode from the same seed and actions, so new episodes start "
-                "and the resume is not exact. Draw all of the env's randomness from self.np_random."
-            )
+        self.first = np.array([saved["first"] for saved in state["players"]]) | ~np.array(returned)
+        return set(problems) - {""}
+
+    def statistics(self) -> Statistics:
+        return pooled(self.statistics_of_each(), self._recipe.gatherers)
+
+    def statistics_of_each(self) -> list[dict[str, State]]:
+        return [player.statistics.gather() for player in self._players.values()]
 
     def frames(self) -> list[np.ndarray]:
         return self._leader.camera.take() if self._leader.camera else []

@@ -8,6 +8,8 @@ import numpy as np
 from okulo.children import SECONDS_TO_START, Channel, Child
 from okulo.envs.gym import GymEnvs
 from okulo.envs.player import Recipe
+from okulo.envs.statistics import Statistics, pooled
+from okulo.errors import warn
 from okulo.interfaces.envs import Envs, Step
 from okulo.interfaces.spaces import Observations
 from okulo.interfaces.state import State
@@ -19,7 +21,7 @@ class ProcessEnvs(Envs):
     """Plays exactly as `GymEnvs` does, and has the same state."""
 
     def __init__(self, recipe: Recipe, seed: int, num_envs: int, processes: int, patience: float) -> None:
-        self.num_envs, self._patience = num_envs, patience
+        self.num_envs, self._patience, self._gatherers = num_envs, patience, recipe.gatherers
         self._shares = [
             slice(num_envs * index // processes, num_envs * (index + 1) // processes)
             for index in range(processes)
@@ -29,7 +31,7 @@ class ProcessEnvs(Envs):
             for index, share in enumerate(self._shares):
                 indices = range(num_envs)[share]
                 self._children.append(Child(f"env process {index}", _serve, recipe, seed, indices))
-            self.spaces = self._collect(is_routine=False)[0]
+            self.spaces, self.cut_at, self.bounds = self._collect(is_routine=False)[0]
         except BaseException:
             self.close()
             raise
@@ -50,7 +52,13 @@ class ProcessEnvs(Envs):
         return {"players": [player for state in states for player in state["players"]]}
 
     def restore(self, state: State) -> None:
-        self._call("restore", [({"players": state["players"][share]},) for share in self._shares])
+        shares = [({"players": state["players"][share]},) for share in self._shares]
+        for problem in set().union(*self._call("restore_quietly", shares)):
+            warn(problem)
+
+    def statistics(self) -> Statistics:
+        shares = self._call("statistics_of_each", [()] * len(self._shares))
+        return pooled([own for share in shares for own in share], self._gatherers)
 
     def frames(self) -> list[np.ndarray]:
         return self._call("frames", [()] * len(self._shares))[0]
@@ -64,7 +72,7 @@ class ProcessEnvs(Envs):
     def _call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
         for child, share in zip(self._children, arguments, strict=True):
             child.send((method, share))
-        return self._collect(is_routine=method != "restore")
+        return self._collect(is_routine=method != "restore_quietly")
 
     def _collect(self, is_routine: bool) -> tuple[Any, ...]:
         within = self._patience if is_routine else max(self._patience, SECONDS_TO_START)
@@ -80,7 +88,7 @@ def _join(shares: Sequence[Observations]) -> Observations:
 def _serve(channel: Channel, recipe: Recipe, seed: int, indices: range) -> None:
     envs = GymEnvs(recipe, seed, indices)
     try:
-        channel.send((envs.spaces, envs.observation, envs.first))
+        channel.send(((envs.spaces, envs.cut_at, envs.bounds), envs.observation, envs.first))
         while request := channel.receive():
             method, arguments = request
             channel.send((getattr(envs, method)(*arguments), envs.observation, envs.first))

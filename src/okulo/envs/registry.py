@@ -7,8 +7,8 @@ from pathlib import Path
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
-from okulo.envs.gym import explain
 from okulo.errors import UsageError, suggest
+from okulo.usercode import explain, with_traceback
 
 
 def find(env_id: str) -> EnvSpec:
@@ -21,7 +21,9 @@ def find(env_id: str) -> EnvSpec:
         try:
             importlib.import_module(module)
         except Exception as error:
-            raise UsageError(f"Cannot import {module!r} for the env {env_id}: {explain(error)}.") from error
+            refusal = UsageError(f"Cannot import {module!r} for the env {env_id}: {explain(error)}.")
+            is_missing = isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}.")
+            raise (refusal if is_missing else with_traceback(refusal, error)) from error
     if name in gymnasium.registry:
         return gymnasium.registry[name]
     known = all_envs()

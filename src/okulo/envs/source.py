@@ -4,7 +4,7 @@ import contextlib
 import functools
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, cast
 
 import gymnasium
@@ -15,18 +15,24 @@ from okulo.envs.atari import AtariGame, is_atari
 from okulo.envs.bars import Bars
 from okulo.envs.builtin import CATCH, DOORS, PROCGEN, PROCGEN_GAMES, WORLD
 from okulo.envs.footage import Footage, FootageEnvs
-from okulo.envs.gym import EnvFailure, GymEnvs, explain
-from okulo.envs.player import EnvFactory, EnvWrapper, GymEnv, Player, Recipe
+from okulo.envs.gym import EnvFailure, GymEnvs
+from okulo.envs.layers import EnvFactory, EnvWrapper, GymEnv, Layers
+from okulo.envs.player import Player, Recipe
+from okulo.envs.probing import Findings, probe
 from okulo.envs.processes import ProcessEnvs
+from okulo.envs.statistics import Gatherers, Statistics
+from okulo.envs.streams import globals_kept
 from okulo.envs.worlds.play import WorldEnvs, make_world
 from okulo.envs.wrappers import Checked, ClipRewards, FrameStack
 from okulo.errors import OkuloError, UsageError
 from okulo.interfaces.envs import Envs
 from okulo.interfaces.spaces import Spaces
 from okulo.settings.run import AtariSettings, EnvSettings, LevelSettings, ProcgenSettings
+from okulo.usercode import explain, with_traceback
 
 Game = EnvSpec | EnvFactory | Footage
 _Use = Literal["training", "evaluation", "filming"]
+_BATCHED = (WORLD, CATCH, DOORS, PROCGEN)
 _GYMNASIUMS_OWN = {"max_episode_steps", "render_mode", "disable_env_checker"}
 
 
@@ -39,15 +45,20 @@ class EnvSource:
     settings: EnvSettings
     atari: AtariSettings | None = None
     wrappers: Sequence[EnvWrapper] = ()
-    eval_max_steps: int | None = None
+    eval_max_steps: int = 0
+    """0 cuts only the episodes of an env without a limit of its own."""
     labelled: bool = False
     """Whether the envs are to name their propositions, and report the one that holds."""
     side: int = 84
     """Footage is shrunk to this longer side as it is read."""
     levels: LevelSettings | None = None
+    centres_actions: bool = True
+    gatherers: Gatherers = field(default_factory=Gatherers)
+    statistics: Statistics = field(default_factory=dict)
+    """Those of training's wrappers, which all other envs get."""
 
-    def probe(self) -> tuple[Spaces, str]:
-        """Make one env to see that it can be made. Returns its spaces, before any frame stack, and name."""
+    def inspect(self) -> tuple[Spaces, str]:
+        """Make an env to see that it can be made. Returns its spaces, before any frame stack, and name."""
         if isinstance(self.game, Footage):
             settings = self.settings
             if self.wrappers or settings.env_kwargs or settings.env_processes or settings.num_envs > 1:
@@ -55,23 +66,38 @@ class EnvSource:
             return self._make("training", self.name, 1, seed=0, stride=1).spaces, self.name
         if self._is_batched and self.settings.env_processes:
             raise UsageError(f"{self.name} steps a whole batch at once; leave out --env-processes.")
+        player = self._closed_player()
+        if self.settings.bars != "none" and not player.spaces.has_images:
+            raise UsageError(f"--bars needs images, and {self.name} observes none.")
+        if self.wrappers or not isinstance(self.game, EnvSpec) or not player.is_standard:
+            _check_apart(player.layers, self._closed_player().layers)
+        return player.spaces, player.name
+
+    def spaces(self) -> Spaces:
+        return self.inspect()[0].stacked(self.settings.frame_stack)
+
+    def layers(self) -> Layers:
+        """Those of an env that is closed already."""
+        return self._closed_player().layers
+
+    def probe(self) -> Findings:
+        if isinstance(self.game, Footage) or (self.is_built_in and not self.wrappers):
+            return Findings()
+        return probe(self._recipe("training"), self.settings.env_processes > 0, self.settings.hang_seconds)
+
+    def _closed_player(self) -> Player:
         try:
-            with contextlib.closing(Player(self._recipe("training"), seed=0)) as player:
-                if self.settings.bars != "none" and not player.spaces.has_images:
-                    raise UsageError(f"--bars needs images, and {self.name} observes none.")
-                return player.spaces, player.name
+            with globals_kept(), contextlib.closing(Player(self._recipe("evaluation"), seed=0)) as player:
+                return player
         except OkuloError:
             raise
         except Exception as error:
-            raise UsageError(f"Cannot make {self.name}: {explain(error)}.") from error
-
-    def spaces(self) -> Spaces:
-        return self.probe()[0].stacked(self.settings.frame_stack)
+            raise with_traceback(UsageError(f"Cannot make {self.name}: {explain(error)}."), error) from error
 
     def for_training(self, seed: int, rank: int = 0, workers: int = 1) -> Envs:
         name = self.name if workers == 1 else f"{self.name} in worker {rank}"
         count = self.settings.num_envs
-        envs = self._make("training", name, count, seed, stride=count * workers)
+        envs = self._make("training", name, count, seed, stride=count * workers, warns=rank == 0)
         return ClipRewards(envs) if self.settings.clip_rewards else envs
 
     def for_evaluation(self, num_envs: int, seed: int) -> Envs:
@@ -93,10 +119,15 @@ class EnvSource:
     def score_range(self) -> tuple[float, float] | None:
         """The scores that count as 0 and 1, where the field has agreed on them."""
         is_easy = isinstance(self.levels, ProcgenSettings) and self.levels.difficulty == "easy"
-        return PROCGEN_GAMES[self._kwargs["game"]] if is_easy else None
+        return PROCGEN_GAMES[(cast(EnvSpec, self.game).kwargs | self._kwargs)["game"]] if is_easy else None
 
     def for_filming(self, seed: int) -> Envs:
         return self._make("filming", f"{self.name} on film", 1, seed, stride=1)
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether the game is okulo's own or Atari, so that its id and the settings tell all about it."""
+        return isinstance(self.game, EnvSpec) and (is_atari(self.game) or self.game.entry_point in _BATCHED)
 
     @property
     def _is_batched(self) -> bool:
@@ -107,26 +138,29 @@ class EnvSource:
             or _GYMNASIUMS_OWN & {*self.settings.env_kwargs}
         ):
             return False
-        return self.game.entry_point in (WORLD, CATCH, DOORS, PROCGEN)
+        return self.game.entry_point in _BATCHED
 
     @property
     def _kwargs(self) -> dict[str, Any]:
-        registered = self.game.kwargs if isinstance(self.game, EnvSpec) and self.atari is None else {}
-        return registered | self.settings.env_kwargs | dict(self.levels or {})
+        """Those over the ones that the env was registered with."""
+        return self.settings.env_kwargs | dict(self.levels or {})
 
     def _batch(self, use: _Use, num_envs: int, seed: int) -> Envs:
         assert isinstance(self.game, EnvSpec)
+        envs: Envs
+        cut_at = None if use == "training" else self.eval_max_steps or None
         if self.game.entry_point != WORLD:
             game = cast(ArcadeEnv, _make_registered(self.game, self._kwargs, filming=False).unwrapped)
-            return game.batch(
-                num_envs, seed, use == "filming", None if use == "training" else self.eval_max_steps
-            )
-        world = make_world(**self._kwargs)
-        if use != "training" and self.eval_max_steps:
-            world = world.model_copy(update={"max_steps": min(world.max_steps, self.eval_max_steps)})
-        return WorldEnvs(world, num_envs, seed, use == "filming", self.labelled)
+            envs = game.batch(num_envs, seed, use == "filming", cut_at)
+        else:
+            world = make_world(**self.game.kwargs | self._kwargs)
+            cut_at = cut_at if cut_at and cut_at < world.max_steps else None
+            world = world.model_copy(update={"max_steps": cut_at or world.max_steps})
+            envs = WorldEnvs(world, num_envs, seed, use == "filming", self.labelled)
+        envs.cut_at = cut_at
+        return envs
 
-    def _make(self, use: _Use, name: str, num_envs: int, seed: int, stride: int) -> Envs:
+    def _make(self, use: _Use, name: str, num_envs: int, seed: int, stride: int, warns: bool = False) -> Envs:
         envs: Envs
         processes = 0 if use == "filming" else min(self.settings.env_processes, num_envs)
         try:
@@ -138,7 +172,7 @@ class EnvSource:
                 envs = ProcessEnvs(self._recipe(use), seed, num_envs, processes, self.settings.hang_seconds)
             else:
                 envs = GymEnvs(self._recipe(use), seed, range(num_envs))
-            envs = Checked(envs, name, stride)
+            envs = Checked(envs, name, stride, warns)
         except EnvFailure as failure:
             raise failure.named(name, 0) from failure.__cause__
         if self.settings.bars != "none":
@@ -155,12 +189,29 @@ class EnvSource:
             make = functools.partial(AtariGame, self.game, kwargs, self.atari)
         else:
             make = functools.partial(_make_registered, self.game, kwargs, use == "filming")
-        recipe = Recipe(make, self.wrappers, labelled=self.labelled)
+        recipe = Recipe(make, self.wrappers, labelled=self.labelled, centres_actions=self.centres_actions)
         if use == "training":
-            return replace(
-                recipe, terminal_on_life_loss=bool(self.atari and self.atari.terminal_on_life_loss)
-            )
-        return replace(recipe, filming=use == "filming", max_steps=self.eval_max_steps)
+            ends_at_lives = bool(self.atari and self.atari.terminal_on_life_loss)
+            return replace(recipe, terminal_on_life_loss=ends_at_lives, gatherers=self.gatherers)
+        return replace(
+            recipe, filming=use == "filming", max_steps=self.eval_max_steps, statistics=self.statistics
+        )
+
+
+def _check_apart(one: Layers, other: Layers) -> None:
+    """Refuse two envs that have a layer in common, or an env that a layer holds."""
+
+    def envs_in(layers: Layers) -> dict[int, GymEnv]:
+        held = [x for layer in layers.values() for x in (layer, *vars(layer).values())]
+        return {id(x): x for x in held if isinstance(x, gymnasium.Env)}
+
+    ours = envs_in(one)
+    for shared in (env for key, env in envs_in(other).items() if key in ours):
+        raise UsageError(
+            f"The factory or a wrapper gives the same {type(shared).__name__} each time, but every env of "
+            "training and evaluation needs its own. Make it inside the function: "
+            "`lambda: gymnasium.make(ID)` or `lambda: MyEnv()`, not `lambda: env`."
+        )
 
 
 def _make_registered(spec: EnvSpec, kwargs: dict[str, object], filming: bool) -> GymEnv:
@@ -169,4 +220,8 @@ def _make_registered(spec: EnvSpec, kwargs: dict[str, object], filming: bool) ->
             warnings.simplefilter("ignore")  # an env that cannot render may still have images to show
             return _make_registered(spec, kwargs | {"render_mode": "rgb_array"}, filming=False)
     # Gymnasium's checker only warns; `Checked` stops, and names the env and the step.
-    return gymnasium.make(spec, **{"disable_env_checker": True, **kwargs})  # type: ignore[arg-type]
+    options: dict[str, Any] = {"disable_env_checker": True}
+    options |= {name: x for name, x in kwargs.items() if name in _GYMNASIUMS_OWN}
+    # The env's own go into the spec, since one of them may be called `id`, like the first of `make`.
+    own = {name: x for name, x in kwargs.items() if name not in _GYMNASIUMS_OWN}
+    return gymnasium.make(replace(spec, kwargs=spec.kwargs | own), **options)

@@ -1,6 +1,9 @@
 """Read Gymnasium's spaces."""
 
+import functools
+import operator
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,14 +14,29 @@ from okulo.interfaces.spaces import Actions, Part, Spaces
 
 _SMALLEST_IMAGE = 5
 _SMALLEST_FLOAT_PLANE = 16
+_NO_BOUND = 1e30  # envs often write "no bound" as the largest float
 
 
-def describe(observation_space: Space[Any], action_space: Space[Any]) -> Spaces:
+def describe(observation_space: Space[Any], action_space: Space[Any], centres_actions: bool = True) -> Spaces:
     found = list(_parts(observation_space, ()))
     parts = {"/".join(map(str, part.path)) or "observation": part for part in found}
     if not found or len(parts) < len(found):
         raise UsageError(f"Observations of {observation_space} are empty, or two parts share a name.")
-    return Spaces(parts, _actions(action_space))
+    return Spaces(parts, replace(_actions(action_space), is_centred=centres_actions))
+
+
+def bounds_of(observation_space: Space[Any], described: Spaces) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Those of each Box that its part's type could pass, widened by a rounding error."""
+    bounds = {}
+    for name, part in described.parts.items():
+        space: Any = functools.reduce(operator.getitem, part.path, observation_space)  # type: ignore[arg-type]
+        if isinstance(space, spaces.Box):
+            low, high = space.low.astype(float), space.high.astype(float)
+            least, most = (0, 255) if part.dtype == "uint8" else (-_NO_BOUND, _NO_BOUND)
+            if low.max() > least or high.min() < most:
+                with np.errstate(all="ignore"):
+                    bounds[name] = low - 1e-6 * abs(low), high + 1e-6 * abs(high)
+    return bounds
 
 
 def _parts(space: Space[Any], path: tuple[str | int, ...]) -> Iterator[Part]:
@@ -78,9 +96,8 @@ def _actions(space: Space[Any]) -> Actions:
         size = int(np.prod(shape))
         return Actions("multi-discrete", shape, dtype, (0,) * size, (1,) * size)
     if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
-        # Envs often write "no bound" as the largest float.
         lows, highs = (
-            np.where(abs(x) < 1e30, x, np.copysign(np.inf, x))
+            np.where(abs(x) < _NO_BOUND, x, np.copysign(np.inf, x))
             for x in (space.low.astype(float), space.high.astype(float))
         )
         return Actions(

@@ -3,6 +3,7 @@
 import numpy as np
 
 from okulo.envs.gym import EnvFailure
+from okulo.errors import warn
 from okulo.interfaces.envs import Envs, Step
 from okulo.interfaces.spaces import Observations
 from okulo.interfaces.state import State
@@ -14,7 +15,7 @@ class Wrapper(Envs):
     def __init__(self, inner: Envs) -> None:
         self.inner = inner
         self.num_envs, self.spaces, self.fps = inner.num_envs, inner.spaces, inner.fps
-        self.length = inner.length
+        self.length, self.cut_at = inner.length, inner.cut_at
         self.observation, self.first = inner.observation, inner.first
 
     def step(self, actions: np.ndarray) -> Step:
@@ -28,6 +29,9 @@ class Wrapper(Envs):
 
     def tour(self) -> tuple[Observations, np.ndarray] | None:
         return self.inner.tour() if self.spaces == self.inner.spaces else None
+
+    def statistics(self) -> State:
+        return self.inner.statistics()
 
     def state(self) -> State:
         return self.inner.state()
@@ -88,11 +92,13 @@ class FrameStack(Wrapper):
 class Checked(Wrapper):
     """Stops at an env's first exception or NaN, and says which env it was and when.
 
-    `stride` is how far a step of this batch moves the run's count of steps.
+    `stride` is how far a step of this batch moves the run's count of steps. If it `warns`, it also says
+    once when an observation leaves the bounds of its space.
     """
 
-    def __init__(self, inner: Envs, name: str, stride: int) -> None:
+    def __init__(self, inner: Envs, name: str, stride: int, warns: bool) -> None:
         super().__init__(inner)
+        self._bounds = inner.bounds if warns else {}
         self._name, self._stride, self._steps = name, stride, 0
         self._check(self.observation)
 
@@ -118,7 +124,10 @@ class Checked(Wrapper):
             raise failure.named(self._name, self._steps) from failure.__cause__
 
     def state(self) -> State:
-        return {"inner": self.inner.state(), "steps": self._steps}
+        try:
+            return {"inner": self.inner.state(), "steps": self._steps}
+        except EnvFailure as failure:
+            raise failure.named(self._name, self._steps) from failure.__cause__
 
     def restore(self, state: State) -> None:
         self._steps = state["steps"]
@@ -131,3 +140,13 @@ class Checked(Wrapper):
         for name, part in self.spaces.parts.items():
             if found := part.problem_with(observations[name]):
                 raise EnvFailure(found[0], f"returned {found[1]} in {name}")
+        for name, (low, high) in self._bounds.items():
+            if np.count_nonzero(outside := (observations[name] < low) | (observations[name] > high)):
+                where = tuple(np.argwhere(outside)[0])
+                warn(
+                    f"{self._name} left its observation space: {name} holds {observations[name][where]:.5g}, "
+                    f"where the space has {low[where[1:]]:.5g} to {high[where[1:]]:.5g}. Images and bytes "
+                    "are scaled by their upper bound."
+                )
+                self._bounds = {}
+                break

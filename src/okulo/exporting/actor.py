@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from okulo.exporting.frames import Shrink
 from okulo.exporting.minds import PROPOSITION, Mind
-from okulo.interfaces.spaces import Spaces
+from okulo.interfaces.spaces import Normalizer, Spaces
 
 STATE, ACTION, NEXT_STATE = "state", "action", "next_state"
 
@@ -18,8 +18,11 @@ class Actor(nn.Module):
     whether the episode has begun, and each part's older frames.
     """
 
-    def __init__(self, mind: Mind, spaces: Spaces, screen: tuple[int, ...] | None) -> None:
+    def __init__(
+        self, mind: Mind, spaces: Spaces, screen: tuple[int, ...] | None, normalizer: Normalizer | None
+    ) -> None:
         super().__init__()
+        self.normalizer = normalizer and nn.Buffer(torch.from_numpy(np.stack(normalizer)).float())
         self.mind, self._parts, self._actions = mind, spaces.parts, spaces.actions
         self.examples = {name: np.zeros((2, *x.shape), x.dtype) for name, x in spaces.parts.items()}
         """Two rows of each input."""
@@ -49,6 +52,9 @@ class Actor(nn.Module):
         kept = [torch.ones_like(x) for x in rest[:1]]
         for (name, part), frame in zip(self._parts.items(), given, strict=False):
             frame = frame if self.shrink is None else self.shrink(frame)
+            if self.normalizer is not None:
+                mean, deviation, low, high = self.normalizer.unbind()
+                frame = ((frame - mean) / deviation).clamp(low, high)
             if part.stack > 1:
                 newest = frame.float().reshape(-1, math.prod(part.shape))
                 older = torch.where(rest[0] > 0, rest[len(kept)], newest.repeat(1, part.stack - 1))

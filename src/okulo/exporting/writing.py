@@ -6,22 +6,22 @@ import io
 import logging
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
 import torch
 
-from okulo.envs import registry
+from okulo.envs import registry, statistics
 from okulo.errors import UsageError
 from okulo.exporting.actor import Actor
 from okulo.exporting.minds import mind_of
 from okulo.interfaces.trainer import CustomEncoder
 from okulo.run import folder, saved, trust
 from okulo.run.config import Config
-from okulo.run.files import check_writable, write_durably
+from okulo.run.files import write_durably
 from okulo.run.folder import PathLike
+from okulo.run.outputs import output_path
 from okulo.version import __version__
 
 OPSET = 18
@@ -48,19 +48,24 @@ def export(
         task: For a run that follows instructions, the formula that the graph is to follow.
         encoder: The encoder that the run was given from Python, if any.
     """
-    if (target := Path(out).expanduser()).suffix.lower() != ".onnx":
-        raise UsageError(f"--out must name an .onnx file; got {out}.")
-    check_writable(target, "the file")
+    target = output_path(out, "--out", (".onnx",))
     path, config = folder.single(run)
     if not config.method.has_policy:
         raise UsageError(f"Cannot export {path}: {config.method.name} learns to see, and has no policy.")
-    policy = saved.load(run, checkpoint, encoder=encoder)
+    policy = saved.stored_policy(run, checkpoint, encoder=encoder)
+    normalizer = statistics.normalizer_of(policy.wrapper_statistics)
+    if (shaping := policy.wrapper_statistics.get("shaping")) and not normalizer:
+        raise UsageError(
+            f"Cannot export {path}. Its policy needs the statistics of the wrapper {shaping[0]}, and a "
+            "graph can hold only those of one NormalizeObservation with at most a clipping outside it."
+        )
     try:
         mind = mind_of(policy, task)
     except UsageError as error:
         raise UsageError(f"Cannot export {path}. {error}") from None
     sees_screen = any(part.from_screen for part in policy.spaces.parts.values())
-    actor = Actor(mind, policy.spaces, _screen(config) if sees_screen else None).eval().requires_grad_(False)
+    actor = Actor(mind, policy.spaces, _screen(config) if sees_screen else None, normalizer)
+    actor.eval().requires_grad_(False)
     _check_packages()
     about = {"okulo": __version__, "method": config.method.name, "env": config.env, "task": task or ""}
     about["propositions"] = " ".join(policy.spaces.propositions)

@@ -56,6 +56,10 @@ class Envs(ABC):
     """Steps a second at which `frames` look natural."""
     length: int | None = None
     """For footage: the observations after which it begins again."""
+    cut_at: int | None = None
+    """In evaluation: the length at which okulo cuts an episode that the env would let go on."""
+    bounds: Mapping[str, tuple[np.ndarray, np.ndarray]] = {}
+    """The least and the most that the env's space declares, for the parts that could pass them."""
 
     @abstractmethod
     def step(self, actions: np.ndarray) -> Step:
@@ -68,6 +72,10 @@ class Envs(ABC):
     def tour(self) -> tuple[Observations, np.ndarray] | None:
         """The current maps as seen from everywhere, with the symbols there, if the envs can tell."""
         return None
+
+    def statistics(self) -> State:
+        """What the user's wrappers have gathered, and the policy has come to rely on."""
+        return {}
 
     @abstractmethod
     def state(self) -> State: ...

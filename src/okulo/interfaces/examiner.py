@@ -16,7 +16,8 @@ class Trial:
     name: str = ""
     episodes: int = 0
     """0 leaves the number to the run or the request."""
-    temperature: float = 0.0
+    temperature: float | None = None
+    """None leaves it to the run or the request, too."""
     prepare: Callable[[Envs, int, bool], Envs] = lambda envs, seed, filming: envs
     """Wraps the envs in whatever the policy was trained behind."""
     about: Mapping[str, Any] = field(default_factory=dict)

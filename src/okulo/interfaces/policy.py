@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from okulo import images
 from okulo.errors import UsageError
-from okulo.interfaces.spaces import Observations, Part, Spaces
+from okulo.interfaces.spaces import Normalizer, Observations, Part, Spaces
+from okulo.interfaces.state import State
 
 Inputs = dict[str, Tensor]
 """`Observations` as tensors on a policy's device."""
@@ -29,6 +30,10 @@ class Policy(nn.Module, ABC):
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()
         self.spaces = spaces
+        self.wrapper_statistics: State = {}
+        """For a policy that was loaded: what `Envs.statistics` gave when it was saved."""
+        self.wrapper_normalizer: Normalizer | None = None
+        """If `act` is to do the work of the env's NormalizeObservation."""
         self._rng = np.random.default_rng()
         self.reset()
 
@@ -95,6 +100,8 @@ class Policy(nn.Module, ABC):
             raise UsageError(
                 f"The {name} is not an array. Did you pass reset's info along with it?"
             ) from None
+        if self.wrapper_normalizer and array.shape in (part.shape, part.stacked_shape):
+            array = self.wrapper_normalizer.apply(array)
         if array.shape != part.stacked_shape:
             if part.from_screen and array.shape != part.shape and array.shape[2:] == (3,):
                 array = part.cast(array, f"The {name}")

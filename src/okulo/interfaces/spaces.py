@@ -3,7 +3,7 @@
 import math
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -87,11 +87,24 @@ class Part:
         return None if np.count_nonzero(fine) == fine.size else (int(np.argwhere(~fine)[0, 0]), problem)
 
 
+class Normalizer(NamedTuple):
+    """What Gymnasium's NormalizeObservation, frozen, and a clipping after it do to an observation."""
+
+    mean: np.ndarray
+    deviation: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    def apply(self, observation: np.ndarray) -> np.ndarray:
+        return np.asarray((observation - self.mean) / self.deviation, np.float32).clip(self.low, self.high)
+
+
 @dataclass(frozen=True)
 class Actions:
     """An action is `size` elements, each a choice among `low..high` or a number between the two.
 
     Agents work in a standard form, [N, size], where choices count from 0 and bounded numbers span -1..1.
+    A number with one bound counts from the allowed value that is nearest to 0.
     """
 
     kind: Literal["discrete", "multi-discrete", "continuous"]
@@ -99,6 +112,7 @@ class Actions:
     dtype: str
     low: tuple[float, ...]
     high: tuple[float, ...]
+    is_centred: bool = field(default=True, compare=False)  # in format 1, such a number counts from 0
 
     @property
     def size(self) -> int:
@@ -141,7 +155,8 @@ class Actions:
         low, high = np.array(self.low), np.array(self.high)
         finite = np.isfinite(low) & np.isfinite(high)
         start, end = np.where(finite, low, -1.0), np.where(finite, high, 1.0)
-        return low, high, (start + end) / 2, (end - start) / 2
+        centre = (start + end) / 2
+        return low, high, centre.clip(low, high) if self.is_centred else centre, (end - start) / 2
 
 
 @dataclass(frozen=True)
@@ -180,4 +195,5 @@ class Spaces:
 
         bounds = {bound: [float(x) for x in data["actions"][bound]] for bound in ("low", "high")}
         parts = {name: Part(**frozen(part)) for name, part in data["parts"].items()}
-        return cls(parts, Actions(**frozen(data["actions"] | bounds)), tuple(data.get("propositions", ())))
+        actions = Actions(**frozen({"is_centred": False} | data["actions"] | bounds))
+        return cls(parts, actions, tuple(data.get("propositions", ())))

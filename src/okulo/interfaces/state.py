@@ -15,7 +15,10 @@ It may share memory with its owner, so save or copy it before the owner works ag
 
 @dataclass(frozen=True)
 class Chunk:
-    """Bulk data that never changes. A run writes each `key` once, and reads it only when asked."""
+    """Bulk data that never changes. A run writes each `key` once, and reads it only when asked.
+
+    If its file is damaged, `restore` gets None in its place, and goes on without that data.
+    """
 
     key: str
     read: Callable[[], dict[str, np.ndarray]]

@@ -51,6 +51,8 @@ class Context:
     extension: Callable[[Any, "Context"], Extension] | None = None
     """Makes what another method adds to PPO's loss, from the settings and the context that PPO has."""
     compiles: bool = False
+    borrow: Callable[[], Mapping[str, Borrowed]] = dict
+    """Reads those runs again, for a trainer that has lost what it took from them."""
 
 
 class Work(NamedTuple):

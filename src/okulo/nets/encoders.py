@@ -13,6 +13,7 @@ from okulo.interfaces.policy import Inputs
 from okulo.interfaces.trainer import CustomEncoder
 from okulo.nets.preprocess import Preprocess
 from okulo.nets.resnet import ResNet
+from okulo.usercode import explain, with_traceback
 
 
 class Layer(NamedTuple):
@@ -218,7 +219,10 @@ class _Custom(Encoder):
     def __init__(self, custom: CustomEncoder, shapes: dict[str, tuple[int, ...]], steady: bool) -> None:
         super().__init__()
         shape = shapes if len(shapes) > 1 else next(iter(shapes.values()))
-        module = custom if isinstance(custom, nn.Module) or not callable(custom) else custom(shape)
+        try:
+            module = custom if isinstance(custom, nn.Module) or not callable(custom) else custom(shape)
+        except Exception as error:
+            raise with_traceback(UsageError(f"Cannot make the encoder: {explain(error)}."), error) from error
         if not isinstance(module, nn.Module):
             raise UsageError(f"The encoder must be a torch Module; got {type(module).__name__}.")
         self.module = copy.deepcopy(module).cpu()  # actor, critic and target each need their own weights
@@ -235,7 +239,8 @@ class _Custom(Encoder):
             with torch.no_grad():
                 features = self({name: torch.zeros(2, *size) for name, size in shapes.items()})
         except Exception as error:
-            raise UsageError(f"The encoder failed on a batch of inputs of shape {shape}: {error}") from error
+            refusal = UsageError(f"The encoder failed on a batch of inputs of shape {shape}: {error}")
+            raise with_traceback(refusal, error) from error
         if not (isinstance(features, Tensor) and features.ndim == 2 and len(features) == 2):
             got = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
             raise UsageError(f"The encoder must return [batch, features]; for a batch of 2 it gave {got}.")

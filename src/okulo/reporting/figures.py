@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from okulo.reporting.suites import AGGREGATES, Numbers
+from okulo.reporting.suites import AGGREGATES, MARKS, Numbers
 
 # Okabe and Ito's, which colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -50,7 +50,13 @@ def saved(figure: Figure, kind: str) -> bytes:
 def name_of(figure: str) -> str:
     """A figure of the metrics, in words."""
     name = _NAMES.get(re.sub("^fresh", "eval", figure), figure.rpartition("/")[2].replace("_", " "))
+    name += " on held-out tasks" * ("/held_out/" in figure)
     return f"{name} in training" if figure.startswith("train/") else name
+
+
+def _marked(label: str, marks: Numbers) -> str:
+    words = "; ".join(text for mark, text in MARKS.items() if marks.get(mark))
+    return f"{label} ({words})" if words else label
 
 
 class Painter:
@@ -71,7 +77,8 @@ class Painter:
         for axes, name in zip(panels, names, strict=True):
             for group in groups:
                 if curve := group["curves"].get(name):
-                    self._band(axes, group["label"], curve["steps"], curve)
+                    is_cut = any(x["cut"] for x in group["curves"].values())
+                    self._band(axes, group | {"cut": is_cut}, curve["steps"], curve)
                     for row in curve["seeds"].values() if curve["low"] is None else ():
                         axes.plot(curve["steps"], row, color=self.colour(group["label"]), lw=0.6, alpha=0.4)
             axes.set(xlabel="environment steps", ylabel=name_of(name), xlim=(0, None))
@@ -80,7 +87,7 @@ class Painter:
 
     def suite(self, suite: Numbers) -> Iterator[tuple[str, Figure]]:
         groups, published = suite["groups"], suite["published"]
-        labels = [x["label"] for x in groups] + [f"{x['label']} (published)" for x in published]
+        labels = [_marked(x["label"], x) for x in groups] + [f"{x['label']} (published)" for x in published]
         figure, panels = _figure(len(AGGREGATES), 0.9 + 0.32 * len(labels), shared=True)
         for axes, name in zip(panels, AGGREGATES, strict=True):
             self._intervals(axes, [(group["label"], group[name]) for group in groups], labels)
@@ -92,22 +99,24 @@ class Painter:
 
         figure, (axes,) = _figure(1, 3.1 + 0.1 * len(groups))
         for group in groups:
-            self._band(axes, group["label"], suite["thresholds"], group["profile"])
+            self._band(axes, group, suite["thresholds"], group["profile"])
         axes.set(xlabel="normalised score", ylabel="share of runs above it", ylim=(-0.02, 1.02))
         yield "profiles", _with_legend(figure)
 
         if pairs := suite["improvements"]:
             figure, (axes,) = _figure(1, 0.7 + 0.36 * len(pairs))
-            labels = [f"{pair['label']}  over  {pair['over']}" for pair in pairs]
+            shown = {x["label"]: _marked(x["label"], x) for x in groups}
+            labels = [f"{shown[pair['label']]}  over  {shown[pair['over']]}" for pair in pairs]
             self._intervals(axes, [(pair["label"], pair) for pair in pairs], labels)
             axes.axvline(0.5, color="#777777", linewidth=0.8, linestyle=":")
             axes.set(xlabel="probability of improvement", xlim=(-0.02, 1.02))
             yield "improvement", figure
 
-    def _band(self, axes: Axes, label: str, xs: Sequence[float], estimate: Numbers) -> None:
+    def _band(self, axes: Axes, group: Numbers, xs: Sequence[float], estimate: Numbers) -> None:
+        label, text = group["label"], _text(_marked(group["label"], group))
         dashes = _DASHES[self._labels.index(label) // len(_COLOURS) % len(_DASHES)]
         colour, marker = self.colour(label), "o" if len(xs) == 1 else ""
-        axes.plot(xs, estimate["value"], color=colour, linestyle=dashes, marker=marker, label=_text(label))
+        axes.plot(xs, estimate["value"], color=colour, linestyle=dashes, marker=marker, label=text)
         if estimate["low"] is not None:
             axes.fill_between(xs, estimate["low"], estimate["high"], color=colour, alpha=0.2, linewidth=0)
 

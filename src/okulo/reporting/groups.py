@@ -3,19 +3,25 @@
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from okulo.errors import warn
 from okulo.reporting.published import standard_for
 from okulo.reporting.records import Record
+from okulo.run import parts
+from okulo.run.config import Config
+from okulo.run.describing import digest
 from okulo.settings.run import ProcgenSettings
+from okulo.settings.schedule import Schedule
 
 # These change how a run is carried out or watched, and not what it learns.
 _INCIDENTAL = {"seed", "device", "threads", "compile", "env_processes", "hang_seconds"}
-_INCIDENTAL |= {"log_every", "checkpoint_every", "eval_every", "video_every"}
+_INCIDENTAL |= {"log_every", "checkpoint_every", "eval_every", "video_every", "name", "first_format"}
 # Where these differ, two methods have not had the same task.
 _TERMS = ["steps", "env_kwargs", "bars", "eval_max_steps", "wrappers from Python", "tasks"]
 _TERMS += ["sticky_actions", "frame_skip", "noop_max", *ProcgenSettings.model_fields]
+_EVENTS = ("extended_from", "changed_midway")
 _LONGEST_LABEL = 60
 
 
@@ -31,24 +37,27 @@ class Group:
 
 def grouped(records: list[Record]) -> list[Group]:
     alike: dict[str, dict[int, Record]] = {}
+    settings = _with_parts(records)
     for record in sorted(records, key=lambda record: -record.steps):
-        seeds = alike.setdefault(_key([record.config.env, _method(record), _settings(record)]), {})
+        seeds = alike.setdefault(_key([record.config.env, *_names(record), settings[record.path]]), {})
         if (first := seeds.setdefault(record.config.run.seed, record)) is not record:
             warn(f"The report leaves out {record.path}, which repeats the settings and seed of {first.path}.")
     order = {record.path: index for index, record in enumerate(records)}
     teams = sorted(([x[seed] for seed in sorted(x)] for x in alike.values()), key=lambda x: order[x[0].path])
-    examples = [(team[0].config.env, _method(team[0]), _settings(team[0])) for team in teams]
+    examples = [(x[0].config.env, _names(x[0])[0], settings[x[0].path]) for x in teams]
 
     telling: dict[tuple[str, str], dict[str, None]] = {}
     for team, (env, method, _) in zip(teams, examples, strict=True):
         rivals = [x[2] for x in examples if x[:2] == (env, method)]
-        telling.setdefault((_suite(team[0]), method), {}).update(dict.fromkeys(_differing(rivals)))
+        telling.setdefault((_suite(team[0]), method), {}).update(dict.fromkeys(_telling(rivals)))
 
     groups, labels = [], dict[str, str]()
     for team, (env, method, values) in zip(teams, examples, strict=True):
         own = {name: values.get(name) for name in telling[_suite(team[0]), method]}
         label = labels.setdefault(_key([method, own]), _label(method, own, labels.values()))
-        terms = _differing([{name: x[2].get(name) for name in _TERMS} for x in examples if x[0] == env])
+        others = [x[2] for x in examples if x[0] == env]
+        terms = [x for x in _telling(others) if x in _TERMS or x.startswith(("env ", "wrapper ", "footage"))]
+        terms = _telling(others) if team[0].config.run.name else terms  # a name hides what differs
         groups.append(Group(env, label, own | {name: values.get(name) for name in terms}, team))
     return groups
 
@@ -61,20 +70,89 @@ def shown(value: Any) -> str:
     return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
 
 
-def _method(record: Record) -> str:
+def _names(record: Record) -> tuple[str, str]:
+    """What its label begins with, and its method."""
     config = record.config
-    return config.method.name + " on keypoints" * bool(config.vision) + " tuned" * bool(config.tuning)
+    method = config.method.name + " on keypoints" * bool(config.vision) + " tuned" * bool(config.tuning)
+    return config.run.name or method, method
+
+
+def _with_parts(records: list[Record]) -> dict[Path, dict[str, Any]]:
+    """Each run's settings, and its parts as the first run that agrees with it has them.
+
+    A run of format 1 has no record of its parts. It joins newer runs only if all of those agree, and if it
+    has nothing from Python.
+    """
+    variants: dict[str, list[dict[str, str]]] = {}
+    used: dict[str, dict[int, dict[str, str]]] = {}
+    chosen: dict[Path, dict[str, str]] = {}
+    for record in sorted(records, key=lambda record: not record.config.parts):
+        config = record.config
+        known = variants.setdefault(_key([config.env, config.from_python]), [])
+        peers = used.setdefault(_key([config.env, _settings(record)]), {})
+        if not config.parts:
+            candidates = [*peers.values()] or known
+            chosen[record.path] = candidates[0] if len(candidates) == 1 and not config.from_python else {}
+            continue
+        own = next((x for x in known if not parts.differing(x, config.parts)), None)
+        if own is None:
+            known.append(own := dict(config.parts))
+        own.update({name: x for name, x in config.parts.items() if own.get(name) == parts.UNKNOWN})
+        chosen[record.path] = peers[id(own)] = own
+    return {record.path: _settings(record) | _shown_parts(chosen[record.path]) for record in records}
+
+
+def _shown_parts(own: dict[str, str]) -> dict[str, str]:
+    checksums = {name: text.partition(" ")[0] for name, text in own.items() if name.endswith(" code")}
+    behaviour = {name: digest(text) for name, text in own.items() if name == parts.BEHAVIOUR}
+    return own | checksums | behaviour
 
 
 def _settings(record: Record) -> dict[str, Any]:
     config = record.config
     values = {name: x for name, x in config.values().items() if name not in _INCIDENTAL}
     values |= {f"{part} from Python": label for part, label in config.from_python.items()}
+    if config.run.name:
+        values["method"] = _names(record)[1]
+    extensions = [f"{x.before} at step {x.step}" for x in config.history if x.kind == "extended"]
+    if _depends_on_length(config) and (extensions or record.rate_rose_again):
+        values["extended_from"] = ", ".join(extensions) or "fewer steps"
+    if changes := [x.before for x in config.history if x.kind == "changed"]:
+        values["changed_midway"] = "; ".join(changes)
     return values | {"evaluated": config.run.eval_every > 0}
+
+
+def _depends_on_length(config: Config) -> bool:
+    """Whether its first steps would have been others under a larger --steps."""
+
+    def is_share(value: object) -> bool:
+        if isinstance(value, Schedule):
+            return value.kind != "constant" and value.span_is_percent
+        return isinstance(value, str) and value.endswith("%")
+
+    agent, has_stages = config.agent, config.method.has_world_model or not config.method.plays
+    return (
+        bool(config.tuning)
+        or has_stages
+        or any(is_share(x) and not agent.why_idle(name) for name, x in agent)
+    )
 
 
 def _key(value: Any) -> str:
     return json.dumps(value, sort_keys=True, default=str)
+
+
+def _telling(examples: list[dict[str, Any]]) -> list[str]:
+    """What differs, without the checksums of code and behaviour where the rest tells the groups apart."""
+    names = _differing(examples)
+
+    def count(chosen: list[str]) -> int:
+        return len({_key([settings.get(name) for name in chosen]) for settings in examples})
+
+    for checksum in [x for x in names if x == parts.BEHAVIOUR] + [x for x in names if x.endswith(" code")]:
+        if count(others := [x for x in names if x != checksum]) == count(names):
+            names = others
+    return names
 
 
 def _differing(examples: list[dict[str, Any]]) -> list[str]:
@@ -84,7 +162,8 @@ def _differing(examples: list[dict[str, Any]]) -> list[str]:
 
 def _label(method: str, settings: dict[str, Any], taken: Iterable[str]) -> str:
     """One that would be too long for a legend is a number."""
-    label, taken = " ".join([method, *(f"{name}={shown(x)}" for name, x in settings.items())]), list(taken)
+    words = [f"{name}={shown(x)}" for name, x in settings.items() if x is not None or name not in _EVENTS]
+    label, taken = " ".join([method, *words]), list(taken)
     if len(label) <= _LONGEST_LABEL and label not in taken:
         return label
     return f"{method} #{1 + sum(other.startswith(f'{method} #') for other in taken)}"

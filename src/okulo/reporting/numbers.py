@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from okulo.envs.atari import USUAL_FRAMES
 from okulo.errors import OkuloError, warn
 from okulo.reporting import estimates
 from okulo.reporting.groups import Group
 from okulo.reporting.published import standard_for
 from okulo.reporting.records import TRAINING, Record
-from okulo.run import saved
+from okulo.reporting.suites import MARKS
+from okulo.run import folder, saved
+from okulo.settings.run import ENDLESS_STEPS
 
 MOST_POINTS = 200
 _LAST_SHARE = 0.1  # of a run without evaluations, whose training scores stand in for them
@@ -19,19 +22,16 @@ _LAST_SHARE = 0.1  # of a run without evaluations, whose training scores stand i
 def of_group(group: Group, episodes: int) -> dict[str, Any]:
     leader = max(group.records, key=lambda record: record.steps)
     figure, standard = leader.figure, standard_for(leader.config)
-    runs: list[dict[str, Any]] = [
-        {
-            "path": str(record.path),
-            "seed": record.config.run.seed,
-            "steps": record.steps,
-            "finished": record.is_finished,
-            "score": _fresh_score(record, episodes) if episodes else _logged_score(record, figure),
-        }
-        for record in group.records
-    ]
-    # A seed that is halfway would drag the finished ones down.
+    runs = [_of_run(record, figure, episodes) for record in group.records]
+    seen = [x for record in group.records for x in record.curves.get(figure, {}).values()]
+    seen += [run["score"] for run in runs if run["score"] is not None]
+    for run in runs:
+        if run["diverged"] and run["score"] is None and seen:
+            run["score"] = max(seen) if leader.criterion == "loss" else min(seen)
+    # A seed that is halfway would drag the finished ones down. One that diverged is a result, and counts.
     scored = [run for run in runs if run["score"] is not None]
-    counted = [run for run in scored if run["finished"]] or scored
+    has_finished = any(run["finished"] for run in scored)
+    counted = [run for run in scored if run["finished"] or run["diverged"] or not has_finished]
     scores = [run["score"] for run in counted]
     curves = {name: _curve(group.records, name) for name in dict.fromkeys((figure, TRAINING))}
     return {
@@ -43,42 +43,78 @@ def of_group(group: Group, episodes: int) -> dict[str, Any]:
         "criterion": leader.criterion,
         "runs": runs,
         "scores": scores,
-        "finished": bool(counted) and counted[0]["finished"],
+        "finished": bool(counted) and all(run["finished"] or run["diverged"] for run in counted),
+        **{mark: any(run[mark] for run in counted) for mark in MARKS},
         "score": estimates.estimate(estimates.mean, [np.array(scores)]) if scores else None,
         "standard": standard and standard._asdict() | {"bounds": list(standard.bounds)},
         "curves": {name: curve for name, curve in curves.items() if curve},
     }
 
 
-def _logged_score(record: Record, figure: str) -> float | None:
+def _of_run(record: Record, figure: str, episodes: int) -> dict[str, Any]:
+    config = record.config
+    run = {"path": str(record.path), "seed": config.run.seed, "steps": record.steps, "score": None}
+    run |= {
+        "finished": record.is_finished,
+        "diverged": record.has_diverged,
+        "cut": False,
+        "on_training_tasks": False,
+    }
+    return run | (_fresh_score(record, episodes) if episodes else _logged_score(record, figure))
+
+
+def _logged_score(record: Record, figure: str) -> dict[str, Any]:
     """The last evaluation and not the best, which was picked as a maximum."""
     if not (curve := record.curves.get(figure)):
-        return None
-    limit = record.config.run.eval_max_steps
-    if record.curves.get("eval/mean_length", {}).get(max(curve)) == limit:
-        warn(f"Scores on {record.config.env} may be of episodes that were cut at {limit:,} steps.")
+        return {}
     since = max(curve) * (1 - _LAST_SHARE * (figure == TRAINING))
-    return statistics.fmean(value for step, value in curve.items() if step >= since)
+    return {
+        "score": statistics.fmean(value for step, value in curve.items() if step >= since),
+        "cut": max(curve) in _cut_steps(record, figure),
+        "on_training_tasks": getattr(record.config.agent, "has_tasks", False) and "/held_out/" not in figure,
+    }
 
 
-def _fresh_score(record: Record, episodes: int) -> float | None:
-    if not any((record.agent / "checkpoints").glob("*-step-*")):
-        return None
+def _cut_steps(record: Record, figure: str) -> set[int]:
+    """The steps whose evaluations cut an episode."""
+    heading, config = figure.rpartition("/")[0], record.config
+    steps = set(record.curves.get(f"{heading}/cut", ()))
+    if config.run.first_format == 1:  # it kept no count, so the mean and the number of episodes must tell
+        limit, lengths = (
+            config.run.eval_max_steps or ENDLESS_STEPS,
+            record.curves.get(f"{heading}/mean_length", {}),
+        )
+        is_short = config.atari and limit * config.atari.frame_skip > USUAL_FRAMES
+        steps |= {
+            x for x, mean in lengths.items() if mean * config.run.eval_episodes >= limit and not is_short
+        }
+    return steps
+
+
+def _fresh_score(record: Record, episodes: int) -> dict[str, Any]:
+    if folder.saved_step(record.agent) is None:
+        return {}
     try:
         result = saved.evaluate(record.agent, episodes, checkpoint="last")
     except OkuloError as error:
         warn(f"The report has no fresh score of {record.path}. {error}")
-        return None
-    return float(getattr(result, record.criterion))
+        return {}
+    on_training_tasks = (result.about or {}).get("held_out") is False
+    score = float(getattr(result, record.criterion))
+    return {"score": score, "cut": result.cut > 0, "on_training_tasks": on_training_tasks}
 
 
 def _curve(records: list[Record], figure: str) -> dict[str, Any] | None:
-    """Over the steps that all seeds have reached. A long one is averaged down to `MOST_POINTS`."""
+    """Over the steps that all seeds have reached. A long one is averaged down to `MOST_POINTS`.
+
+    A seed that diverged stays at its last value.
+    """
     seeds = {x.config.run.seed: sorted(x.curves[figure].items()) for x in records if figure in x.curves}
     if not seeds:
         return None
     points = [np.array(curve).T for curve in seeds.values()]
-    end = min(steps[-1] for steps, _ in points)
+    ends = [max(x.curves[figure]) for x in records if figure in x.curves and not x.has_diverged]
+    end = min(ends, default=max(steps[-1] for steps, _ in points))
     start = min(end, max(steps[0] for steps, _ in points))
     grid = np.unique(np.concatenate([steps for steps, _ in points]).clip(start, end))
     table = np.array([grid, *(np.interp(grid, *own) for own in points)])
@@ -89,4 +125,5 @@ def _curve(records: list[Record], figure: str) -> dict[str, Any] | None:
         "steps": table[0].tolist(),
         **estimates.estimate(estimates.mean_curve, [table[1:]]),
         "seeds": each,
+        "cut": any(_cut_steps(record, figure) for record in records),
     }

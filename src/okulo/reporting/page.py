@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from okulo.reporting import estimates, figures
 from okulo.reporting.groups import shown
 from okulo.reporting.pictures import Picture
-from okulo.reporting.suites import Numbers
+from okulo.reporting.suites import MARKS, Numbers
 
 
 def render(numbers: Numbers, drawn: Mapping[str, Any], painter: figures.Painter) -> str:
@@ -21,7 +21,7 @@ def render(numbers: Numbers, drawn: Mapping[str, Any], painter: figures.Painter)
     environment.filters |= {"source": _source, "number": _number, "shown": shown, "words": figures.name_of}
     environment.filters["colour"] = painter.colour
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
-    return template.render(**numbers, drawn=drawn, method=estimates)
+    return template.render(**numbers, drawn=drawn, method=estimates, marks=MARKS)
 
 
 def _source(picture: Picture) -> str:

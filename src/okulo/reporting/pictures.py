@@ -65,8 +65,8 @@ def _dreams(record: Record) -> Iterator[Picture]:
 def _grounder(record: Record) -> Iterator[Picture]:
     config = record.config
     if isinstance(config.agent, TaskSettings) and getattr(config.agent, "has_grounder", True):
-        policy, source = saved.load(record.agent, "last"), saved.job_for(config, None, {}, ()).source
-        seed = saved.fresh_seed(0)
+        policy, seed = saved.stored_policy(record.agent, "last"), saved.fresh_seed(0)
+        source = saved.fit(policy, saved.job_for(config, None, {}, ())).source
         with machine.torch_for_run(threads=1):
             counts = confusion_of(
                 policy.grounder,  # type: ignore[arg-type]

@@ -1,10 +1,11 @@
 """What a report knows of each run. It only reads, so a run may be training meanwhile."""
 
 import contextlib
+import itertools
 import json
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,12 @@ from okulo.run import checkpoints, folder
 from okulo.run.config import Config
 from okulo.run.folder import PathLike
 from okulo.run.journal import Journal
-from okulo.run.metrics import METRICS
+from okulo.run.metrics import DIVERGED, METRICS
 from okulo.run.stints import Standing
 
 TRAINING = "train/score"
-DEEPEST, LONGEST_ROW = 4, 1_000_000
+LONGEST_ROW = 1_000_000
+_RATE = "train/lr"
 _LARGEST = 1e100  # sums of such values stay finite
 
 
@@ -32,6 +34,9 @@ class Record:
     steps: int
     criterion: str
     is_finished: bool
+    has_diverged: bool
+    rate_rose_again: bool
+    """The only trace that a run of format 1 has of being extended."""
 
     @property
     def figure(self) -> str:
@@ -39,29 +44,34 @@ class Record:
         config = self.config
         if not config.run.eval_every:
             return TRAINING
+        if (held_out := f"eval/held_out/{self.criterion}") in self.curves:
+            return held_out
         has_unseen = config.levels and config.levels.num_levels and config.method.plays
         return f"eval/{'unseen/' * bool(has_unseen)}{self.criterion}"
 
 
 def find(runs: PathLike | Sequence[PathLike]) -> list[Record]:
-    """Each run once. A folder that is no run stands for the runs below it."""
+    """Each run once. A folder stands for all the runs in and below it."""
     found: dict[Path, Record] = {}
     for given in [runs] if isinstance(runs, str | os.PathLike) else runs:
         top = Path(given).expanduser()
-        for path in list(_runs_below(top, DEEPEST)) or [top]:
+        paths = list(_runs_below(top)) or [top]
+        for path in paths:
             seeds = []
-            with _leaving_out(path, unless=top):
+            with _leaving_out(path, unless=top if len(paths) == 1 else None):
                 seeds = _seeds(path)
             for own, config in seeds:
                 with _leaving_out(own, unless=top):
-                    found[own.resolve()] = found.get(own.resolve()) or _record(own, config)
+                    found[own.resolve()] = found.get(own.resolve()) or _record(
+                        own, _with_own_records(own, config)
+                    )
     if not found:
         raise UsageError("There is no run to report on.")
     return list(found.values())
 
 
 @contextlib.contextmanager
-def _leaving_out(path: Path, unless: Path) -> Iterator[None]:
+def _leaving_out(path: Path, unless: Path | None) -> Iterator[None]:
     """A run that was named itself must be readable."""
     try:
         yield
@@ -71,13 +81,18 @@ def _leaving_out(path: Path, unless: Path) -> Iterator[None]:
         warn(f"The report leaves out {path}. {error}")
 
 
-def _runs_below(path: Path, depth: int) -> Iterator[Path]:
-    if (path / folder.CONFIG).is_file():
-        yield path
-    elif depth and path.is_dir():
-        for child in sorted(path.iterdir()):
-            if not child.name.startswith("."):
-                yield from _runs_below(child, depth - 1)
+def _runs_below(top: Path) -> Iterator[Path]:
+    """At any depth, but for hidden folders and a run's own. Links are followed, each place once."""
+    visited = set()
+    for place, names, files in os.walk(top, followlinks=True):
+        if (real := Path(place).resolve()) in visited:
+            names.clear()
+            continue
+        visited.add(real)
+        own = (folder.CHECKPOINTS, "members") if folder.CONFIG in files else ()
+        names[:] = sorted(name for name in names if not (name.startswith(".") or name in own))
+        if own:
+            yield Path(place)
 
 
 def _seeds(path: Path) -> list[tuple[Path, Config]]:
@@ -88,24 +103,44 @@ def _seeds(path: Path) -> list[tuple[Path, Config]]:
     return [(own, config.with_values(seed=seed, copies=1)) for seed, own in copies]
 
 
+def _with_own_records(path: Path, config: Config) -> Config:
+    """A copy may have been extended or changed by itself."""
+    if not (path / folder.CONFIG).is_file():
+        return config
+    own = folder.read_config(path)
+    return replace(config, parts=own.parts, history=own.history).with_values(
+        steps=max(own.run.steps, config.run.steps)
+    )
+
+
 def _record(path: Path, config: Config) -> Record:
     journal = Journal.read(path) if config.tuning else None
     agent = folder.member_path(path, (journal and journal.best) or 0) if config.tuning else path
     curves: dict[str, dict[int, float]] = {}
-    steps = 0
+    steps, has_diverged, rates = 0, False, []
     for row in _rows(agent / METRICS):
-        steps = row["step"]
+        steps, has_diverged = row["step"], DIVERGED in row
+        rates += [row[_RATE]] if _is_number(row.get(_RATE)) else []
         for name, value in row.items():
             if (name == TRAINING or name.startswith("eval/")) and _is_number(value):
                 curves.setdefault(name, {})[steps] = value
+    marks = has_diverged, config.run.first_format == 1 and not config.tuning and _rose_again(rates)
     checkpoint = checkpoints.newest(agent, policy_only=True)
     if checkpoint is None:
-        return Record(path, config, agent, curves, steps, _criterion(curves), is_finished=False)
+        is_finished = steps >= config.run.steps and checkpoints.were_deleted(agent) and not has_diverged
+        return Record(path, config, agent, curves, steps, _criterion(curves), is_finished, *marks)
     about = checkpoint.about_policy()
     is_finished = Standing(about["step"], *about["standing"]).is_over and steps <= about["step"]
     if is_finished and about["step"] < config.run.steps:  # it ended early, or waits for its turn to go on
         is_finished = folder.read_config(agent).run.steps == config.run.steps
-    return Record(path, config, agent, curves, max(steps, about["step"]), about["criterion"], is_finished)
+    steps = max(steps, about["step"])
+    return Record(path, config, agent, curves, steps, about["criterion"], is_finished, *marks)
+
+
+def _rose_again(rates: list[float]) -> bool:
+    changes = [now / before for before, now in itertools.pairwise(rates) if before > 0]
+    after_a_fall = itertools.dropwhile(lambda change: change > 0.999, changes)
+    return any(change > 1.001 for change in after_a_fall)
 
 
 def _criterion(curves: dict[str, Any]) -> str:

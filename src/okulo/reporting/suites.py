@@ -12,6 +12,12 @@ from okulo.reporting import estimates
 Numbers = dict[str, Any]
 
 AGGREGATES = {"iqm": estimates.iqm, "median": estimates.median, "mean": estimates.mean}
+MARKS = {
+    "cut": "a bound: episodes were cut",
+    "diverged": "diverged",
+    "on_training_tasks": "on training tasks",
+}
+"""What a reader must know of a score, wherever it appears."""
 _OWN_SCALE = "min-max-normalised: 0 and 1 are the lowest and highest score of any run here, at any time"
 _THRESHOLDS, _MOST_FOR_ALL_PAIRS = 101, 5
 
@@ -63,6 +69,7 @@ def _suite(name: str, figure: str, labels: dict[str, dict[str, Numbers]]) -> Num
                 "label": label,
                 "seeds": min(map(len, own)),
                 "finished": all(group["finished"] for group in table[label]),
+                **{mark: any(group[mark] for group in table[label]) for mark in MARKS},
                 **{name: estimates.estimate(statistic, own) for name, statistic in AGGREGATES.items()},
                 "profile": estimates.estimate(profile, own),
             }

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from okulo.reporting.suites import AGGREGATES, Numbers
+from okulo.reporting.suites import AGGREGATES, MARKS, Numbers
 
 COLUMNS = (
     "kind",
@@ -18,6 +18,7 @@ COLUMNS = (
     "high",
     "seeds",
     "finished",
+    *MARKS,
 )
 
 
@@ -37,16 +38,20 @@ def _of_group(group: Numbers) -> Iterator[Numbers]:
     for run in group["runs"]:
         yield own | run | {"kind": "run", "other": run["path"], "at": run["steps"], "value": run["score"]}
     if score := group["score"]:
-        yield own | score | {"kind": "final", "seeds": len(group["scores"]), "finished": group["finished"]}
+        yield own | score | _marks(group) | {"kind": "final", "seeds": len(group["scores"])}
     for name, curve in group["curves"].items():
         for point in _points(curve["steps"], curve):
-            yield own | point | {"kind": "curve", "figure": name, "seeds": len(curve["seeds"])}
+            yield (
+                own
+                | point
+                | {"kind": "curve", "figure": name, "seeds": len(curve["seeds"]), "cut": curve["cut"]}
+            )
 
 
 def _of_suite(suite: Numbers) -> Iterator[Numbers]:
     shared = {"env": suite["name"], "figure": suite["figure"]}
     for group in suite["groups"]:
-        own = shared | {"group": group["label"], "seeds": group["seeds"], "finished": group["finished"]}
+        own = shared | {"group": group["label"], "seeds": group["seeds"]} | _marks(group)
         yield from (own | group[name] | {"kind": name} for name in AGGREGATES)
         yield from (own | x | {"kind": "profile"} for x in _points(suite["thresholds"], group["profile"]))
     for pair in suite["improvements"]:
@@ -54,6 +59,10 @@ def _of_suite(suite: Numbers) -> Iterator[Numbers]:
     for other in suite["published"]:
         for name in ("median", "mean"):
             yield shared | {"kind": name, "group": f"{other['label']} (published)", "value": other[name]}
+
+
+def _marks(group: Numbers) -> Numbers:
+    return {name: group[name] for name in ("finished", *MARKS)}
 
 
 def _points(places: list[float], estimate: Numbers) -> Iterator[Numbers]:

@@ -8,11 +8,12 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from okulo.errors import OkuloWarning, UsageError
+from okulo.errors import OkuloWarning
 from okulo.reporting import figures, groups, numbers, page, pictures, records, suites, table
 from okulo.reporting.pictures import Picture
-from okulo.run.files import check_writable, write_durably, write_table
+from okulo.run.files import write_durably, write_table
 from okulo.run.folder import PathLike
+from okulo.run.outputs import output_path
 from okulo.settings.run import ReportSettings
 from okulo.version import __version__
 
@@ -42,9 +43,9 @@ def report(
         episodes: Score each last checkpoint on so many fresh episodes. 0 takes its last evaluation.
     """
     episodes = ReportSettings.of({"episodes": episodes}).episodes
-    out, csv = _target(out, "--out", ".html", ".htm"), _target(csv, "--csv", ".csv")
-    if pdf is not None:
-        check_writable((pdf := Path(pdf).expanduser()) / "figure.pdf", "the figure")
+    out = None if out is None else output_path(out, "--out", (".html", ".htm"))
+    csv = None if csv is None else output_path(csv, "--csv", (".csv",))
+    pdf = None if pdf is None else output_path(Path(pdf, "figure.pdf"), "--pdf", (".pdf",)).parent
     with figures.styled():
         with warnings.catch_warnings(record=True) as caught:  # a reader of the page must see them too
             warnings.simplefilter("always", OkuloWarning)
@@ -64,15 +65,6 @@ def report(
     if csv:
         write_table(csv, table.rows(result))
     return result
-
-
-def _target(given: PathLike | None, flag: str, *suffixes: str) -> Path | None:
-    if given is None:
-        return None
-    if (path := Path(given).expanduser()).suffix.lower() not in suffixes:
-        raise UsageError(f"{flag} must name a file that ends in {suffixes[0]}; got {given}.")
-    check_writable(path, "the file")
-    return path
 
 
 def _drawn(result: dict[str, Any], found: list[groups.Group], painter: figures.Painter) -> dict[str, Any]:

@@ -56,6 +56,7 @@ def load_policy(
     with _reading(checkpoint, which) as (_, origin):
         policy = trainer_type(config, checkpoint).make_policy(config.agent, checkpoint.spaces(), encoder)
         policy.load_state_dict(checkpoint.weights(origin["checkpoint"]))
+        policy.wrapper_statistics = checkpoint.statistics(origin["checkpoint"])
     return policy.eval(), origin
 
 

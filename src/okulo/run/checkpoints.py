@@ -2,8 +2,10 @@
 
 checkpoints/0007-step-140000/   manifest.json: the checksum of every file that belongs to it
                                 policy.json, last.safetensors, best.safetensors
+                                statistics.json, statistics.safetensors: those of the user's wrappers
                                 worker-0.json, worker-0.safetensors, ...
 checkpoints/chunks/             bulk data, shared by the checkpoints that name it
+checkpoints/staging/            the one being written. It is there from the start of a run to its first
 """
 
 import json
@@ -11,7 +13,7 @@ import re
 import shutil
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,13 +28,20 @@ from okulo.interfaces.state import Chunk, State
 from okulo.interfaces.workers import Workers
 from okulo.run import serial
 from okulo.run.files import sync_folder, write_durably
-from okulo.run.folder import quoted
+from okulo.run.folder import CHECKPOINTS, STAGING, quoted
+from okulo.run.metrics import METRICS
 
 Weights = dict[str, Tensor]
 
 _NAME = re.compile(r"(\d+)-step-\d+")
 _FILE = re.compile(r"(chunks/)?\w[\w.-]*")  # a manifest cannot point outside its run
-_POLICY_FILES = ("policy.json", "last.safetensors", "best.safetensors")
+_POLICY_FILES = (
+    "policy.json",
+    "last.safetensors",
+    "best.safetensors",
+    "statistics.json",
+    "statistics.safetensors",
+)
 
 
 MISFITS = (LookupError, RuntimeError, ValueError, TypeError, AttributeError, ArithmeticError)
@@ -53,12 +62,15 @@ class _About(BaseModel, strict=True, allow_inf_nan=False, defer_build=True):
     best_score: float | None
     standing: tuple[float, float | None, bool]
     spaces: dict[str, Any]
+    cut: tuple[bool, bool] = (False, False)
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     path: Path
     checksums: dict[str, int]
+    lost: frozenset[str] = frozenset()
+    """The chunks that are damaged."""
 
     def about_policy(self) -> dict[str, Any]:
         try:
@@ -77,8 +89,15 @@ class Checkpoint:
         return {name: torch.from_numpy(array) for name, array in self._arrays(f"{which}.safetensors").items()}
 
     def state(self, rank: int) -> State:
-        packed = json.loads(self.read(f"worker-{rank}.json"))
-        return serial.unpack(packed, self._arrays(f"worker-{rank}.safetensors"), self._arrays)
+        return self._unpacked(f"worker-{rank}")
+
+    def statistics(self, which: str) -> State:
+        """What the user's wrappers had gathered when those weights were taken."""
+        return self._unpacked("statistics")[which] if "statistics.json" in self.checksums else {}
+
+    def _unpacked(self, stem: str) -> State:
+        packed = json.loads(self.read(f"{stem}.json"))
+        return serial.unpack(packed, self._arrays(f"{stem}.safetensors"), self._arrays, self.lost)
 
     def misfit(self, error: Exception) -> UsageError:
         detail = " ".join(str(error).split())[:200]
@@ -106,21 +125,35 @@ class Checkpoint:
 
 
 def newest(run: Path, *, policy_only: bool = False) -> Checkpoint | None:
-    """The newest checkpoint that is intact, or None if the run has not written any."""
-    problems = []
-    for path in reversed(_folders(run / "checkpoints").values()):
+    """The newest checkpoint that is intact, or None if the run has not written any.
+
+    If none is, it is the newest that has only lost chunks.
+    """
+    problems, partial = [], []
+    for path in reversed(_folders(run / CHECKPOINTS).values()):
         try:
             checkpoint = _open(path)
             wanted = [name for name in checkpoint.checksums if name in _POLICY_FILES or not policy_only]
-            for name in {*wanted, "last.safetensors"}:
+            for name in {*(x for x in wanted if "/" not in x), "last.safetensors"}:
                 checkpoint.read(name)
             checkpoint.about_policy()
+            if lost := {
+                name: damage for name in wanted if "/" in name and (damage := _damage(checkpoint, name))
+            }:
+                partial.append(replace(checkpoint, lost=frozenset(lost)))
+                raise Damaged(next(iter(lost.values())))
         except Damaged as damage:
             problems.append(f"{path} is damaged: {damage}")
             continue
         if problems:
             warn(f"{problems[0]}. Using {path.name}, the one before.")
         return checkpoint
+    if partial:
+        warn(
+            f"{partial[0].path} has lost stored steps: {min(partial[0].lost)} cannot be read "
+            f"({len(partial[0].lost)} in all). The run goes on without them, so the resume is not exact."
+        )
+        return partial[0]
     if problems:
         raise UsageError(
             f"{problems[0]}, and no earlier checkpoint is intact. Restore it, or start a new run."
@@ -131,8 +164,36 @@ def newest(run: Path, *, policy_only: bool = False) -> Checkpoint | None:
 def required(run: Path) -> Checkpoint:
     """The newest checkpoint whose policy is intact."""
     if (checkpoint := newest(run, policy_only=True)) is None:
+        check_not_deleted(run)
         raise UsageError(f"{run} has no checkpoint yet. To train it: okulo resume {quoted(run)}")
     return checkpoint
+
+
+def expect_first(run: Path) -> None:
+    """Mark a run as one that has not saved anything yet, before it logs a row."""
+    (run / CHECKPOINTS / STAGING).mkdir(parents=True, exist_ok=True)
+
+
+def were_deleted(run: Path) -> bool:
+    has_rows = (run / METRICS).is_file() and (run / METRICS).stat().st_size > 0
+    return has_rows and not (run / CHECKPOINTS / STAGING).is_dir() and not _folders(run / CHECKPOINTS)
+
+
+def check_not_deleted(run: Path) -> None:
+    """Without them a run would begin again, and its new rows of metrics would replace the old."""
+    if were_deleted(run):
+        raise UsageError(
+            f"{run} has metrics, but its checkpoints are gone, so it cannot go on. Restore {CHECKPOINTS}/, "
+            f"choose another --out, or remove {METRICS} to train it again from the start."
+        )
+
+
+def _damage(checkpoint: Checkpoint, name: str) -> str:
+    try:
+        checkpoint.read(name)
+    except Damaged as damage:
+        return str(damage)
+    return ""
 
 
 def _open(path: Path) -> Checkpoint:
@@ -147,19 +208,31 @@ def _folders(root: Path) -> dict[int, Path]:
     return dict(sorted((int(name[1]), root / name[0]) for name in names if name))
 
 
+def empty_staging(root: Path) -> None:
+    """The folder itself stays, since it marks a run that has yet to save."""
+    (root / STAGING).mkdir(parents=True, exist_ok=True)
+    for leftover in (root / STAGING).iterdir():
+        shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
+
+
 class CheckpointWriter:
     """Every worker calls `save` together, and writes its own state."""
 
     def __init__(self, run: Path, workers: Workers, previous: Checkpoint | None) -> None:
-        self._root, self._workers, self._previous = run / "checkpoints", workers, previous
+        self._root, self._workers, self._previous = run / CHECKPOINTS, workers, previous
 
     def save(
-        self, step: int, state: State, about_policy: dict[str, Any], weights: dict[str, Weights]
+        self,
+        step: int,
+        state: State,
+        about_policy: dict[str, Any],
+        weights: dict[str, Weights],
+        statistics: dict[str, State],
     ) -> None:
-        staging, rank = self._root / "staging", self._workers.rank
+        """`weights` and `statistics` are those of the `last` policy, and of the `best` if there is one."""
+        staging, rank = self._root / STAGING, self._workers.rank
         if rank == 0:
-            shutil.rmtree(staging, ignore_errors=True)
-            staging.mkdir(parents=True)
+            empty_staging(self._root)
             (self._root / "chunks").mkdir(exist_ok=True)
         self._workers.gather(None)  # wait for the folder
 
@@ -169,11 +242,16 @@ class CheckpointWriter:
             write_durably((self._root if "/" in name else staging) / name, data)
             checksums[name] = zlib.crc32(data)
 
-        arrays: serial.Arrays = {}
-        packed = serial.pack(state, arrays, self._chunk_store(write, checksums))
-        write(f"worker-{rank}.json", json.dumps(packed).encode())
-        write(f"worker-{rank}.safetensors", serial.to_bytes(arrays))
+        def write_packed(stem: str, content: State) -> None:
+            arrays: serial.Arrays = {}
+            packed = serial.pack(content, arrays, self._chunk_store(write, checksums))
+            write(f"{stem}.json", json.dumps(packed).encode())
+            write(f"{stem}.safetensors", serial.to_bytes(arrays))
+
+        write_packed(f"worker-{rank}", state)
         if rank == 0:
+            if any(statistics.values()):
+                write_packed("statistics", statistics)
             write("policy.json", json.dumps(about_policy, indent=1).encode())
             for which, tensors in weights.items():
                 write(
@@ -190,7 +268,8 @@ class CheckpointWriter:
         # Only the checkpoint that this state grew from vouches for a chunk. Others on disk may be from a
         # future that was lost, which is why a file's name ends in its checksum.
         before = self._previous.checksums if self._previous else {}
-        written = {name.rpartition("-")[0]: name for name in before if "/" in name}
+        lost = self._previous.lost if self._previous else ()
+        written = {name.rpartition("-")[0]: name for name in before if "/" in name and name not in lost}
 
         def store(path: str, chunk: Chunk) -> str:
             owner = zlib.crc32(re.sub(r"\[\d+\]", "", path).encode())

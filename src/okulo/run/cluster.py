@@ -14,12 +14,14 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from okulo.children import pickled
-from okulo.errors import Died, OkuloError, UsageError
-from okulo.run import parcels, stints
+from okulo.errors import Died, Diverged, OkuloError, UsageError
+from okulo.run import checkpoints, parcels, stints
 from okulo.run.borrowing import lenders
 from okulo.run.crews import Crew, LocalCrew
+from okulo.run.folder import Claim
 from okulo.run.job import Job
 from okulo.run.launch import launch
+from okulo.run.metrics import mark_diverged
 from okulo.run.progress import Status
 from okulo.run.signals import Stop
 from okulo.run.stints import Stint
@@ -93,6 +95,11 @@ class RayCrew(Crew):
             raise RuntimeError(f"On the cluster:\n{error}") from None
         except ray.exceptions.RayError as error:
             raise Died(f"Its task was lost ({type(error).__name__}).") from error
+        if isinstance(result, Diverged):
+            with contextlib.closing(Claim(path, job.config)) as claim:
+                claim.begin()
+                checkpoints.expect_first(path)
+                mark_diverged(path, result.step)
         if isinstance(result, OkuloError):
             raise result
         return result

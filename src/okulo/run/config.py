@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any, Self
 
 import tomli_w
+from pydantic import TypeAdapter, ValidationError
 
 from okulo.errors import UsageError, suggest
 from okulo.run import migration
 from okulo.run.methods import METHODS, Method, find_method
+from okulo.run.parts import Event, Parts
 from okulo.settings.agents import PolicyGradientSettings
 from okulo.settings.base import Settings, flag
 from okulo.settings.files import read_located
@@ -23,7 +25,8 @@ from okulo.settings.values import name_of
 from okulo.version import __version__
 
 FORMAT = 2
-_HEADER = ("format", "method", "env", "from_python", "versions")
+_HEADER = ("format", "method", "env", "from_python", "parts", "history", "versions")
+_RECORDS = TypeAdapter(tuple[dict[str, str], tuple[Event, ...]], config={"defer_build": True})
 _MAY_DIFFER = ("steps", "device", "threads", "compile", "env_processes", "hang_seconds", "stop_after")
 
 
@@ -39,6 +42,8 @@ class Config:
     tuning: TuneSettings | None = None
     from_python: Mapping[str, str] = field(default_factory=dict)
     """Labels of the env factory, wrappers and encoder. They are shown and compared, never looked up."""
+    parts: Parts = field(default_factory=dict)
+    history: tuple[Event, ...] = ()
 
     @classmethod
     def of(cls, method: Method, env: str, values: Mapping[str, Any], origins: Mapping[str, str]) -> Self:
@@ -61,7 +66,11 @@ class Config:
         if header["format"] == 1:
             values |= migration.inherited(groups_of(method))
         config = cls.of(method, header["env"], values, origins)
-        return replace(config, from_python=labels)
+        try:
+            parts, history = _RECORDS.validate_python((header.get("parts", {}), header.get("history", ())))
+        except ValidationError:
+            raise UsageError(f"The parts or the history in {path} are not what okulo writes.") from None
+        return replace(config, from_python=labels, parts=parts, history=history)
 
     @property
     def vision(self) -> str:
@@ -76,7 +85,10 @@ class Config:
     @property
     def eval_temperature(self) -> float:
         """Procgen's protocol samples the actions, and every env with levels follows it."""
-        return float(self.levels is not None and isinstance(self.agent, PolicyGradientSettings))
+        samples = (
+            isinstance(self.agent, PolicyGradientSettings) or getattr(self.agent, "learner", "") == "ppo"
+        )
+        return float(self.levels is not None and samples)
 
     def values(self) -> dict[str, Any]:
         groups = (self.run, self.envs, self.atari, self.levels, self.agent, self.tuning)
@@ -84,7 +96,7 @@ class Config:
 
     def with_values(self, **changes: Any) -> Self:
         changed = self.of(self.method, self.env, self.values() | changes, {})
-        return replace(changed, from_python=self.from_python)
+        return replace(changed, from_python=self.from_python, parts=self.parts, history=self.history)
 
     def continuing(self, saved: "Config") -> Self:
         """With what a run keeps from the format in which it began."""
@@ -102,7 +114,8 @@ class Config:
         except TypeError:  # TOML has no None
             values["env_kwargs"] = json.dumps(values["env_kwargs"])
         header = {"format": FORMAT, "method": self.method.name, "env": self.env}
-        labels = {"from_python": dict(self.from_python)} if self.from_python else {}
+        records = {"from_python": dict(self.from_python), "parts": dict(self.parts)}
+        labels = {name: x for name, x in (records | {"history": [*map(dict, self.history)]}).items() if x}
         versions = {"okulo": __version__, "python": platform.python_version(), **packages}
         return tomli_w.dumps(header | values | labels | {"versions": versions})
 

@@ -40,7 +40,7 @@ def subjects(
                 policy.model.lens,
                 subject.source,
                 settings.fresh_steps,
-                subject.trial.temperature,
+                subject.trial.temperature or 0.0,
                 own_seed,
             )
         elif (config.env, config.envs) == (kept().config.env, kept().config.envs) and kept().steps:

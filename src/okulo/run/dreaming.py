@@ -13,8 +13,7 @@ from okulo.settings.dreams import DreamSettings
 
 def film(run: str, out: str, env: str | None = None, device: str = "cpu", **given: Any) -> int:
     """Write the video, and return the round whose model is in it."""
-    settings, path, target = DreamSettings.of(given), Path(run).expanduser(), Path(out).expanduser()
-    video.check_file(target)
+    settings, path, target = DreamSettings.of(given), Path(run).expanduser(), video.path_of(out, ())
     if "round" in given and "checkpoint" in given:
         raise UsageError("Give --round or --checkpoint, not both.")
     if env and not settings.fresh_steps:
@@ -36,7 +35,7 @@ def film(run: str, out: str, env: str | None = None, device: str = "cpu", **give
 
     with machine.torch_for_run(threads=1):
         if settings.fresh_steps:
-            saved.fit(policy, job := saved.job_for(kept.config, env, {}, ()))
+            job = saved.fit(policy, saved.job_for(kept.config, env, {}, ()))
             data = rounds.collect(
                 policy.agent, policy.model.lens, job.source, settings.fresh_steps, settings.temperature, seed
             )

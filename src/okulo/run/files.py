@@ -2,15 +2,16 @@
 
 import contextlib
 import csv
+import errno
+import fcntl
 import json
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from okulo.errors import UsageError
-
 PARTIAL = ".partial"
+_CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS)  # as some mounts say of folders
 
 
 def write_durably(path: Path, data: bytes) -> None:
@@ -18,7 +19,7 @@ def write_durably(path: Path, data: bytes) -> None:
     with replacing(path) as partial, partial.open("wb") as file:
         file.write(data)
         file.flush()
-        os.fsync(file.fileno())
+        sync_file(file.fileno())
 
 
 def write_table(path: Path, rows: Iterable[Iterable[Any]]) -> None:
@@ -36,20 +37,26 @@ def write_table(path: Path, rows: Iterable[Iterable[Any]]) -> None:
         csv.writer(file).writerows(map(cell, row) for row in rows)
 
 
+def sync_file(descriptor: int) -> None:
+    """On macOS, `fsync` leaves the data in the drive's cache. Not every file system there can do more."""
+    if hasattr(fcntl, "F_FULLFSYNC"):
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _CANNOT_SYNC:
+            raise
+
+
 def sync_folder(path: Path) -> None:
     """Make the names in a folder as durable as their files."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        sync_file(descriptor)
     finally:
         os.close(descriptor)
-
-
-def check_writable(path: Path, what: str) -> None:
-    """Refuse now what would fail only after the work."""
-    nearest = next(folder for folder in path.absolute().parents if folder.exists())
-    if path.is_dir() or not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise UsageError(f"Cannot write {what} {path}. Choose another place.")
 
 
 @contextlib.contextmanager

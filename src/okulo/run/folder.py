@@ -1,21 +1,27 @@
 """A run's folder: who may write to it, and whether a job may continue in it."""
 
+import errno
 import os
 import re
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import filelock
 
 from okulo.errors import UsageError
+from okulo.run import parts
 from okulo.run.config import Config
 from okulo.run.files import PARTIAL, write_durably
 from okulo.run.journal import Journal
+from okulo.run.parts import Event
 
 PathLike = str | os.PathLike[str]
 
 CONFIG = "config.toml"
-_LOCK = ".lock"
+CHECKPOINTS, STAGING = "checkpoints", "staging"
+_LOCK, _SOFT_LOCK = ".lock", ".soft-lock"
+_CANNOT_LOCK = (errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL)
 
 
 def default_path(config: Config) -> Path:
@@ -26,7 +32,8 @@ def default_path(config: Config) -> Path:
         Path(config.env).name if config.env.startswith("/") else config.env.rpartition(":")[2],
     )
     search = f"-{config.tuning.search}" if config.tuning else ""
-    return Path("runs", f"{config.method.name}-{env}{search}-s{config.run.seed}")
+    name = re.sub(r"[^\w.]+", "-", f"-{config.run.name}") if config.run.name else ""
+    return Path("runs", f"{config.method.name}-{env}{search}{name}-s{config.run.seed}")
 
 
 def quoted(path: Path) -> str:
@@ -65,6 +72,47 @@ def copy_paths(path: Path, config: Config) -> dict[int, Path]:
     }
 
 
+def saved_step(path: Path) -> int | None:
+    """The furthest checkpoint of a run, or of any of its copies or members."""
+    names = [
+        x.name for own in ("", "seed-*/", "members/*/") for x in path.glob(f"{own}{CHECKPOINTS}/*-step-*")
+    ]
+    return max((int(step) for name in names if (step := name.rpartition("-")[2]).isdecimal()), default=None)
+
+
+def check_outside_checkpoints(path: Path, flag: str) -> None:
+    for place in (path.resolve(), *path.resolve().parents):
+        if place.name.lower() == CHECKPOINTS and (place.parent / CONFIG).is_file():
+            raise UsageError(
+                f"{path} is among a run's checkpoints, which come and go. Choose another {flag}."
+            )
+
+
+def check_parts(path: Path, config: Config) -> None:
+    """Refuse to go on with another env, wrapper, encoder, footage or borrowed weights of the same name."""
+    for own in (path, *(copy_paths(path, config).values() if config.run.copies > 1 else ())):
+        if saved_step(own) is None or not (own / CONFIG).is_file():
+            continue
+        if differences := parts.differences(read_config(own).parts, config.parts):
+            raise UsageError(
+                f"{own} holds another experiment: {'; '.join(differences)}.\nChoose another --out. Or, if "
+                "you have only mended a fault, go on with --accept-changes (accept_changes=True)."
+            )
+
+
+def _with_history(path: Path, config: Config, saved: Config) -> Config:
+    """A run that has saved nothing begins again, and so has none."""
+    if (step := saved_step(path)) is None:
+        return replace(config, history=())
+    history, differences = [*saved.history], parts.differences(saved.parts, config.parts)
+    if config.run.steps > saved.run.steps:
+        history.append(Event(kind="extended", step=step, before=str(saved.run.steps)))
+    if differences:
+        history.append(Event(kind="changed", step=step, before="; ".join(differences)))
+    own = config.parts if differences or not saved.parts else saved.parts
+    return replace(config, history=tuple(history), parts=own)
+
+
 def check(path: Path, config: Config) -> Config | None:
     """Refuse a folder in which `config` cannot go on. Returns the config that is there, if any."""
     if (path / CONFIG).is_file():
@@ -76,9 +124,10 @@ def check(path: Path, config: Config) -> Config | None:
             )
     else:
         saved = None
-        leftovers = (_LOCK, CONFIG + PARTIAL, ".DS_Store")
+        leftovers = (_LOCK, _SOFT_LOCK, CONFIG + PARTIAL, ".DS_Store")
         if path.is_dir() and (others := sorted(x.name for x in path.iterdir() if x.name not in leftovers)):
             raise UsageError(f"{path} holds other files, such as {others[0]}. Choose a new or empty --out.")
+    check_outside_checkpoints(path, "--out")
     nearest = next(folder for folder in (path, *path.absolute().parents) if os.path.lexists(folder))
     if not nearest.is_dir():
         raise UsageError(f"{nearest} is a file, so it cannot hold a run. Choose another --out.")
@@ -96,7 +145,7 @@ class Claim:
 
     def __init__(self, path: Path, config: Config) -> None:
         self._path, self._config = path, config
-        self._lock = filelock.FileLock(path / _LOCK, blocking=False)
+        self._lock: filelock.BaseFileLock = filelock.FileLock(path / _LOCK, blocking=False)
         self._is_new = not (path / CONFIG).exists()
         if not self._is_new:
             self._acquire()
@@ -112,16 +161,28 @@ class Claim:
             raise UsageError(
                 f"Another process has just trained in {self._path}. Repeat the command to go on."
             )
-        if saved != self._config:
-            write_durably(self._path / CONFIG, self._config.as_toml().encode())
+        config = (
+            _with_history(self._path, self._config, saved) if saved else replace(self._config, history=())
+        )
+        if saved != config:
+            write_durably(self._path / CONFIG, config.as_toml().encode())
 
     def close(self) -> None:
         self._lock.release(force=True)
 
     def _acquire(self) -> None:
+        is_soft = isinstance(self._lock, filelock.SoftFileLock)
         try:
             self._lock.acquire()
         except filelock.Timeout:
+            remedy = f" If none is, remove {self._lock.lock_file}." * is_soft
             raise UsageError(
                 f"Another process is training in {self._path}. Wait for it, stop it, or choose another --out."
+                f"{remedy}"
             ) from None
+        except OSError as error:
+            if is_soft or error.errno not in _CANNOT_LOCK:
+                raise
+            # This mount has no locks, so the presence of a file must do.
+            self._lock = filelock.SoftFileLock(self._path / _SOFT_LOCK, blocking=False)
+            self._acquire()

@@ -4,7 +4,7 @@ import functools
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,8 +14,9 @@ from okulo.envs import registry
 from okulo.envs.atari import is_atari
 from okulo.envs.builtin import PROCGEN
 from okulo.envs.footage import Footage
-from okulo.envs.player import EnvFactory, EnvWrapper
+from okulo.envs.layers import EnvFactory, EnvWrapper
 from okulo.envs.source import EnvSource, Game
+from okulo.envs.statistics import Gatherers, Statistics
 from okulo.errors import UsageError
 from okulo.run import migration, presets, searches
 from okulo.run.config import Config, check_names, groups_of, read_settings
@@ -54,11 +55,14 @@ class Job:
     encoder: "CustomEncoder | None" = None
     callback: Callback | None = None
     stint: "Stint | None" = None
+    gatherers: Gatherers = field(default_factory=Gatherers)
+    statistics: Statistics = field(default_factory=dict)
+    """To evaluate a saved policy: those of the wrappers that it trained behind."""
 
     @property
     def source(self) -> EnvSource:
         config = self.config
-        limit, labelled = config.run.eval_max_steps or 30_000, config.method.labelled
+        limit, labelled = config.run.eval_max_steps, config.method.labelled
         side = getattr(config.agent, "screen_size", 0)
         return EnvSource(
             config.env,
@@ -70,6 +74,9 @@ class Job:
             labelled,
             side,
             config.levels,
+            config.run.first_format > 1,
+            self.gatherers,
+            self.statistics,
         )
 
     def with_values(self, **changes: Any) -> "Job":
@@ -117,10 +124,12 @@ def plan(
     }
     draft = Config.of(method, name, own | shared, origins)
     check_env_kwargs(draft)
-    spaces, identity = Job(draft, game, wrappers).source.probe()
+    spaces, identity = Job(draft, game, wrappers).source.inspect()
     name = identity if callable(env) else name
     method.check_fits(spaces.actions, name)
     tags = {"pixels" if spaces.has_images else "vectors", *(["atari"] if draft.atari else [])}
+    if draft.levels and str(given.get("learner", "ppo")).strip().lower() == "ppo":
+        tags.add("sampled")
     tags |= {game.id, game.id.partition("-")[0], game.namespace or ""} if isinstance(game, EnvSpec) else set()
     tags |= {f"{key}={x.strip().lower()}" for key, x in given.items() if isinstance(x, str)}
     tags |= {key for key, x in given.items() if x}

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from okulo import seeding
+from okulo.interfaces.envs import Envs
 from okulo.interfaces.trainer import Context, Trainer
 from okulo.interfaces.workers import Workers
 from okulo.run import assembly, checkpoints, distributed, machine
@@ -41,7 +42,7 @@ def launch(job: Job, path: Path, report: Report, stop: Stop) -> int:
 
 
 @contextlib.contextmanager
-def built(job: Job, workers: Workers, checkpoint: Checkpoint | None) -> Iterator[Trainer]:
+def built(job: Job, workers: Workers, checkpoint: Checkpoint | None) -> Iterator[tuple[Trainer, Envs]]:
     """A trainer that is new, or ready to restore `checkpoint`, with its envs open and torch set up."""
     config, settings = job.config, job.config.run
     device = torch.device(machine.device_for(settings.device, workers.local_rank))
@@ -58,7 +59,8 @@ def built(job: Job, workers: Workers, checkpoint: Checkpoint | None) -> Iterator
             envs, settings.seed, settings.steps, device, workers, job.encoder, None, borrowed, resuming
         )
         context = replace(context, extension=assembly.extension(config), compiles=settings.compile == "on")
-        yield assembly.trainer_type(config, checkpoint)(config.agent, context)
+        context = replace(context, borrow=lambda: borrow(config.agent))
+        yield assembly.trainer_type(config, checkpoint)(config.agent, context), envs
 
 
 def rehearse(job: Job) -> None:
@@ -69,10 +71,12 @@ def rehearse(job: Job) -> None:
 
 def _train(workers: Workers, job: Job, path: Path, claim: Claim | None, report: Report, stop: Stop) -> int:
     checkpoint = workers.gather(checkpoints.newest(path) if claim else None)[0]
-    with built(job, workers, checkpoint) as trainer:
-        loop = Loop(job, trainer, workers, checkpoint)
+    with built(job, workers, checkpoint) as (trainer, envs):
+        loop = Loop(job, trainer, envs, workers, checkpoint)
         if claim:
             claim.begin()
+            if checkpoint is None:
+                checkpoints.expect_first(path)
             (path / "media").mkdir(exist_ok=True)
         return loop.run(path, report, stop)
 

@@ -10,14 +10,17 @@ from pathlib import Path
 import torch
 
 from okulo import seeding
-from okulo.errors import OkuloError, UsageError, warn
+from okulo.envs.source import EnvSource
+from okulo.errors import Diverged, UsageError, warn
+from okulo.interfaces.envs import Envs
 from okulo.interfaces.examiner import Trial
+from okulo.interfaces.state import State
 from okulo.interfaces.trainer import Trainer
 from okulo.interfaces.workers import Workers
 from okulo.run import evaluation, video
 from okulo.run.checkpoints import MISFITS, Checkpoint, CheckpointWriter, Weights
 from okulo.run.job import Job
-from okulo.run.metrics import MetricsLog, Tally
+from okulo.run.metrics import MetricsLog, Tally, mark_diverged
 from okulo.run.progress import Report, Status
 from okulo.run.signals import Stop
 from okulo.run.stints import Stint
@@ -41,6 +44,8 @@ class Ledger:
     eval_score: float | None = None
     best_score: float | None = None
     best_step: int | None = None
+    eval_is_cut: bool = False
+    best_is_cut: bool = False
     stale: int = 0  # evaluations since the last gain
     budget: int = 0  # the run's steps at that evaluation
     evaluations: int = 0
@@ -51,13 +56,16 @@ class Ledger:
 class Loop:
     """Every worker runs it in step. Worker 0 alone evaluates, films and logs."""
 
-    def __init__(self, job: Job, trainer: Trainer, workers: Workers, checkpoint: Checkpoint | None) -> None:
-        self._trainer, self._workers, self._checkpoint = trainer, workers, checkpoint
+    def __init__(
+        self, job: Job, trainer: Trainer, envs: Envs, workers: Workers, checkpoint: Checkpoint | None
+    ) -> None:
+        self._trainer, self._envs, self._workers, self._checkpoint = trainer, envs, workers, checkpoint
         self._config, self._settings, self._source = job.config, job.config.run, job.source
         self._examiner = trainer.examiner(job.config.agent, trainer.policy)
         self._ledger, self._tally, self._callback = Ledger(), Tally(), job.callback
         self._stint = job.stint or Stint()
         self._best: Weights | None = None
+        self._best_statistics: State = {}
         self._work_seconds, self._earlier_seconds, self._speed = 0.0, 0.0, 0.0
         # The agents have their own streams. This one serves dropout in a user's encoder.
         torch.default_generator.manual_seed(seeding.derive(self._settings.seed, "torch", workers.rank))
@@ -68,6 +76,14 @@ class Loop:
 
     def run(self, path: Path, report: Report, stop: Stop) -> int:
         """Train to the end of the run or stint and return 0, or until a stop and return its signal."""
+        try:
+            return self._run(path, report, stop)
+        except Diverged as error:
+            if self._workers.rank == 0:
+                mark_diverged(path, error.step)
+            raise
+
+    def _run(self, path: Path, report: Report, stop: Stop) -> int:
         trainer, settings, workers = self._trainer, self._settings, self._workers
         writer = CheckpointWriter(path, workers, self._checkpoint)
         with contextlib.ExitStack() as stack:
@@ -162,11 +178,10 @@ class Loop:
         self._tally, self._work_seconds = Tally(), 0.0
 
     def _trials(self) -> list[Trial]:
-        episodes, temperature = self._settings.eval_episodes, self._config.eval_temperature
-        return [
-            replace(trial, episodes=trial.episodes or episodes, temperature=trial.temperature or temperature)
-            for trial in self._examiner.validation()
-        ]
+        return [evaluation.settled(trial, self._config) for trial in self._examiner.validation()]
+
+    def _evaluation_source(self) -> EnvSource:
+        return replace(self._source, statistics=self._envs.statistics())
 
     def _evaluate(self, log: MetricsLog, stop: Stop) -> float | None:
         """Returns the figure for the callback, if an evaluation was made."""
@@ -177,19 +192,27 @@ class Loop:
         # The same episodes every time, so that checkpoints are compared fairly. `okulo eval` plays others.
         seed = seeding.derive(settings.seed, "validation")
         figures: dict[str, float] = {}
+        own = self._evaluation_source()
         with torch.random.fork_rng(devices=[]):
-            trials = [(trial, self._source) for trial in self._trials()]
+            trials = [(trial, own) for trial in self._trials()]
             if trials and self._config.levels and self._config.levels.num_levels:  # logged, never chosen by
-                trials.append((replace(trials[0][0], name="unseen"), self._source.on_all_levels()))
+                trials.append((replace(trials[0][0], name="unseen"), own.on_all_levels()))
             for index, (trial, source) in enumerate(trials):
                 if (result := evaluation.score(policy, source, trial, seed, stop)) is None:
                     return None  # it stays due, for the resumed run
                 if result.cut:
-                    warn(f"Evaluation cut episodes at {settings.eval_max_steps:,} steps (--eval-max-steps).")
+                    warn(f"Evaluation cut episodes at {max(result.lengths):,} steps (--eval-max-steps).")
                 prefix = f"{trial.name}/" if index else ""
-                names = ("mean", "std", "median", "mean_length", *result.measures)
+                names = (
+                    "mean",
+                    "std",
+                    "median",
+                    "mean_length",
+                    *["cut"] * bool(result.cut),
+                    *result.measures,
+                )
                 figures |= {prefix + name: getattr(result, name) for name in names}
-            figures |= evaluation.inspect(self._examiner, self._source, seed) | self._trainer.validate()
+            figures |= evaluation.inspect(self._examiner, own, seed) | self._trainer.validate()
         metric = (self._callback and self._callback.metric) or self._examiner.criterion
         group = metric.rpartition("/")[0]
         if metric not in figures and group and any(name.startswith(f"{group}/") for name in figures):
@@ -200,18 +223,20 @@ class Loop:
             )
         log.write({"step": step} | {f"eval/{name}": value for name, value in figures.items()})
         ledger.evaluated, ledger.eval_score = step, figures[self._examiner.criterion]
+        ledger.eval_is_cut = "cut" in figures
         ledger.evaluations += 1
         if not self._trainer.is_preparing:
-            self._keep_if_best(ledger.eval_score)
+            self._keep_if_best(ledger.eval_score, own.statistics)
         return figures.get(metric, math.nan)
 
-    def _keep_if_best(self, score: float) -> None:
+    def _keep_if_best(self, score: float, of_wrappers: State) -> None:
         ledger, policy = self._ledger, self._trainer.policy
         gain = math.inf if ledger.best_score is None else self._examiner.sign * (score - ledger.best_score)
         ledger.stale = 0 if gain > 0 else ledger.stale + 1
         ledger.budget = self._settings.steps
         if gain >= 0:  # a tie goes to the more trained
             ledger.best_score, ledger.best_step = score, self._trainer.steps
+            ledger.best_is_cut, self._best_statistics = ledger.eval_is_cut, of_wrappers
             self._best = {name: tensor.clone() for name, tensor in policy.state_dict().items()}
 
     def _film(self, path: Path, stop: Stop) -> None:
@@ -222,10 +247,8 @@ class Loop:
                 if own := self._trainer.film():
                     video.write(file.with_stem(own.name), own.frames, own.fps)
                 else:
-                    trials = self._trials() or [
-                        replace(self._examiner.test(()), episodes=settings.eval_episodes)
-                    ]
-                    video.film(self._trainer.policy, self._source, file, trials[0], seed)
+                    trials = self._trials() or [evaluation.settled(self._examiner.test(()), self._config)]
+                    video.film(self._trainer.policy, self._evaluation_source(), file, trials[0], seed)
             self._ledger.filmed = step
 
     def _save(self, writer: CheckpointWriter, log: MetricsLog | None) -> None:
@@ -252,6 +275,7 @@ class Loop:
             "criterion": self._examiner.criterion,
             "best_step": ledger.best_step,
             "best_score": ledger.best_score,
+            "cut": [ledger.eval_is_cut, ledger.best_is_cut],
             "standing": [
                 self._earlier_seconds + self._work_seconds,
                 statistics.fmean(ledger.recent) if ledger.recent else None,
@@ -260,9 +284,9 @@ class Loop:
             "spaces": trainer.policy.spaces.to_json(),
             **trainer.policy.about(),
         }
-        writer.save(
-            trainer.steps, state, about, {"last": last} | ({"best": self._best} if self._best else {})
-        )
+        weights = {"last": last} | ({"best": self._best} if self._best else {})
+        of_wrappers = {"last": self._envs.statistics(), "best": self._best_statistics}
+        writer.save(trainer.steps, state, about, weights, of_wrappers)
         self._saved = now
 
     def _restore(self, checkpoint: Checkpoint) -> None:
@@ -284,11 +308,12 @@ class Loop:
         if self._is_stale and self._settings.steps > self._ledger.budget:  # more steps renew its patience
             self._ledger.stale = 0
         if self._ledger.best_step is not None:
-            self._best = checkpoint.weights("best")
+            self._best, self._best_statistics = checkpoint.weights("best"), checkpoint.statistics("best")
 
     def _status(self) -> Status:
         scores = {"score": self._ledger.train_score, "eval": self._ledger.eval_score}
         notes = [f"{name} {score:.4g}" for name, score in scores.items() if score is not None]
+        notes += ["(a bound: episodes were cut)"] * self._ledger.eval_is_cut
         notes += [f"{self._speed:,.0f} steps/s"] if self._speed else []
         notes += ["ended early, for want of gain (--patience)"] * self._is_stale
         label = f"{self._config.method.name} {self._config.env}"
@@ -297,8 +322,10 @@ class Loop:
         step = self._trainer.steps
         return Status(label, step, step if self._is_over else self._settings.steps, "  ".join(notes))
 
-    def _diverged(self, symptom: str) -> OkuloError:
-        return OkuloError(
+    def _diverged(self, symptom: str) -> Diverged:
+        error = Diverged(
             f"Training diverged at step {self._trainer.steps:,}: {symptom}. The checkpoints are from before. "
             "Try a lower --lr, --max-grad-norm, or smaller rewards."
         )
+        error.step = self._trainer.steps
+        return error

@@ -6,18 +6,27 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import webencodings
+
 from okulo.interfaces.state import State
 from okulo.interfaces.trainer import Work
 from okulo.run.events import Events
+from okulo.run.files import sync_file, write_durably
 
 METRICS = "metrics.jsonl"
+DIVERGED = "diverged"
+"""In the last row of a run that ended so."""
 
 
 class Tally:
     """What has been reported since the last row of metrics."""
 
     def __init__(self, state: State | None = None) -> None:
-        self.state: State = state or {"sums": {}, "ranges": {}, "gauges": {}}
+        self.state: State = state or {"sums": {}, "spreads": {}, "gauges": {}}
+        for name, (squares, low, high) in self.state.pop("ranges", {}).items():  # format 1
+            total, count = self.state["sums"][name]
+            self.state.setdefault("spreads", {})[name] = max(squares - total**2 / count, 0), low, high
+        self.state.setdefault("spreads", {})
 
     def add(self, work: Work) -> None:
         for name, value in work.metrics.items():
@@ -25,8 +34,8 @@ class Tally:
         for episode in work.episodes:
             for name, value in episode.measures.items():
                 self._add(f"{work.stage}/{name}", value)
-            self._add_with_range(f"{work.stage}/score", episode.score)
-            self._add_with_range(f"{work.stage}/length", episode.length)
+            self._add_with_spread(f"{work.stage}/score", episode.score)
+            self._add_with_spread(f"{work.stage}/length", episode.length)
         self.state["gauges"] |= {f"{work.stage}/{name}": value for name, value in work.gauges.items()}
 
     @staticmethod
@@ -34,13 +43,13 @@ class Tally:
         """The workers' means, the spread of their episodes, and the first worker's gauges."""
         row: dict[str, float] = dict(parts[0].state["gauges"])
         for name in {name for part in parts for name in part.state["sums"]}:
-            totals, counts = zip(
-                *(x.state["sums"][name] for x in parts if name in x.state["sums"]), strict=True
-            )
-            row[name] = sum(totals) / sum(counts)
-            if ranges := [part.state["ranges"][name] for part in parts if name in part.state["ranges"]]:
-                squares, lows, highs = zip(*ranges, strict=True)
-                row[f"{name}_std"] = math.sqrt(max(sum(squares) / sum(counts) - row[name] ** 2, 0))
+            states = [part.state for part in parts if name in part.state["sums"]]
+            totals, counts = zip(*(state["sums"][name] for state in states), strict=True)
+            row[name] = mean = sum(totals) / sum(counts)
+            if name in states[0]["spreads"]:
+                within, lows, highs = zip(*(state["spreads"][name] for state in states), strict=True)
+                between = sum(n * (total / n - mean) ** 2 for total, n in zip(totals, counts, strict=True))
+                row[f"{name}_std"] = math.sqrt((sum(within) + between) / sum(counts))
                 row[f"{name}_min"], row[f"{name}_max"] = min(lows), max(highs)
         return dict(sorted(row.items()))
 
@@ -48,19 +57,26 @@ class Tally:
         total, count = self.state["sums"].get(name, (0.0, 0))
         self.state["sums"][name] = total + value, count + 1
 
-    def _add_with_range(self, name: str, value: float) -> None:
+    def _add_with_spread(self, name: str, value: float) -> None:
+        """Welford's sum of squared deviations. A sum of squares would lose the spread of large values."""
+        total, count = self.state["sums"].get(name, (0.0, 0))
+        deviations, low, high = self.state["spreads"].get(name, (0.0, value, value))
+        if count:
+            deviations += (value - total / count) ** 2 * count / (count + 1)
+        self.state["spreads"][name] = deviations, min(low, value), max(high, value)
         self._add(name, value)
-        squares, low, high = self.state["ranges"].get(name, (0.0, value, value))
-        self.state["ranges"][name] = squares + value * value, min(low, value), max(high, value)
 
 
 class MetricsLog:
-    """Opens at the size that a checkpoint recorded. Later rows are dropped, because they will come again."""
+    """Opens at the step and size that a checkpoint recorded. Later rows will come again, so they go."""
 
     def __init__(self, run: Path, step: int, size: int) -> None:
-        self._lines = (run / METRICS).open("a+b")
-        self._lines.seek(0)
-        self._lines.truncate(self._lines.read(size).rfind(b"\n") + 1)
+        path = run / METRICS
+        data = path.read_bytes() if path.exists() else b""
+        if not data.startswith(kept := _rows_until(data, step, size)):
+            write_durably(path, kept)
+        self._lines = path.open("ab")
+        self._lines.truncate(len(kept))
         self._lines.seek(0, os.SEEK_END)
         self._events = Events(run / "tensorboard", step)
 
@@ -73,9 +89,36 @@ class MetricsLog:
 
     def sync(self) -> int:
         """Make the rows durable, and return their size."""
-        os.fsync(self._lines.fileno())
+        sync_file(self._lines.fileno())
         return self._lines.tell()
 
     def close(self) -> None:
         self._lines.close()
         self._events.close()
+
+
+def mark_diverged(run: Path, step: int) -> None:
+    """So that a report counts the run. Resuming drops the row, like all since the checkpoint."""
+    with (run / METRICS).open("a") as file:
+        print(json.dumps({"step": step, DIVERGED: 1}), file=file)
+
+
+def _rows_until(data: bytes, step: int, size: int) -> bytes:
+    """The lines as okulo wrote them, however an editor has saved them since.
+
+    Rows of the checkpoint's own step may be from before it or after, so there the size decides.
+    """
+    kept, total = [], 0
+    for text in webencodings.decode(data, "utf-8")[0].splitlines():
+        if not text.strip():
+            continue
+        line = text.strip().encode() + b"\n"
+        total += len(line)
+        try:
+            own = json.loads(line)["step"]
+            is_kept = own < step or (own == step and total <= size)
+        except (ValueError, KeyError, TypeError, RecursionError):
+            is_kept = total <= size
+        if is_kept:
+            kept.append(line)
+    return b"".join(kept)

@@ -53,7 +53,8 @@ def pack(run: Path) -> Files:
         own = f"checkpoints/{checkpoint.path.name}"
         for name in (*checkpoint.checksums, "manifest.json"):
             place = f"checkpoints/{name}" if "/" in name else f"{own}/{name}"
-            files[place] = (run / place).read_bytes()
+            if name not in checkpoint.lost:
+                files[place] = (run / place).read_bytes()
     return files
 
 
@@ -72,6 +73,8 @@ def apply(news: Changes, run: Path) -> None:
     """The config comes first, and each checkpoint appears whole after all that it counts on."""
     root, by_checkpoint = run / "checkpoints", dict[str, Files]()
     for name in sorted(news.written, key=lambda name: name != CONFIG):
+        if name == METRICS:
+            checkpoints.empty_staging(root)  # so that rows without a checkpoint do not pass for a loss
         match name.split("/"):
             case ["checkpoints", folder, file] if folder != "chunks":
                 by_checkpoint.setdefault(folder, {})[file] = news.written[name]
@@ -81,12 +84,13 @@ def apply(news: Changes, run: Path) -> None:
     (run / "media").mkdir(exist_ok=True)
     sync_folder(root / "chunks")
     for folder, files in sorted(by_checkpoint.items()):
-        for leftover in ("staging", folder):  # one of the same name is damaged, or it would have been sent
-            shutil.rmtree(root / leftover, ignore_errors=True)
+        shutil.rmtree(root / folder, ignore_errors=True)  # it is damaged, or it would have been sent
+        checkpoints.empty_staging(root)
         unpack(files, root / "staging")
         sync_folder(root / "staging")
         (root / "staging").rename(root / folder)
     sync_folder(root)
+    shutil.rmtree(root / "staging", ignore_errors=True)
     for path in (*root.glob("*-step-*"), *root.glob("chunks/*")):
         if path.relative_to(run).as_posix() not in news.kept:
             shutil.rmtree(path.rename(root / "staging")) if path.is_dir() else path.unlink()

@@ -3,7 +3,6 @@
 import itertools
 import math
 import os
-from dataclasses import replace
 from pathlib import Path
 
 from okulo.envs.footage import Footage
@@ -21,8 +20,6 @@ _LARGE_PRODUCTS = 1 << 23  # multiplications in the hidden layers, for a batch
 
 def fit_machine(job: Job, path: Path, cluster: ClusterSettings) -> Job:
     """Settle workers, device, threads and compiling; refuse what this machine or that folder cannot take."""
-    if (path / folder.CONFIG).is_file():
-        job = replace(job, config=job.config.continuing(folder.read_config(path)))
     settings = job.config.run
     if size := distributed.torchrun_size():
         if job.config.tuning:
@@ -39,6 +36,9 @@ def fit_machine(job: Job, path: Path, cluster: ClusterSettings) -> Job:
     if settings.device == "mps" and settings.workers > 1:
         raise UsageError("torch.distributed does not support mps. Use --device cpu, or one worker.")
     before = folder.check(path, config)
+    if not config.tuning:  # a population checks its members by its journal
+        for own in folder.copy_paths(path, config).values() if settings.copies > 1 else [path]:
+            checkpoints.check_not_deleted(own)
 
     spaces = job.source.spaces()
     local_workers = int(os.environ["LOCAL_WORLD_SIZE"]) if size else settings.workers

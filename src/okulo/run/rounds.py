@@ -13,7 +13,7 @@ from okulo.dreams.recorder import Recorder
 from okulo.envs.source import EnvSource
 from okulo.errors import UsageError
 from okulo.interfaces.policy import Policy
-from okulo.interfaces.state import State
+from okulo.interfaces.state import Chunk, State
 from okulo.run import checkpoints, evaluation, folder
 from okulo.settings.dreams import SimpleSettings
 
@@ -50,7 +50,7 @@ class Rounds:
 
     def load_into(self, policy: torch.nn.Module, number: int) -> None:
         with self._reading(f"The weights of round {number}"):
-            arrays = self._workers[0][number]["weights"].read()
+            arrays = _present(self._workers[0][number]["weights"]).read()
             policy.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
 
     def lens(self) -> Lens:
@@ -64,26 +64,30 @@ class Rounds:
     def data(self, number: int) -> tuple[Rows, Rows]:
         """The steps that were learned from, and those held out."""
         with self._reading(f"The data of round {number}"):
-            rounds = [Rows.from_chunk(rounds[number]["data"]) for rounds in self._workers]
+            rounds = [Rows.from_chunk(_present(rounds[number]["data"])) for rounds in self._workers]
         training, held_out = zip(*(rows.split(self.config.envs.frame_stack) for rows in rounds), strict=True)
         return Rows.joined(training), Rows.joined(held_out)
 
     def held_out(self, last: int) -> Experience:
         """Up to that round, since later ones may hold colours that its model did not know."""
-        return Experience(
-            Rows.joined([self.data(x)[1] for x in range(last + 1)]), self.config.envs.frame_stack
-        )
+        kept = [x for x in range(last + 1) if all(rounds[x]["data"] for rounds in self._workers)]
+        parts = [self.data(number)[1] for number in kept or [last]]
+        return Experience(Rows.joined(parts), self.config.envs.frame_stack)
 
     @contextlib.contextmanager
     def _reading(self, what: str) -> Iterator[None]:
         try:
             yield
         except checkpoints.Damaged as damage:
-            raise UsageError(
-                f"{what} in {self._checkpoint.path.parent} cannot be read: {damage}. Restore that file."
-            ) from None
+            raise UsageError(f"{what} in {self._checkpoint.path.parent} cannot be read: {damage}.") from None
         except (KeyError, RuntimeError, TypeError) as error:
             raise self._checkpoint.misfit(error) from error
+
+
+def _present(chunk: Chunk | None) -> Chunk:
+    if chunk is None:
+        raise checkpoints.Damaged("it was lost before the run went on")
+    return chunk
 
 
 def collect(

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from okulo.errors import UsageError, suggest
 from okulo.interfaces.spaces import Spaces
@@ -47,7 +47,7 @@ def settled(
     try:
         for key, place in places.items():  # one by one first, for the sake of the line
             culprit = place
-            parse_space({key: dict(tables or {})[key]})
+            parse_space({key: cast(dict[str, Any], tables)[key]})
         culprit = where
         space = parse_space(presets.space(config.method.name) if is_default else tables)
     except ValueError as error:

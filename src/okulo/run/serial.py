@@ -1,6 +1,6 @@
 """A State as JSON and safetensors. Nothing is pickled."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
@@ -37,16 +37,16 @@ def pack(state: Any, arrays: Arrays, store: Callable[[str, Chunk], str], path: s
     return state.item() if isinstance(state, np.generic) else state
 
 
-def unpack(packed: Any, arrays: Arrays, fetch: Callable[[str], Arrays]) -> Any:
+def unpack(packed: Any, arrays: Arrays, fetch: Callable[[str], Arrays], lost: Container[str] = ()) -> Any:
     match packed:
         case {"$tensor": name}:
             return torch.from_numpy(arrays[name])
         case {"$array": name}:
             return arrays[name]
         case {"$chunk": name, "key": key}:
-            return Chunk(key, lambda: fetch(name))
+            return None if name in lost else Chunk(key, lambda: fetch(name))
         case dict():
-            return {key: unpack(value, arrays, fetch) for key, value in packed.items()}
+            return {key: unpack(value, arrays, fetch, lost) for key, value in packed.items()}
         case list():
-            return [unpack(value, arrays, fetch) for value in packed]
+            return [unpack(value, arrays, fetch, lost) for value in packed]
     return packed

@@ -14,7 +14,8 @@ from okulo.envs import pictures
 from okulo.errors import UsageError
 from okulo.layout import captioned, joined
 from okulo.run import assembly, checkpoints, evaluation, folder, machine, saved, video
-from okulo.run.files import check_writable, write_table
+from okulo.run.files import write_table
+from okulo.run.outputs import footage_of, output_path
 from okulo.settings.run import ShowSettings
 from okulo.vision.drawing import panels
 from okulo.vision.model import Vision
@@ -33,18 +34,13 @@ Frames = Iterable[_Frame]
 
 def show(names: Sequence[str], out: str, env: str | None = None, device: str = "cpu", **given: Any) -> int:
     """Write the file, and return the number of frames in it. The last of `names` may be the input."""
-    settings, paths, target = (
-        ShowSettings.of(given),
-        [Path(x).expanduser() for x in names],
-        Path(out).expanduser(),
-    )
+    settings, paths = ShowSettings.of(given), [Path(x).expanduser() for x in names]
     source = paths.pop() if len(paths) > 1 and not (paths[-1] / folder.CONFIG).is_file() else None
+    inputs = [source, env, *footage_of(map(folder.read_config, paths))]
+    target = output_path(out, "--out", (".png", ".gif", ".mp4", ".csv"), inputs)
     kind = target.suffix.lower()
-    if kind not in (".png", ".gif", ".mp4", ".csv"):
-        raise UsageError(f"--out must name a .png, .gif, .mp4 or .csv file; got {out}.")
     if kind == ".png" and settings.frames > MOST_ROWS:
         raise UsageError(f"A .png holds at most {MOST_ROWS} frames. Write an .mp4.")
-    check_writable(target, "the file")
     device = machine.find_device(device)
     visions = {str(path): assembly.load_vision(path, settings.checkpoint)[0].to(device) for path in paths}
 
@@ -55,8 +51,6 @@ def show(names: Sequence[str], out: str, env: str | None = None, device: str = "
     else:
         if env or {"seed", "bars"} & given.keys():
             raise UsageError(f"--env, --seed and --bars are for fresh play, and have no effect on {source}.")
-        if target.exists() and any(map(target.samefile, media.files_in(source))):
-            raise UsageError(f"{out} is part of the input. Choose another --out.")
         frames = (_Frame(str(shot.file), shot.frame, shot.fps) for shot in media.read(source))
         frames = frames if kind == ".png" else itertools.islice(frames, settings.frames or None)
     frames = _spread(frames, settings.frames or _ROWS) if kind == ".png" else frames
@@ -84,7 +78,7 @@ def _play(path: Path, env: str | None, settings: ShowSettings) -> Iterator[_Fram
         )
     job = saved.job_for(config, env, {}, ()).with_values(bars=settings.bars or config.envs.bars)
     policy, _ = assembly.load_policy(config, checkpoints.required(path), settings.checkpoint)
-    saved.fit(policy, job)
+    job = saved.fit(policy, job)
     name, part = pictures.camera_of(policy.spaces)
     with contextlib.closing(job.source.for_evaluation(1, seed)) as envs:
         steps = evaluation.play(policy, envs, seed, temperature=0)

@@ -1,5 +1,6 @@
 """What a run has come to."""
 
+import itertools
 import json
 import statistics
 from dataclasses import dataclass, field, replace
@@ -36,6 +37,8 @@ class Run:
     """For a population, its best member. The steps and scores above are that member's."""
     tuned: dict[str, Any] = field(default_factory=dict)
     """And the settings that it ended with."""
+    cut: tuple[str, ...] = ()
+    """Which of `score` and `best_score` are only bounds, because an evaluation cut episodes."""
 
     _job: Job | None = field(default=None, repr=False, compare=False)
 
@@ -57,6 +60,7 @@ def summarize(path: Path, job: Job | None = None) -> Run:
             None,
             copies,
             copies[0].criterion,
+            cut=tuple(sorted({name for copy in copies for name in copy.cut}, reverse=True)),
             _job=job,
         )
     if config.tuning:
@@ -69,7 +73,8 @@ def summarize(path: Path, job: Job | None = None) -> Run:
     assert checkpoint is not None
     about = checkpoint.about_policy()
     figures = (about[name] for name in ("step", "score", "best_score", "best_step"))
-    return Run(*identity, *figures, criterion=about["criterion"], _job=job)  # type: ignore[misc]
+    cut = tuple(itertools.compress(("score", "best_score"), about.get("cut", ())))
+    return Run(*identity, *figures, criterion=about["criterion"], cut=cut, _job=job)  # type: ignore[misc]
 
 
 def job_of(run: object) -> Job | None:
@@ -78,8 +83,11 @@ def job_of(run: object) -> Job | None:
 
 def write_summary(path: Path) -> None:
     copies = summarize(path).copies
-    names = ("seed", "steps", "score", "best_score", "best_step")
-    summary = {name: _across(copies, name) for name in ("score", "best_score")}
+    names = ("seed", "steps", "score", "best_score", "best_step", "cut")
+    summary = {
+        name: _across(copies, name) | {"cut": any(name in x.cut for x in copies)}
+        for name in ("score", "best_score")
+    }
     rows = [{name: getattr(copy, name) for name in names} for copy in copies]
     write_durably(path / "summary.json", json.dumps(summary | {"copies": rows}, indent=1).encode() + b"\n")
 

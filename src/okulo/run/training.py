@@ -9,10 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from okulo.envs.player import EnvFactory, EnvWrapper
+from okulo.envs.layers import EnvFactory, EnvWrapper
+from okulo.envs.streams import numpy_state_kept
 from okulo.errors import Interrupted, OkuloError, UsageError, warn
 from okulo.interfaces.trainer import CustomEncoder
-from okulo.run import assembly, distributed, folder, saved, trust
+from okulo.run import assembly, distributed, evaluation, folder, identity, saved, trust
 from okulo.run import video as videos
 from okulo.run.cluster import RayCrew
 from okulo.run.config import check_names
@@ -21,6 +22,7 @@ from okulo.run.crews import LocalCrew, at_once
 from okulo.run.folder import PathLike
 from okulo.run.job import Callback, Job, check_flags_act, find_game, plan
 from okulo.run.launch import launch
+from okulo.run.outputs import footage_of
 from okulo.run.placing import fit_machine
 from okulo.run.progress import display
 from okulo.run.signals import Stop
@@ -29,6 +31,7 @@ from okulo.settings.base import flag
 from okulo.settings.tuning import ClusterSettings
 
 
+@numpy_state_kept()
 def train(
     method: str,
     env: PathLike | EnvFactory,
@@ -43,9 +46,10 @@ def train(
     progress: bool = True,
     callback: Callable[[float, int], object] | None = None,
     callback_metric: str = "",
+    accept_changes: bool = False,
     **settings: Any,
 ) -> Run:
-    """Train an agent, or go on with the run in `out` if it has the same settings.
+    """Train an agent, or go on with the run in `out` if it has the same settings and parts.
 
     Args:
         method: `ppo`, `a2c`, `reinforce`, `dqn`, `drqn`, `ddpg`, `td3`, `sac`, `drac`, `ltl`,
@@ -66,6 +70,8 @@ def train(
             The run has been saved by then, so it may raise to stop it, and no call comes twice.
         callback_metric: Which value: a name that `metrics.jsonl` has under `eval/`. By default, the one that
             picks the best checkpoint.
+        accept_changes: Go on although the env, a wrapper, the encoder, the footage or borrowed weights have
+            changed, as after mending a crash. The run records it.
         settings: Any flag of `okulo train METHOD`, with underscores: `steps=100_000, lr=1e-3`.
 
     Raises:
@@ -74,9 +80,11 @@ def train(
         Interrupted: Ctrl-C or SIGTERM stopped the run, after a checkpoint.
     """
     job, cluster = _planned(method, env, preset, config, wrappers, encoder, settings, tunes=False)
-    return _start(_with_callback(job, callback, callback_metric), cluster, out, video, render, progress)
+    job = _with_callback(job, callback, callback_metric)
+    return _start(job, cluster, out, video, render, progress, accept_changes)
 
 
+@numpy_state_kept()
 def tune(
     method: str,
     env: str | EnvFactory,
@@ -90,6 +98,7 @@ def tune(
     video: PathLike | None = None,
     render: bool = False,
     progress: bool = True,
+    accept_changes: bool = False,
     **settings: Any,
 ) -> Run:
     """Train a population whose worst members copy the best and try new settings, or go on with one.
@@ -107,9 +116,10 @@ def tune(
     if space is not None:
         settings["space"] = Path(space) if isinstance(space, os.PathLike) else space
     job, cluster = _planned(method, env, preset, config, wrappers, encoder, settings, tunes=True)
-    return _start(job, cluster, out, video, render, progress)
+    return _start(job, cluster, out, video, render, progress, accept_changes)
 
 
+@numpy_state_kept()
 def resume(
     run: PathLike,
     *,
@@ -124,6 +134,7 @@ def resume(
     ray_cpus: int | None = None,
     ray_gpus: float | None = None,
     progress: bool = True,
+    accept_changes: bool = False,
 ) -> Run:
     """Go on with a run from its last checkpoint, with the settings that it saved.
 
@@ -140,6 +151,7 @@ def resume(
         ray_cpus: CPUs there for each copy or member.
         ray_gpus: GPUs for each.
         progress: Show progress on stderr.
+        accept_changes: Go on although the env or the footage has changed. The run records it.
     """
     path = Path(run).expanduser()
     config = folder.read_config(path)
@@ -168,7 +180,9 @@ def resume(
     changes = {name: x for name, x in changes.items() if x is not None}
     job = Job(config, game).with_values(**changes)
     check_flags_act(job.config, changes)
-    return _carry_out(job, path, _cluster({"ray": ray, "ray_cpus": ray_cpus, "ray_gpus": ray_gpus}), progress)
+    cluster = _cluster({"ray": ray, "ray_cpus": ray_cpus, "ray_gpus": ray_gpus})
+    job = _prepared(job, path, cluster, accept_changes, rereads_lenders=False)
+    return _carry_out(job, path, cluster, progress)
 
 
 def _with_callback(job: Job, callback: Callable[[float, int], object] | None, metric: str) -> Job:
@@ -195,7 +209,7 @@ def _planned(
 ) -> tuple[Job, ClusterSettings]:
     if isinstance(encoder, str):
         settings, encoder = settings | {"encoder": encoder}, None
-    cluster, file = _cluster(settings), None if config is None else Path(config)
+    cluster, file = _cluster(settings), None if config is None else Path(config).expanduser()
     options: dict[str, Any] = {
         "preset": preset,
         "config_file": file,
@@ -222,16 +236,31 @@ def _start(
     video: PathLike | None,
     render: bool,
     progress: bool,
+    accept_changes: bool,
 ) -> Run:
     path = folder.default_path(job.config) if out is None else Path(out).expanduser()
-    videos.check(job.source, None if video is None else Path(video), render)
+    file = None if video is None else videos.path_of(video, footage_of([job.config]), path)
+    videos.check(job.source, file, render)
+    job = _prepared(job, path, cluster, accept_changes, rereads_lenders=True)
     run = _carry_out(job, path, cluster, progress)
-    if (video or render) and not distributed.is_follower():
-        policy = saved.load(run.copies[0] if run.copies else run)
-        trial = assembly.examiner(job.config, policy).test(())
-        trial = replace(trial, episodes=job.config.run.eval_episodes, temperature=job.config.eval_temperature)
-        saved.watch(policy, job.source.on_all_levels(), trial, video, render)
+    if (file or render) and not distributed.is_follower():
+        policy = saved.stored_policy(run.copies[0] if run.copies else run)
+        trial = evaluation.settled(assembly.examiner(job.config, policy).test(()), job.config)
+        saved.watch(policy, saved.fit(policy, job).source.on_all_levels(), trial, file, render)
     return run
+
+
+def _prepared(
+    job: Job, path: Path, cluster: ClusterSettings, accept_changes: bool, rereads_lenders: bool
+) -> Job:
+    """The job as it is to go on in that folder and on this machine, unless either refuses it."""
+    before = folder.read_config(path) if (path / folder.CONFIG).is_file() else None
+    if before:
+        job = replace(job, config=job.config.continuing(before))
+    job = identity.identified(fit_machine(job, path, cluster), before, rereads_lenders)
+    if not accept_changes:
+        folder.check_parts(path, job.config)
+    return job
 
 
 @contextlib.contextmanager
@@ -247,13 +276,13 @@ def _explaining_full_disk(path: Path) -> Iterator[None]:
 
 
 def _carry_out(job: Job, path: Path, cluster: ClusterSettings, progress: bool) -> Run:
-    job = fit_machine(job, path, cluster)
     if job.config.run.video_every:
         job.source.for_filming(seed=0).close()
     trust.remember(job.config.env)
     stop = Stop()
     with contextlib.ExitStack() as stack:
         stack.enter_context(_explaining_full_disk(path))
+        stack.enter_context(identity.forgiving_writes(job))
         crew = None
         if job.config.jobs > 1:  # before the signals are taken, since Ray sets its own handlers
             crew = RayCrew(cluster, stop) if cluster.ray else LocalCrew(at_once(job.config), stop)

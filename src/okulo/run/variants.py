@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from okulo.envs import atari
 from okulo.errors import UsageError
 from okulo.interfaces.examiner import Examiner, Trial
 from okulo.interfaces.policy import Inputs, Policy
@@ -45,8 +44,13 @@ def of(
     if any(settings.temperature) and (settings.agent == "random" or not config.method.plays):
         who = name if settings.agent == "policy" else "--agent random"
         raise UsageError(f"--temperature has no effect on {who}, which plays at random.")
-    if settings.noop_max and not config.atari:
-        raise UsageError(f"--noop-max is for Atari only, and {config.env} is not Atari.")
+    for setting in ("noop_max", "eval_epsilon"):
+        if getattr(settings, setting) not in ((), "") and not config.atari:
+            raise UsageError(f"{flag(setting)} is for Atari only, and {config.env} is not Atari.")
+    if settings.eval_epsilon != "":
+        if settings.temperature and all(settings.temperature):
+            raise UsageError("--eval-epsilon has no effect at a --temperature above 0.")
+        job = job.with_values(eval_epsilon=settings.eval_epsilon)
     if settings.levels and not config.levels:
         raise UsageError(f"--levels is for envs with levels only, and {config.env} has none.")
     if "unseen" in settings.levels and config.levels and not config.levels.num_levels:
@@ -65,7 +69,6 @@ def of(
     all_levels = dict.fromkeys(settings.levels or _level_sets(job))
     for temperature, own, levels in itertools.product(temperatures, jobs, all_levels):
         about = {**trial.about, **({"agent": settings.agent} if settings.agent != "policy" else {})}
-        about |= {"protocol": atari.protocol(own.config.atari)} if own.config.atari else {}
         about |= {"levels": levels} if levels else {}
         source = own.source.on_all_levels() if levels == "unseen" else own.source
         own_trial = replace(trial, temperature=temperature, about=about)

@@ -13,11 +13,13 @@ import numpy as np
 
 from okulo.envs.source import EnvSource
 from okulo.errors import UsageError, warn
-from okulo.interfaces.envs import Envs
+from okulo.interfaces.envs import Envs, Step
 from okulo.interfaces.examiner import Trial
 from okulo.interfaces.policy import Policy
-from okulo.run.evaluation import play, prepared
-from okulo.run.files import check_writable, replacing
+from okulo.run.evaluation import epsilon_of, play, prepared
+from okulo.run.files import replacing
+from okulo.run.folder import PathLike
+from okulo.run.outputs import output_path
 
 MAX_GIF_FRAMES = 1000  # a GIF is built in memory
 _SHORTEST_FILM_SECONDS = 10
@@ -32,24 +34,21 @@ if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.k
 
 def check(source: EnvSource, video: Path | None, render: bool) -> None:
     """Refuse now what would fail only after the work."""
-    if video:
-        check_file(video)
     if render:
         _open_display()
     if video or render:
         source.for_filming(seed=0).close()
 
 
-def check_file(video: Path) -> None:
-    if video.suffix.lower() not in (".mp4", ".gif"):
-        raise UsageError(f"--video must name an .mp4 or .gif file; got {video}.")
-    check_writable(video, "the video")
+def path_of(given: PathLike, inputs: Iterable[PathLike | None], run: Path | None = None) -> Path:
+    return output_path(given, "--video", (".mp4", ".gif"), inputs, run)
 
 
 def film(policy: Policy, source: EnvSource, path: Path, trial: Trial, seed: int) -> None:
     """Film whole episodes until there are ten seconds of them, or the trial has no more."""
     with prepared(source.for_filming(seed), trial, seed, filming=True) as envs:
-        write(path, _frames(policy, envs, trial, _SHORTEST_FILM_SECONDS * envs.fps, seed), envs.fps)
+        steps = play(policy, envs, seed, trial.temperature, epsilon_of(source, trial))
+        write(path, _frames(steps, envs, trial.episodes, _SHORTEST_FILM_SECONDS * envs.fps), envs.fps)
 
 
 def write(path: Path, frames: Iterator[np.ndarray], fps: float) -> None:
@@ -72,8 +71,9 @@ def show(policy: Policy, source: EnvSource, trial: Trial, seed: int) -> None:
         _open_display()
         pygame.display.set_caption(source.name)
         clock, window = pygame.time.Clock(), None
+        steps = play(policy, envs, seed, trial.temperature, epsilon_of(source, trial))
         try:
-            for frame in _frames(policy, envs, trial, math.inf, seed):
+            for frame in _frames(steps, envs, trial.episodes, math.inf):
                 window = window or pygame.display.set_mode(frame.shape[1::-1])
                 window.blit(pygame.surfarray.make_surface(frame.swapaxes(0, 1)), (0, 0))
                 pygame.display.flip()
@@ -93,9 +93,9 @@ def _open_display() -> None:
         raise UsageError("--render needs a display, and there is none. Use --video FILE instead.")
 
 
-def _frames(policy: Policy, envs: Envs, trial: Trial, enough: float, seed: int) -> Iterator[np.ndarray]:
-    count, episodes = 0, trial.episodes
-    for finished in play(policy, envs, seed, trial.temperature):
+def _frames(steps: Iterator[Step], envs: Envs, episodes: int, enough: float) -> Iterator[np.ndarray]:
+    count = 0
+    for finished in (step.episodes for step in steps):
         frames = envs.frames()
         count, episodes = count + len(frames), episodes - len(finished)
         is_over = bool(finished) and (episodes == 0 or count >= enough)

@@ -12,8 +12,16 @@ MAX_LEVEL = 2**31 - 1
 ENDLESS_STEPS = 30_000
 """Where evaluation cuts the episodes of an env that has no time limit."""
 _BARS = "bars that cross each frame at a random place: none, horizontal, vertical or both"
+USUAL_EPSILON = 0.001
+_EPSILON = "chance of a random action in an evaluation at temperature 0"
+Epsilon = Annotated[Annotated[Number, Field(ge=0, le=1)] | Literal["auto"], AnyCase]
 BarKind = Literal["none", "horizontal", "vertical", "both"]
 _OtherBars = Annotated[Literal[BarKind, ""], AnyCase]
+Label = Annotated[
+    str,
+    BeforeValidator(lambda x: " ".join(x.split()) if isinstance(x, str) else x),
+    Field(max_length=60),
+]
 Checkpoint = Annotated[Literal["best", "last"], AnyCase]
 
 
@@ -22,6 +30,7 @@ class RunSettings(Settings):
 
     steps: Count = setting(100_000, "environment steps to train for, over all envs and workers", ge=1)
     seed: Count = setting(0, "seed of every random stream", ge=0)
+    name: Label = setting("", "what a report calls the run's group")
     copies: Count = setting(1, "independent runs side by side, with seeds from --seed up", ge=1, le=1000)
     workers: Count = setting(1, "processes that train one agent, each with its own envs", ge=1, le=1024)
     device: Annotated[str, AnyCase, Field(max_length=20)] = setting("auto", "auto, cpu, cuda, cuda:N or mps")
@@ -35,7 +44,7 @@ class RunSettings(Settings):
     eval_episodes: Count = setting(10, "episodes in each evaluation", ge=1, le=10**6)
     eval_max_steps: Count = setting(
         0,
-        f"cut an evaluated episode after this many steps; 0: only if the env has no limit, at {ENDLESS_STEPS}",
+        f"cut an evaluated episode after so many steps; 0: only if the env has no limit, at {ENDLESS_STEPS}",
         ge=0,
     )
     video_every: Count = setting(0, "steps between videos in the run's media/; 0 makes none", ge=0)
@@ -58,6 +67,9 @@ class EvalSettings(Settings):
     ] = setting((), "on an env with levels: unseen, training, or by default both; the first counts")
     noop_max: Seeds = setting(
         (), "on Atari, the most idle frames at a game's start, likewise; by default the run's"
+    )
+    eval_epsilon: Annotated[Annotated[Number, Field(ge=0, le=1)] | Literal[""], AnyCase] = setting(
+        "", f"on Atari, the {_EPSILON}; by default the run's"
     )
     agent: Annotated[Literal["policy", "random", "planner"], AnyCase] = setting(
         "policy", "who plays: policy, random, or for a run of simple the planner"
@@ -113,8 +125,18 @@ class AtariSettings(Settings):
     noop_max: Count = setting(30, "a game starts with 1 to this many idle frames; 0: none", ge=0, le=1000)
     fire_reset: bool = setting(True, "press FIRE at the start and after a lost life")
     terminal_on_life_loss: bool = setting(True, "learn as if a lost life ended the episode")
+    eval_epsilon: Epsilon = setting(
+        "auto", f"{_EPSILON}; auto: {USUAL_EPSILON} without sticky actions, and else 0"
+    )
     screen_size: Count = setting(84, "side of the resized screen; 0 keeps the full screen", ge=0, le=512)
     grayscale: bool = setting(True, "observe grey rather than colour")
+
+    @property
+    def epsilon(self) -> float:
+        """Without it or sticky actions, a greedy policy has only as many games as there are starts."""
+        if self.eval_epsilon == "auto":
+            return 0.0 if self.sticky_actions else USUAL_EPSILON
+        return self.eval_epsilon
 
 
 class LevelSettings(Settings):

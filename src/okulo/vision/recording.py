@@ -74,7 +74,10 @@ def pack(reel: Reel) -> State:
     }
 
 
-def unpack(state: State, shape: tuple[int, ...]) -> Reel:
+def unpack(state: State, shape: tuple[int, ...]) -> Reel | None:
+    """None if a chunk is lost."""
+    if not all(state["chunks"]):
+        return None
     frames, start = np.empty((len(state["first"]), *shape), np.uint8), 0
     for chunk in state["chunks"]:
         rows = np.frombuffer(zlib.decompress(chunk.read()["frames"]), np.uint8).reshape(-1, *shape)

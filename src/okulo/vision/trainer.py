@@ -9,6 +9,7 @@ from torch import Tensor
 
 from okulo import seeding
 from okulo.agents.agent import average, initialising
+from okulo.envs.footage import Reel
 from okulo.interfaces.policy import Inputs
 from okulo.interfaces.spaces import Spaces
 from okulo.interfaces.state import State
@@ -92,8 +93,16 @@ class VisionTrainer(Trainer):
         self.steps, self.rng.bit_generator.state = state["steps"], state["rng"]
         self.policy.load_state_dict(state["policy"])
         self.optimizer.restore(state["optimizer"])
-        self._reel = recording.unpack(state["reel"], self.vision.shape)
+        self._reel = recording.unpack(state["reel"], self.vision.shape) or self._record_again()
         self.parts = self._reel.split()
+
+    def _record_again(self) -> Reel:
+        """Random play and footage give the very same frames."""
+        context, player = self.context, None
+        if self.vision.settings.policy:
+            player = context.borrow()["policy"]
+        rng = seeding.stream(context.seed, "vision", context.workers.rank)
+        return recording.record(context.envs, self.vision, player, rng)
 
     def change(self, **settings: Any) -> None:
         self.vision.settings = self.vision.settings.changed(settings)

@@ -2,8 +2,9 @@
 
 `all.toml` is for every method, and each method has its own file. A table applies if the env fits every name
 on its path: `pixels` or `vectors`, `atari`, an env's id, its namespace or that id up to its first hyphen, or
-a setting that the user gave, such as `vision` or `learner=a2c`. Later tables override earlier ones. A file
-may start from the tuned settings of the one that it names as `like`.
+a setting that the user gave, such as `vision` or `learner=a2c`. `sampled` fits PPO on an env with levels.
+Later tables override earlier ones. A file may start from the tuned settings of the one that it names as
+`like`.
 """
 
 import tomllib

@@ -1,0 +1,128 @@
+"""What wrappers have gathered in training, such as a running mean, and how other envs get it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TransformObservation
+
+from okulo.envs.attributes import LEFT_OUT, Attributes
+from okulo.envs.layers import GymEnv, Layers, layers_of
+from okulo.errors import UsageError
+from okulo.interfaces.spaces import Normalizer
+from okulo.interfaces.state import State
+
+Statistics = State
+"""`layers`: each wrapper's own. `shaping`: the names of those that change observations. `normalizer`: what
+does their work without an env, or None. Empty if there are none."""
+
+
+@dataclass(frozen=True)
+class Gatherers:
+    """The wrappers of the user's that a probe has found to remember past episodes."""
+
+    names: tuple[str, ...] = ()
+    bounds: tuple[np.ndarray, np.ndarray] | None = None
+    """If one NormalizeObservation has the last word on observations but for a clipping: those bounds."""
+
+
+def running_moments(layer: GymEnv) -> Any:
+    """Those of Gymnasium's own normalisers, or None."""
+    if isinstance(layer, NormalizeObservation):
+        return layer.obs_rms
+    return layer.return_rms if isinstance(layer, NormalizeReward) else None
+
+
+class WrapperStatistics:
+    """Of one env. Make it before the first reset."""
+
+    def __init__(self, layers: Layers, names: Sequence[str]) -> None:
+        self._layers = {x: layer for x, layer in layers.items() if x in names or running_moments(layer)}
+        others = [name for name, layer in self._layers.items() if not running_moments(layer)]
+        self._attributes = {name: Attributes({name: layers[name]}, layers) for name in others}
+
+    def gather(self) -> dict[str, State]:
+        gathered = {name: own.changes(_without_streams(own)) for name, own in self._attributes.items()}
+        for name, layer in self._layers.items():
+            if moments := running_moments(layer):
+                gathered[name] = {x: np.array(getattr(moments, x)) for x in ("mean", "var", "count")}
+                gathered[name]["epsilon"] = getattr(layer, "epsilon")  # noqa: B009
+            gathered[name]["shapes_observations"] = not isinstance(layer, NormalizeReward)
+        return gathered
+
+    def freeze(self, statistics: Statistics) -> None:
+        """Call it before every reset. A wrapper without Gymnasium's switch counts on until the next."""
+        for name, saved in statistics["layers"].items():
+            if (layer := self._layers.get(name)) is None:
+                continue
+            if moments := running_moments(layer):
+                moments.mean, moments.var, moments.count = (saved[x].copy() for x in ("mean", "var", "count"))
+            else:
+                self._attributes[name].load(saved)
+            if hasattr(layer, "update_running_mean"):
+                layer.update_running_mean = False
+
+
+def _without_streams(attributes: Attributes) -> dict[Any, Any]:
+    """Else every episode would have the same noise."""
+    entries = attributes.snapshot().entries.items()
+    return {key: LEFT_OUT if isinstance(x, tuple) and x[0].endswith("generator") else x for key, x in entries}
+
+
+def pooled(of_envs: Sequence[Mapping[str, State]], gatherers: Gatherers) -> Statistics:
+    """Gymnasium's moments are those of all envs together. Any other wrapper's data is the first env's."""
+    layers = {
+        name: first | _pooled_moments([own[name] for own in of_envs]) if "mean" in first else first
+        for name, first in of_envs[0].items()
+    }
+    layers = {name: own for name, own in layers.items() if "mean" in own or _holds_data(own)}
+    shaping = [name for name, own in layers.items() if own["shapes_observations"]]
+    normalizer = None
+    if gatherers.bounds is not None and len(shaping) == 1:
+        own = layers[shaping[0]]
+        normalizer = Normalizer(own["mean"], np.sqrt(own["var"] + own["epsilon"]), *gatherers.bounds)
+    return {"layers": layers, "shaping": shaping, "normalizer": normalizer} if layers else {}
+
+
+def _holds_data(changes: State) -> bool:
+    return any(tuple(node) != LEFT_OUT if isinstance(node, list) else True for *_, node in changes["entries"])
+
+
+def _pooled_moments(parts: Sequence[State]) -> State:
+    means, variances, counts = (
+        np.array([x[name] for x in parts], float) for name in ("mean", "var", "count")
+    )
+    mean = np.average(means, 0, counts)
+    variance = np.average(variances + (means - mean) ** 2, 0, counts)
+    dtype = parts[0]["mean"].dtype
+    return {"mean": np.array(mean, dtype), "var": np.array(variance, dtype), "count": np.array(counts.sum())}
+
+
+def normalizer_of(statistics: Statistics) -> Normalizer | None:
+    return Normalizer(*statistics["normalizer"]) if statistics.get("normalizer") else None
+
+
+def completed(env: GymEnv, statistics: Statistics) -> GymEnv:
+    """An env that shows observations as they were in training, even if it lacks the normaliser."""
+    missing = [name for name in statistics.get("shaping", ()) if name not in layers_of(env)]
+    if not missing:
+        return env
+    if normalizer := normalizer_of(statistics):
+        return TransformObservation(env, normalizer.apply, NormalizeObservation(env).observation_space)
+    raise UsageError(
+        f"The policy learned from what the wrapper {missing[0]} made of the observations, and this env has "
+        "no such wrapper. Give the run's wrappers again, from Python."
+    )
+
+
+def freeze_in(env: GymEnv, statistics: Statistics) -> None:
+    """Put them into the wrappers of a user's own env."""
+    layers = layers_of(env)
+    for name in statistics.get("shaping", ()):
+        if name not in layers:
+            raise UsageError(
+                f"The run has statistics for the wrapper {name}, and this env has no such wrapper."
+            )
+    if statistics:
+        WrapperStatistics(layers, list(statistics["layers"])).freeze(statistics)

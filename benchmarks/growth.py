@@ -14,7 +14,7 @@ from typing import Any
 import machine
 
 import okulo
-from okulo.run.loop import Loop
+from okulo.training.loop import Loop
 
 POLE, CATCH = "CartPole-v1", "okulo/Catch-v0"
 _PLAIN = {"eval_every": 0, "compile": "off"}

@@ -17,7 +17,7 @@ from machine import listed
 from PIL import Image
 
 import okulo
-from okulo import layout
+from okulo.core import layout
 
 SEEDS = (0, 1, 2)  # the settings were chosen on seeds from 100 up
 PACMAN, SEAQUEST, SCENES, CATCH = "ALE/MsPacman-v5", "ALE/Seaquest-v5", "scenes:Scenes-v0", "okulo/Catch-v0"
@@ -77,7 +77,7 @@ def recall(out: Path) -> None:
 
 def pictures(out: Path) -> None:
     """The same row of what `okulo keypoints` draws, for the first seed of each."""
-    from okulo.run.showing import show
+    from okulo.methods.keypoints.command import show
 
     subjects = [("permakey", env, "none") for env in (PACMAN, SEAQUEST, SCENES)]
     subjects += [("permakey", f"ALE/{game}-v5", "none") for game in OTHER_GAMES]

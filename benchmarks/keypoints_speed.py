@@ -9,12 +9,12 @@ import machine
 import numpy as np
 from machine import milliseconds, peak_gigabytes
 
-from okulo.agents.replay import Replay
-from okulo.interfaces.envs import Step
-from okulo.interfaces.workers import Workers
-from okulo.run.job import plan
-from okulo.run.launch import built
-from okulo.vision.sighted import Eyes
+from okulo.buffers.replay import Replay
+from okulo.config.job import plan
+from okulo.core.envs import Step
+from okulo.core.workers import Workers
+from okulo.launch.single import built
+from okulo.methods.keypoints.add_on import Eyes
 
 GAME, STEPS = "ALE/Seaquest-v5", 400_000
 FRAMES = np.load(Path(__file__).parent / "labels" / "seaquest.npz")["frames"]

@@ -5,17 +5,17 @@ from collections import defaultdict
 
 import numpy as np
 
-from okulo import seeding
+from okulo.core import seeding
+from okulo.core.envs import Episode
+from okulo.core.evaluator import Trial
 from okulo.envs import registry
 from okulo.envs.worlds.play import WorldEnvs, make_world
 from okulo.envs.worlds.world import World
-from okulo.interfaces.envs import Episode
-from okulo.interfaces.examiner import Trial
-from okulo.ltl.formula import FALSE, TRUE, Formula, progress
-from okulo.ltl.grounding.walks import Walker
-from okulo.ltl.referee import Referee
-from okulo.ltl.task_sets import source_of
-from okulo.run.saved import fresh_seed
+from okulo.evaluation.saved import fresh_seed
+from okulo.methods.ltl.formula import FALSE, TRUE, Formula, progress
+from okulo.methods.ltl.grounding.walks import Walker
+from okulo.methods.ltl.reward import Referee
+from okulo.methods.ltl.task_sets import source_of
 
 MOST_ENVS = Trial().most_envs
 

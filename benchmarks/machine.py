@@ -15,7 +15,7 @@ from typing import Any
 from scipy import stats
 
 import okulo
-from okulo.run.machine import cores
+from okulo.core.machine import cores
 
 
 def describe(*packages: str) -> str:

@@ -25,10 +25,10 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 from workloads import WORKLOADS
 
-from okulo.interfaces.workers import Workers
-from okulo.run.job import plan
-from okulo.run.launch import built
-from okulo.run.machine import cores
+from okulo.config.job import plan
+from okulo.core.machine import cores
+from okulo.core.workers import Workers
+from okulo.launch.single import built
 
 SOLVED, EPISODES, EVERY = 475, 10, 5000  # Gymnasium's bar for CartPole-v1, at okulo's default evaluations
 TRIAL = 0.5  # of a turn's length

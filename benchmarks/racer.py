@@ -42,12 +42,12 @@ class Stopwatch:
 def okulo_run(work: Workload, watch: Stopwatch, seed: int, threads: int, device: str, choice: str) -> None:
     """With its logs and checkpoints."""
     from okulo import cli
-    from okulo.agents.agent import Agent
-    from okulo.agents.off_policy import OffPolicyAgent
-    from okulo.agents.ppo import PPO
-    from okulo.agents.rollouts import Collector
-    from okulo.children import collect_garbage_seldom
-    from okulo.run.loop import Loop
+    from okulo.buffers.rollouts import Collector
+    from okulo.core.children import collect_garbage_seldom
+    from okulo.methods.common.agent import Agent
+    from okulo.methods.common.off_policy import OffPolicyAgent
+    from okulo.methods.ppo.ppo import PPO
+    from okulo.training.loop import Loop
 
     def run(loop: Loop, *arguments: Any, inner: Any = Loop.run) -> int:
         watch.ready = time.time()

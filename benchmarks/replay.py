@@ -8,8 +8,8 @@ import machine
 import numpy as np
 import psutil
 
-from okulo.agents.replay import Replay
-from okulo.run.job import plan
+from okulo.buffers.replay import Replay
+from okulo.config.job import plan
 
 CAPACITY, BATCH, N_STEP = 100_000, 32, 3
 MARKS = (10_000, 50_000, 100_000, 120_000)

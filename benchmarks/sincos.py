@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from okulo.settings.tuning import TuneSettings
+from okulo.core.settings.tuning import TuneSettings
 from okulo.tuning.tuner import Result, Tuner
 
 SPACE = {"x": {"low": 0.0, "high": math.pi / 2}, "h": {"choices": ["sin", "cos"]}}

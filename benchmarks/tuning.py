@@ -16,8 +16,8 @@ import sincos
 from machine import interval, listed
 
 import okulo
-from okulo.run import presets
-from okulo.settings.tuning import TuneSettings
+from okulo.config import presets
+from okulo.core.settings.tuning import TuneSettings
 from okulo.tuning.explorers import Row, drawn
 from okulo.tuning.tuner import MAX_ROWS, Result, Tuner
 

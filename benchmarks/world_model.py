@@ -15,8 +15,8 @@ import numpy as np
 from machine import listed, trained
 
 import okulo
-from okulo.dreams.experience import Experience
-from okulo.run import rounds
+from okulo.methods.simple import rounds
+from okulo.methods.simple.experience import Experience
 
 SEEDS = (0, 1, 2)  # the settings were chosen on seeds from 100 up
 CATCH, DIVE, COIN, PONG = "okulo/Catch-v0", "games:Dive-v0", "games:Coin-v0", "ALE/Pong-v5"

@@ -3,9 +3,9 @@
 import machine
 import numpy as np
 
-from okulo.interfaces.workers import Workers
-from okulo.run.job import plan
-from okulo.run.launch import built
+from okulo.config.job import plan
+from okulo.core.workers import Workers
+from okulo.launch.single import built
 
 
 def measure(preset: str | None, model: str) -> None:

@@ -8,10 +8,10 @@ import pytest
 import torch
 from hypothesis import settings
 
-from okulo.children import collect_garbage_seldom
+from okulo.core.children import collect_garbage_seldom
+from okulo.core.errors import UsageError
 from okulo.envs.probing import Findings
-from okulo.errors import UsageError
-from okulo.run import compiling
+from okulo.training import compiling
 
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # else the paper's networks spend most time on page faults
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -43,7 +43,7 @@ def forking(monkeypatch):
     from forked import ForkedChild
 
     own = SimpleNamespace(**vars(subprocess) | {"Popen": ForkedChild})
-    monkeypatch.setattr("okulo.children.subprocess", own)
+    monkeypatch.setattr("okulo.core.children.subprocess", own)
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ import psutil
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
-    ["okulo.cli", "okulo.run.training", "okulo.ltl.trainer", "okulo.vision.trainer", "pytest"]
+    ["okulo.cli", "okulo.api", "okulo.methods.ltl.trainer", "okulo.methods.keypoints.trainer", "pytest"]
 )
 
 
@@ -22,7 +22,7 @@ def _freeze_in_checkpoint(step):
     """Stop halfway through a file of the first checkpoint after that step."""
     from helpers import logged_step
 
-    from okulo.run import checkpoints
+    from okulo.storage import checkpoints
 
     def write(path, data, real=checkpoints.write_durably):
         if path.name == "last.safetensors" and logged_step(path.parents[2]) >= step:
@@ -70,7 +70,7 @@ class Forked:
 
 
 def _serve(connection):
-    from okulo import children
+    from okulo.core import children
 
     os.fsync = lambda descriptor: None
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -10,9 +10,9 @@ from pathlib import Path
 import torch
 
 import okulo
-from okulo.interfaces.trainer import Context
-from okulo.run import assembly
-from okulo.run.job import plan
+from okulo.config.job import plan
+from okulo.core.trainer import Context
+from okulo.storage import loading
 
 ON_POLICY = ["ppo", "a2c", "reinforce"]
 CONTINUOUS = ["ddpg", "td3", "sac"]
@@ -63,7 +63,7 @@ def make_trainer(method, env, wrappers=(), **settings):
         method, env, settings, config_file=settings.pop("config", None), wrappers=wrappers, encoder=encoder
     )
     run = job.config.run
-    envs, extension = job.source.for_training(run.seed), assembly.extension(job.config)
+    envs, extension = job.source.for_training(run.seed), loading.extension(job.config)
     context = Context(
         envs, run.seed, run.steps, encoder=encoder, extension=extension, compiles=run.compile == "on"
     )

@@ -9,8 +9,8 @@ from pathlib import Path
 from helpers import CONTINUOUS, flat, train, tune
 
 import okulo
-from okulo.run.config import FORMAT
-from okulo.run.methods import METHODS
+from okulo.config.run_config import FORMAT
+from okulo.core.registry import METHODS
 
 CATCH, GRID, POLE = "okulo/Catch-v0", "okulo/GridWorld-v1", "CartPole-v1"
 ENVS = dict.fromkeys(CONTINUOUS, "Pendulum-v1") | dict.fromkeys(["ltl", "grounder"], GRID)

@@ -7,10 +7,10 @@ import pytest
 from helpers import make_trainer, train
 
 import okulo
-from okulo import images
+from okulo.config.job import plan
+from okulo.core import images
+from okulo.core.settings.run import AtariSettings
 from okulo.envs.atari import AtariGame
-from okulo.run.job import plan
-from okulo.settings.run import AtariSettings
 
 gymnasium.register_envs(ale_py)
 BARE = {"sticky_actions": 0, "noop_max": 0, "fire_reset": False}

@@ -14,7 +14,7 @@ import pytest
 from forked import assert_all_end
 from helpers import assert_same_population, assert_same_run, flags, small, start, train, tune
 
-from okulo.run import checkpoints, parcels
+from okulo.storage import checkpoints, transfer
 
 WALK, HELD_WALK = "toy_envs:Walk-v0", "held_walk:HeldWalk-v0"
 QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
@@ -107,9 +107,9 @@ def test_a_run_comes_back_whole_and_without_what_it_has_dropped():
     here, there = Path("here"), Path("there")
     settings = {"buffer_size": 100, "checkpoint_every": 64, "eval_every": 0, "epsilon": 0.3}
     train("dqn", WALK, here, steps=128, **settings)
-    parcels.unpack(sent := parcels.pack(here), there)
+    transfer.unpack(sent := transfer.pack(here), there)
     train("dqn", WALK, there, steps=384, **settings)
-    parcels.apply(parcels.changes(there, sent), here)
+    transfer.apply(transfer.changes(there, sent), here)
     assert checkpoints.newest(here).checksums == checkpoints.newest(there).checksums
     ours, theirs = ({x.relative_to(run) for x in run.glob("checkpoints/**/*")} for run in (here, there))
     assert ours == theirs

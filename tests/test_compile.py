@@ -9,13 +9,13 @@ import torch
 from helpers import assert_same_run, contents, flat, make_trainer, metrics, small, train, work_until
 
 import okulo
-from okulo.agents.mirror import Mirror
-from okulo.errors import OkuloWarning, UsageError
-from okulo.nets import compiled
-from okulo.run import compiling
-from okulo.run.job import plan
-from okulo.run.placing import fit_machine
-from okulo.settings.tuning import ClusterSettings
+from okulo.buffers.frame_cache import Mirror
+from okulo.config.job import plan
+from okulo.core.errors import OkuloWarning, UsageError
+from okulo.core.settings.tuning import ClusterSettings
+from okulo.launch.placing import fit_machine
+from okulo.nn import compiled
+from okulo.training import compiling
 
 POLE, SWING = "CartPole-v1", "Pendulum-v1"
 FALLING = {"lr": "linear:1e-2:1e-4", "steps": 128, "normalize_observations": True}
@@ -67,7 +67,7 @@ def test_acting_in_numpy_takes_the_actions_of_torch(monkeypatch, method, env, se
     before = flat(fast.policy)
     assert fast.policy.shortcut(4)
     assert not torch.equal(flat(work_until(fast, 256).policy), before)
-    monkeypatch.setattr("okulo.nets.shortcut._MOST_PRODUCTS", 0)
+    monkeypatch.setattr("okulo.nn.numpy_actor._MOST_PRODUCTS", 0)
     plain = work_until(make_trainer(method, env, **settings), 256)
     assert plain.policy.shortcut(4) is None
     assert torch.equal(flat(fast.policy), flat(plain.policy))

@@ -16,16 +16,16 @@ from PIL import Image
 from torch.nn import functional as F
 
 import okulo
-from okulo.drac import augmentations
-from okulo.drac.augmentations import AUGMENTATIONS, Augmenter
-from okulo.drac.bandit import Bandit
-from okulo.drac.requests import augmentations_for
+from okulo.config.job import plan
+from okulo.core.settings.run import LevelSettings
 from okulo.envs import doors
 from okulo.envs.spaces import describe
-from okulo.nets.distributions import BoundedGaussian, Categorical, Gaussian
-from okulo.nets.resnet import ResNet
-from okulo.run.job import plan
-from okulo.settings.run import LevelSettings
+from okulo.methods.drac import augmentations
+from okulo.methods.drac.augmentations import AUGMENTATIONS, Augmenter
+from okulo.methods.drac.bandit import Bandit
+from okulo.methods.drac.checks import augmentations_for
+from okulo.nn.distributions import BoundedGaussian, Categorical, Gaussian
+from okulo.nn.resnet import ResNet
 
 DOORS = "okulo/Doors-v0"
 

@@ -9,24 +9,24 @@ import toy_screens
 from hypothesis import given
 from hypothesis import strategies as st
 
-from okulo.dreams import scores
-from okulo.dreams.adafactor import Adafactor
-from okulo.dreams.archive import Archive
-from okulo.dreams.dream import Dream
-from okulo.dreams.experience import NO_ACTION, Experience, Rows
-from okulo.dreams.fitting import Fitter, clipped_errors, feedback_chance, rate
-from okulo.dreams.lens import Lens, keep_rarest
-from okulo.dreams.model import Dreamed, WorldModel
-from okulo.dreams.muon import Muon
-from okulo.dreams.palette import Palette
-from okulo.dreams.recorder import Recorder
+from okulo.config.job import plan
+from okulo.core.settings.agents import OptimizerSettings
+from okulo.core.settings.run import EnvSettings
+from okulo.core.spaces import Actions, Part, Spaces
+from okulo.core.workers import Workers
 from okulo.envs.source import EnvSource
-from okulo.interfaces.spaces import Actions, Part, Spaces
-from okulo.interfaces.workers import Workers
-from okulo.run.job import plan
-from okulo.settings.agents import OptimizerSettings
-from okulo.settings.dreams import SimpleSettings
-from okulo.settings.run import EnvSettings
+from okulo.methods.simple import scores
+from okulo.methods.simple.adafactor import Adafactor
+from okulo.methods.simple.archive import Archive
+from okulo.methods.simple.experience import NO_ACTION, Experience, Rows
+from okulo.methods.simple.model import Dreamed, WorldModel
+from okulo.methods.simple.model_env import Dream
+from okulo.methods.simple.model_trainer import Fitter, clipped_errors, feedback_chance, rate
+from okulo.methods.simple.muon import Muon
+from okulo.methods.simple.palette import Palette
+from okulo.methods.simple.recorder import Recorder
+from okulo.methods.simple.settings import SimpleSettings
+from okulo.methods.simple.tokenizer import Lens, keep_rarest
 
 
 def screen(height, width, stack=1, actions=6):

@@ -11,8 +11,8 @@ from gymnasium.utils.env_checker import check_env
 from helpers import assert_same_run, train
 
 import okulo
+from okulo.config.job import plan
 from okulo.envs.catch import BALL_COLOUR, PADDLE_COLOUR, CatchEnvs
-from okulo.run.job import plan
 
 
 def envs_of(env, seed=0, **settings):
@@ -117,7 +117,7 @@ def test_processes_change_nothing():
         train("dqn", lambda: gymnasium.make("CartPole-v1"), "apart", **settings)
     assert_same_run("here", "apart")
     assert not [
-        child for child in psutil.Process().children() if "okulo.children" in " ".join(child.cmdline())
+        child for child in psutil.Process().children() if "okulo.core.children" in " ".join(child.cmdline())
     ]
 
 

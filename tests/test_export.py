@@ -14,9 +14,9 @@ from helpers import contents, train
 from toy_envs import AnySpaces
 
 import okulo
+from okulo.core.errors import UsageError
 from okulo.envs.registry import find
-from okulo.errors import UsageError
-from okulo.run import saved
+from okulo.evaluation import saved
 
 ENVS, STEPS, GRID, TASK = 8, 125, "okulo/GridWorld-v1", "F(gem & F door) | F(key & X key)"
 QUICK = {"eval_every": 0, "steps": 128}
@@ -68,7 +68,7 @@ def scramble(monkeypatch):
             weight.data = noise if weight.ndim > 1 else weight.data * ("logits" not in name)
         return policy
 
-    monkeypatch.setattr("okulo.run.saved.stored_policy", load)
+    monkeypatch.setattr("okulo.evaluation.saved.stored_policy", load)
     return load
 
 

@@ -11,10 +11,10 @@ from helpers import contents, flags, same_weights, small, train
 from PIL import Image
 
 import okulo
-from okulo import media
+from okulo.config.job import plan
+from okulo.core import media
 from okulo.envs.footage import Footage
-from okulo.run import video
-from okulo.run.job import plan
+from okulo.evaluation import video
 
 FRAMES = toy_envs.labelled_sprites(20)["frames"]
 

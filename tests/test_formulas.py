@@ -15,12 +15,13 @@ from hypothesis import strategies as st
 
 import okulo
 from okulo import UsageError
-from okulo.ltl import check, formula
-from okulo.ltl.automaton import automaton_of, is_plain, is_surely_small, tells_apart
-from okulo.ltl.formula import FALSE, LETTERS, NOTHING, TRUE, decode, progress, show
-from okulo.ltl.samplers import parse_sampler
-from okulo.ltl.syntax import MAX_DEPTH, MAX_LENGTH, check_names, names_in, parse
-from okulo.ltl.task import as_until, read_task, task_of
+from okulo.ltl import check
+from okulo.methods.ltl import formula
+from okulo.methods.ltl.automaton import automaton_of, is_plain, is_surely_small, tells_apart
+from okulo.methods.ltl.formula import FALSE, LETTERS, NOTHING, TRUE, decode, progress, show
+from okulo.methods.ltl.samplers import parse_sampler
+from okulo.methods.ltl.syntax import MAX_DEPTH, MAX_LENGTH, check_names, names_in, parse
+from okulo.methods.ltl.task import as_until, read_task, task_of
 
 NAMES = ("gem", "door", "key")
 

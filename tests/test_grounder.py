@@ -12,16 +12,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import okulo
+from okulo.core.envs import Step
 from okulo.envs.worlds.bootcamp import Bootcamp
 from okulo.envs.worlds.play import WorldEnvs
-from okulo.interfaces.envs import Step
-from okulo.ltl.formula import FALSE, LETTERS, TRUE, progress
-from okulo.ltl.grounding.diary import Diary
-from okulo.ltl.grounding.machine import reward_loss, reward_probabilities
-from okulo.ltl.syntax import parse
-from okulo.ltl.task import read_task
-from okulo.ltl.task_sets import source_of
-from okulo.nets.encoders import strongest_responses
+from okulo.methods.ltl.formula import FALSE, LETTERS, TRUE, progress
+from okulo.methods.ltl.grounding.buffer import Diary
+from okulo.methods.ltl.grounding.machine import reward_loss, reward_probabilities
+from okulo.methods.ltl.syntax import parse
+from okulo.methods.ltl.task import read_task
+from okulo.methods.ltl.task_sets import source_of
+from okulo.nn.encoders import strongest_responses
 
 GRID = "okulo/GridWorld-v1"
 PLANES = {"env_kwargs": "observation=symbols"}

@@ -11,16 +11,17 @@ from helpers import make_trainer, metrics, train
 from saved_runs import archive
 
 import okulo
-from okulo import UsageError, seeding
-from okulo.ltl.briefing import codes_in
-from okulo.ltl.formula import LETTERS, show
-from okulo.ltl.held_out import Selection, TrainingTasks, held_out_from
-from okulo.ltl.met import MetFormulas
-from okulo.ltl.networks.task_encoders import FormulaReader
-from okulo.ltl.referee import Referee
-from okulo.ltl.split import is_held_out
-from okulo.ltl.task import read_task
-from okulo.ltl.task_sets import named, source_of
+from okulo import UsageError
+from okulo.core import seeding
+from okulo.methods.ltl.formula import LETTERS, show
+from okulo.methods.ltl.held_out import Selection, TrainingTasks, held_out_from
+from okulo.methods.ltl.met import MetFormulas
+from okulo.methods.ltl.networks.task_encoders import FormulaReader
+from okulo.methods.ltl.reward import Referee
+from okulo.methods.ltl.split import is_held_out
+from okulo.methods.ltl.task import read_task
+from okulo.methods.ltl.task_observation import codes_in
+from okulo.methods.ltl.task_sets import named, source_of
 
 GRID, BOOTCAMP, FIVE = "okulo/GridWorld-v1", "okulo/Bootcamp-5-v0", LETTERS[:5]
 PAIRS = ["F(c & F e)"]  # those held out among five letters
@@ -51,7 +52,7 @@ def test_the_split_is_fixed_and_keeps_the_shortest_tasks_for_training():
 
 
 def test_a_family_that_is_all_held_out_is_refused(monkeypatch):
-    monkeypatch.setattr("okulo.ltl.task_sets.is_held_out", lambda formula: True)
+    monkeypatch.setattr("okulo.methods.ltl.task_sets.is_held_out", lambda formula: True)
     with pytest.raises(UsageError, match="all are held out"):
         train("ltl", BOOTCAMP, tasks="Sequence_2_2")
 

@@ -16,7 +16,7 @@ from PIL import Image
 from torch import nn
 
 import okulo
-from okulo.errors import UsageError
+from okulo.core.errors import UsageError
 
 BRIEF = {"steps": 64, "eval_every": 64}
 

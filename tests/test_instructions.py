@@ -15,21 +15,21 @@ from PIL import Image
 
 import okulo
 from okulo import UsageError
+from okulo.config.job import plan
+from okulo.core.settings.agents import PPOSettings
 from okulo.envs.worlds.play import WorldEnvs, make_world
-from okulo.ltl.briefing import TASK, brief, codes_in
-from okulo.ltl.follower import Follower
-from okulo.ltl.formula import LETTERS, TOKENS, decode, show
-from okulo.ltl.networks.compositional import Tree
-from okulo.ltl.networks.graph import GraphEncoder, operands_of
-from okulo.ltl.networks.task_encoders import FormulaReader, lookahead
-from okulo.ltl.referee import Referee
-from okulo.ltl.task import read_task
-from okulo.ltl.task_sets import examples, source_of
-from okulo.ltl.trainer import LTLTrainer
-from okulo.run.job import plan
-from okulo.settings.agents import PPOSettings
-from okulo.settings.drac import AugmentationSettings
-from okulo.settings.ltl import GrounderSettings, LTLSettings
+from okulo.methods.drac.settings import AugmentationSettings
+from okulo.methods.ltl.formula import LETTERS, TOKENS, decode, show
+from okulo.methods.ltl.networks.compositional import Tree
+from okulo.methods.ltl.networks.graph import GraphEncoder, operands_of
+from okulo.methods.ltl.networks.task_encoders import FormulaReader, lookahead
+from okulo.methods.ltl.progression import Follower
+from okulo.methods.ltl.reward import Referee
+from okulo.methods.ltl.settings import GrounderSettings, LTLSettings
+from okulo.methods.ltl.task import read_task
+from okulo.methods.ltl.task_observation import TASK, brief, codes_in
+from okulo.methods.ltl.task_sets import examples, source_of
+from okulo.methods.ltl.trainer import LTLTrainer
 
 GRID, BOOTCAMP = "okulo/GridWorld-v1", "okulo/Bootcamp-5-v0"
 A, B, C, D, E = range(5)
@@ -101,7 +101,7 @@ def test_the_bonus_pays_for_progress_and_stays_out_of_the_score():
 
 
 def test_a_perfect_grounder_makes_full_progression_equal_real(monkeypatch):
-    from okulo.ltl.grounding.grounder import Grounder
+    from okulo.methods.ltl.grounding.grounder import Grounder
 
     def read(self, observations):
         centre = observations["observation"][:, 3, 3, :5]

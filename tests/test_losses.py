@@ -14,16 +14,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from okulo.agents import off_policy, rollouts
-from okulo.agents.exploration import ActionNoise, RandomActions
-from okulo.agents.ppo import clipped_surrogate, clipped_value_error
-from okulo.agents.returns import discounted_sums, generalized_advantages
-from okulo.interfaces.workers import Workers
-from okulo.nets.dense import Dense
-from okulo.nets.distributions import Categorical, Gaussian, squashed_sample
-from okulo.nets.moments import RunningMoments
-from okulo.nets.optimizer import Optimizer
-from okulo.settings.agents import AgentSettings, DDPGSettings
+from okulo.buffers import rollouts
+from okulo.buffers.returns import discounted_sums, generalized_advantages
+from okulo.core.settings.agents import AgentSettings, DDPGSettings
+from okulo.core.workers import Workers
+from okulo.methods.common import off_policy
+from okulo.methods.common.exploration import ActionNoise, RandomActions
+from okulo.methods.ppo.ppo import clipped_surrogate, clipped_value_error
+from okulo.nn.dense import Dense
+from okulo.nn.distributions import Categorical, Gaussian, squashed_sample
+from okulo.nn.moments import RunningMoments
+from okulo.nn.optimizer import Optimizer
 
 T = torch.tensor
 
@@ -179,7 +180,7 @@ def test_deterministic_losses_by_hand(method, settings, value_loss):
 
 def test_sac_losses_by_hand(monkeypatch):
     """The policy is N(0, 1) and the noise 0, so a = 0 with log-probability -log sqrt(2 pi)."""
-    monkeypatch.setattr("okulo.agents.continuous.normal", lambda rng, shape, device: torch.zeros(shape))
+    monkeypatch.setattr("okulo.nn.continuous.normal", lambda rng, shape, device: torch.zeros(shape))
     trainer = linear_trainer("sac", lr=1e-12, entropy_coef=0.2)
     set_critics(trainer.critics)
     set_critics(trainer.target_critics.network)

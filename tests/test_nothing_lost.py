@@ -14,11 +14,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import okulo
-from okulo.agents.replay import Replay
-from okulo.errors import OkuloWarning, UsageError
-from okulo.interfaces.envs import Step
-from okulo.interfaces.spaces import Actions, Part, Spaces
-from okulo.run import files, folder, video
+from okulo.buffers.replay import Replay
+from okulo.core.envs import Step
+from okulo.core.errors import OkuloWarning, UsageError
+from okulo.core.spaces import Actions, Part, Spaces
+from okulo.evaluation import video
+from okulo.storage import files, folder
 
 WALK, CATCH = "toy_envs:Walk-v0", "okulo/Catch-v0"
 

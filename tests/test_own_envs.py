@@ -18,9 +18,9 @@ from gymnasium.wrappers import NormalizeObservation, TransformObservation
 from helpers import assert_same_run, metrics, same_weights, train
 
 import okulo
-from okulo.errors import OkuloWarning, UsageError
-from okulo.interfaces.spaces import Actions, Spaces
-from okulo.run.job import plan
+from okulo.config.job import plan
+from okulo.core.errors import OkuloWarning, UsageError
+from okulo.core.spaces import Actions, Spaces
 
 pytestmark = pytest.mark.filterwarnings("error::okulo.OkuloWarning")
 

@@ -14,10 +14,11 @@ from helpers import AGENTS, assert_same_run, flags, flat, metrics, small, train,
 from torch import nn
 
 import okulo
-from okulo.nets.moments import RunningMoments
-from okulo.nets.optimizer import Optimizer
-from okulo.run import checkpoints, distributed
-from okulo.settings.agents import AgentSettings
+from okulo.core.settings.agents import AgentSettings
+from okulo.launch import distributed
+from okulo.nn.moments import RunningMoments
+from okulo.nn.optimizer import Optimizer
+from okulo.storage import checkpoints
 
 
 def tensors(state):

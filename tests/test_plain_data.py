@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from okulo.envs.attributes import Attributes
-from okulo.run import serial
+from okulo.storage import serial
 
 Point = collections.namedtuple("Point", "x y")
 START = np.zeros(2)

@@ -12,8 +12,8 @@ from helpers import assert_same_run, metrics, train
 import okulo
 from okulo.envs import procgen
 from okulo.envs.builtin import PROCGEN_GAMES
-from okulo.run.folder import read_config
-from okulo.run.saved import job_for
+from okulo.evaluation.saved import job_for
+from okulo.storage.folder import read_config
 
 needs_it = pytest.mark.procgen
 

@@ -18,9 +18,9 @@ from hypothesis import strategies as st
 from saved_runs import TINY, archive, fingerprint, scores
 
 import okulo
-from okulo.errors import UsageError
-from okulo.run.config import FORMAT
-from okulo.run.methods import METHODS
+from okulo.config.run_config import FORMAT
+from okulo.core.errors import UsageError
+from okulo.core.registry import METHODS
 
 ROOT = Path(__file__).parents[1]
 KINDS = [*METHODS, "sighted", "atari", "copies", "population"]

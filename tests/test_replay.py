@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from toy_envs import Counter
 
-from okulo.agents.priorities import Priorities
-from okulo.agents.replay import Replay
+from okulo.buffers.priorities import Priorities
+from okulo.buffers.replay import Replay
+from okulo.core.envs import Step
+from okulo.core.settings.run import EnvSettings
 from okulo.envs.source import EnvSource
-from okulo.interfaces.envs import Step
-from okulo.settings.run import EnvSettings
 
 
 def counters(num_envs, stack, seed=0):

@@ -18,11 +18,11 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import okulo
-from okulo.errors import OkuloWarning
+from okulo.config.run_config import Config
+from okulo.core.errors import OkuloWarning
+from okulo.core.registry import METHODS
 from okulo.reporting import estimates
-from okulo.run import checkpoints
-from okulo.run.config import Config
-from okulo.run.methods import METHODS
+from okulo.storage import checkpoints
 
 RUNS = st.integers(1, 6).flatmap(
     lambda count: st.lists(

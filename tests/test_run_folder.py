@@ -21,8 +21,9 @@ from helpers import assert_same_run, contents, flat, metrics, small, train, walk
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import okulo
-from okulo.run import checkpoints, evaluation, folder
-from okulo.run.loop import Loop
+from okulo.evaluation import scoring
+from okulo.storage import checkpoints, folder
+from okulo.training.loop import Loop
 
 DQN = walk("dqn") | {"checkpoint_every": 64, "buffer_size": 100}
 
@@ -193,9 +194,9 @@ def test_a_stop_during_an_evaluation_leaves_it_due(monkeypatch):
     train("dqn", out="unbroken", **DQN)
     with monkeypatch.context() as patch:
         patch.setattr(
-            evaluation,
+            scoring,
             "play",
-            lambda *_, play=evaluation.play: signal.raise_signal(signal.SIGINT) or play(*_),
+            lambda *_, play=scoring.play: signal.raise_signal(signal.SIGINT) or play(*_),
         )
         with pytest.raises(okulo.Interrupted, match="okulo resume run"):
             train("dqn", **DQN)

@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 
 from okulo import UsageError
 from okulo.cli.arguments import parse
-from okulo.run import presets
-from okulo.run.config import Config, check_names, groups_of
-from okulo.run.job import plan
-from okulo.run.methods import METHODS
-from okulo.settings.files import MAX_BYTES, read_located
-from okulo.settings.run import EnvSettings
-from okulo.settings.schedule import parse_schedule
-from okulo.settings.values import parse_count
+from okulo.config import presets
+from okulo.config.job import plan
+from okulo.config.run_config import Config, check_names, groups_of
+from okulo.core.registry import METHODS
+from okulo.core.settings.files import MAX_BYTES, read_located
+from okulo.core.settings.run import EnvSettings
+from okulo.core.settings.schedule import parse_schedule
+from okulo.core.settings.values import parse_count
 
 
 def resolved(method="ppo", env="CartPole-v1", flags=(), **layers):

@@ -11,20 +11,20 @@ import toy_envs
 from helpers import assert_same_run, flat, same_weights, train
 
 import okulo
-from okulo import media
+from okulo.config.job import plan
+from okulo.core import media
+from okulo.core.settings.agents import DRQNSettings, SightSettings
+from okulo.core.settings.run import EnvSettings
+from okulo.core.workers import Workers
 from okulo.envs.source import EnvSource
-from okulo.interfaces.workers import Workers
-from okulo.run import checkpoints
-from okulo.run.evaluation import Evaluation, pool
-from okulo.run.job import plan
-from okulo.run.launch import built
-from okulo.settings.agents import DRQNSettings, SightSettings
-from okulo.settings.run import EnvSettings
-from okulo.settings.vision import PermaKeySettings
-from okulo.vision.encoders import GraphEncoder, MaskedEncoder, nodes
-from okulo.vision.kinds import make_vision
-from okulo.vision.model import Sight
-from okulo.vision.permakey import PermaKey
+from okulo.evaluation.scoring import Evaluation, pool
+from okulo.launch.single import built
+from okulo.methods.keypoints.encoders import GraphEncoder, MaskedEncoder, nodes
+from okulo.methods.keypoints.kinds import make_vision
+from okulo.methods.keypoints.model import Sight
+from okulo.methods.keypoints.permakey import PermaKey
+from okulo.methods.keypoints.settings import PermaKeySettings
+from okulo.storage import checkpoints
 
 CATCH, SPRITES = "okulo/Catch-v0", "toy_envs:Sprites-v0"
 

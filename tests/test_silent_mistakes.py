@@ -30,12 +30,12 @@ from helpers import (
 )
 
 import okulo
+from okulo.core.evaluator import Trial
+from okulo.core.registry import METHODS
+from okulo.core.settings.agents import SightSettings
+from okulo.core.settings.run import EnvSettings
 from okulo.envs.source import EnvSource
-from okulo.interfaces.examiner import Trial
-from okulo.run import evaluation
-from okulo.run.methods import METHODS
-from okulo.settings.agents import SightSettings
-from okulo.settings.run import EnvSettings
+from okulo.evaluation import scoring
 
 
 def stateful(method):
@@ -252,7 +252,7 @@ def test_each_env_plays_a_fixed_quota():
 
     policy = make_trainer("ppo", toy_envs.Toy).policy
     assert (
-        evaluation.score(policy, EnvSource("toy", OfFixedLength, EnvSettings()), Trial(episodes=20), 0).mean
+        scoring.score(policy, EnvSource("toy", OfFixedLength, EnvSettings()), Trial(episodes=20), 0).mean
         == 50.5
     )
 

@@ -16,10 +16,10 @@ from gymnasium import spaces
 from helpers import assert_same_run, contents, flags, flat, make_trainer, metrics, small, train, work_until
 
 import okulo
-from okulo.dreams.planner import Emulators, Planner
-from okulo.run import checkpoints
-from okulo.run.job import plan
-from okulo.settings.dreams import DreamEvalSettings, SimpleSettings
+from okulo.config.job import plan
+from okulo.methods.simple.planner import Emulators, Planner
+from okulo.methods.simple.settings import DreamEvalSettings, SimpleSettings
+from okulo.storage import checkpoints
 
 CATCH, CLOCK = "okulo/Catch-v0", "toy_screens:Clock-v0"
 EACH_ROUND = {"eval_every": 1, "steps": 132}

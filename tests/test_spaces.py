@@ -11,11 +11,11 @@ from torch import nn
 from toy_envs import AnySpaces
 
 import okulo
+from okulo.config.job import plan
+from okulo.core.workers import Workers
 from okulo.envs.spaces import describe
-from okulo.interfaces.workers import Workers
-from okulo.nets.encoders import _CNN, _Points
-from okulo.nets.preprocess import Preprocess
-from okulo.run.job import plan
+from okulo.nn.encoders import _CNN, _Points
+from okulo.nn.preprocess import Preprocess
 
 
 def image(*shape):

@@ -10,16 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from okulo import OkuloWarning, UsageError
-from okulo.ltl import task_sets
-from okulo.ltl.automaton import automaton_of
-from okulo.ltl.formula import LETTERS, Token, show
-from okulo.ltl.requests import MAX_FORMULAS
-from okulo.ltl.samplers import parse_sampler
-from okulo.ltl.split import stored
-from okulo.ltl.task import task_of
-from okulo.ltl.task_sets import source_of
-from okulo.run.config import Config
-from okulo.run.job import plan
+from okulo.config.job import plan
+from okulo.config.run_config import Config
+from okulo.methods.ltl import task_sets
+from okulo.methods.ltl.automaton import automaton_of
+from okulo.methods.ltl.formula import LETTERS, Token, show
+from okulo.methods.ltl.requests import MAX_FORMULAS
+from okulo.methods.ltl.samplers import parse_sampler
+from okulo.methods.ltl.split import stored
+from okulo.methods.ltl.task import task_of
+from okulo.methods.ltl.task_sets import source_of
 
 GRID, FIVE = "okulo/GridWorld-v1", LETTERS[:5]
 LINES = ["F(gem & F door)", "!lava U key", "F apple & G !lava", "F door"]
@@ -214,7 +214,7 @@ def test_a_long_file_builds_no_automaton_that_it_can_do_without(monkeypatch):
         return automaton_of(formula)
 
     built, lines = [], [show(f) for f in draws("Eventually_1_5_1_4", count=1000)]
-    monkeypatch.setattr("okulo.ltl.task.automaton_of", counted)
+    monkeypatch.setattr("okulo.methods.ltl.task.automaton_of", counted)
     Path("tasks.txt").write_text("\n".join(["X X X(e & X d)", *lines, "F(a &"]))
     with pytest.raises(UsageError, match="line 1002: Syntax error"):
         tasks_of("tasks.txt")

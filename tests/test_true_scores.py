@@ -15,16 +15,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import okulo
-from okulo.envs import player
+from okulo.config.job import plan
+from okulo.core.envs import Episode
+from okulo.core.errors import OkuloWarning, UsageError
+from okulo.core.settings.run import AtariSettings
+from okulo.core.trainer import Work
+from okulo.envs import resumable
 from okulo.envs.atari import AtariGame
 from okulo.envs.registry import find
-from okulo.errors import OkuloWarning, UsageError
-from okulo.interfaces.envs import Episode
-from okulo.interfaces.trainer import Work
-from okulo.run import evaluation
-from okulo.run.job import plan
-from okulo.run.metrics import Tally
-from okulo.settings.run import AtariSettings
+from okulo.evaluation import scoring
+from okulo.storage.metrics import Tally
 
 WALK = "toy_envs:Walk-v0"
 ATARI = {"steps": 16, "num_envs": 1, "screen_size": 14, "encoder": "patches", "eval_every": 0}
@@ -41,7 +41,7 @@ class Declared(Long):
 
 @pytest.fixture
 def short_patience(monkeypatch):
-    monkeypatch.setattr(player, "ENDLESS_STEPS", 100)
+    monkeypatch.setattr(resumable, "ENDLESS_STEPS", 100)
 
 
 @pytest.mark.usefixtures("short_patience")
@@ -125,7 +125,7 @@ def test_a_temperature_of_zero_is_kept_and_simple_samples_where_ppo_does():
         policy = job.config.method.trainer.make_policy(job.config.agent, job.source.spaces(), None)
         examiner = job.config.method.trainer.examiner(job.config.agent, policy)
         return [
-            evaluation.settled(x, job.config).temperature for x in (*examiner.validation(), examiner.test(()))
+            scoring.settled(x, job.config).temperature for x in (*examiner.validation(), examiner.test(()))
         ]
 
     doors = "okulo/Doors-v0"

@@ -35,16 +35,19 @@ from helpers import (
 from PIL import Image
 
 import okulo
-from okulo.interfaces.workers import Workers
-from okulo.run import checkpoints, folder, parcels, population, presets, training
-from okulo.run.crews import Crew
-from okulo.run.job import plan
-from okulo.run.journal import Journal
-from okulo.run.launch import built, launch
-from okulo.run.loop import Loop
-from okulo.run.methods import METHODS
-from okulo.run.signals import Stop
-from okulo.run.stints import Stint
+from okulo import api
+from okulo.config import presets
+from okulo.config.job import plan
+from okulo.core.registry import METHODS
+from okulo.core.signals import Stop
+from okulo.core.workers import Workers
+from okulo.launch.executors import Crew
+from okulo.launch.single import built, launch
+from okulo.storage import checkpoints, folder, transfer
+from okulo.storage.journal import Journal
+from okulo.training.budget import Stint
+from okulo.training.loop import Loop
+from okulo.tuning import population
 
 WALK = "toy_envs:Walk-v0"
 ENVS = {"drac": "okulo/Doors-v0", "ltl": "okulo/GridWorld-v1", "simple": "toy_screens:Clock-v0"}
@@ -68,7 +71,7 @@ class InTurn(Crew):
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch, request):
     if "processes" not in request.node.name:
-        monkeypatch.setattr(training, "LocalCrew", InTurn)
+        monkeypatch.setattr(api, "LocalCrew", InTurn)
     if "pictures" not in request.node.name:
         monkeypatch.setattr(population.lineage, "draw", lambda *_: None)
 
@@ -281,7 +284,7 @@ def test_a_driver_that_is_cut_off_at_any_write_goes_on_to_the_same_result(monkey
 
     monkeypatch.setattr(Journal, "write", failing(Journal.write))
     monkeypatch.setattr(population, "write_durably", failing(population.write_durably))
-    monkeypatch.setattr(parcels, "sync_folder", failing(parcels.sync_folder))
+    monkeypatch.setattr(transfer, "sync_folder", failing(transfer.sync_folder))
     cuts, patience, seen = 0, 0, None
     while True:  # each attempt gets one call further than the last, until the journal has moved on
         now = Path("cut/tuning.json").exists() and Path("cut/tuning.json").read_text()
@@ -314,7 +317,7 @@ def test_killed_processes_change_nothing(monkeypatch):
     os.kill(process.pid, signal.SIGTERM)
     assert "To go on: okulo resume killed" in process.communicate()[1]
     assert logged_step("killed") < 2240
-    monkeypatch.setattr(training, "LocalCrew", InTurn)
+    monkeypatch.setattr(api, "LocalCrew", InTurn)
     assert_same_population(okulo.resume("killed", progress=False), tune("ppo", WALK, "whole", **settings))
 
 

@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, stats
 
-from okulo.settings.space import Range, as_tables, parse_space
-from okulo.settings.tuning import TuneSettings
+from okulo.core.settings.space import Range, as_tables, parse_space
+from okulo.core.settings.tuning import TuneSettings
 from okulo.tuning import exp3
 from okulo.tuning.explorers import PB2, Row, perturbed
 from okulo.tuning.gp import GP, Pairs, Points

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 
 from okulo import UsageError
 from okulo.cli.arguments import parse
-from okulo.run.config import Config, read_settings
-from okulo.run.job import plan
-from okulo.run.methods import METHODS
-from okulo.settings.files import read_located, read_text
-from okulo.settings.run import EnvSettings
-from okulo.settings.space import Choices, Range, parse_space
-from okulo.settings.tuning import TuneSettings
+from okulo.config.job import plan
+from okulo.config.run_config import Config, read_settings
+from okulo.core.registry import METHODS
+from okulo.core.settings.files import read_located, read_text
+from okulo.core.settings.run import EnvSettings
+from okulo.core.settings.space import Choices, Range, parse_space
+from okulo.core.settings.tuning import TuneSettings
 
 
 def config_of(values):

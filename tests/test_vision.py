@@ -12,18 +12,18 @@ from hypothesis import strategies as st
 from torch import nn
 
 import okulo
+from okulo.config.job import plan
+from okulo.core.settings.schedule import parse_schedule
 from okulo.envs.footage import Reel
-from okulo.run import checkpoints
-from okulo.run.job import plan
-from okulo.settings.schedule import parse_schedule
-from okulo.settings.vision import PermaKeySettings, TransporterSettings
-from okulo.vision import scoring
-from okulo.vision.kinds import make_vision
-from okulo.vision.layers import blobs, expected_points
-from okulo.vision.model import in_pixels
-from okulo.vision.peaks import find_peaks
-from okulo.vision.permakey import PointNet, Predictor
-from okulo.vision.transporter import draw_pairs, transport
+from okulo.methods.keypoints import scoring
+from okulo.methods.keypoints.kinds import make_vision
+from okulo.methods.keypoints.layers import blobs, expected_points
+from okulo.methods.keypoints.model import in_pixels
+from okulo.methods.keypoints.peaks import find_peaks
+from okulo.methods.keypoints.permakey import PointNet, Predictor
+from okulo.methods.keypoints.settings import PermaKeySettings, TransporterSettings
+from okulo.methods.keypoints.transporter import draw_pairs, transport
+from okulo.storage import checkpoints
 
 SPRITES, CATCH = "toy_envs:Sprites-v0", "okulo/Catch-v0"
 METHODS = ["permakey", "transporter"]

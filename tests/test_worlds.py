@@ -6,10 +6,10 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from okulo import EnvError, UsageError
+from okulo.config.job import plan
 from okulo.envs.builtin import WORLD
 from okulo.envs.worlds import flat, icons
 from okulo.envs.worlds.play import WorldEnvs, make_world
-from okulo.run.job import plan
 
 IDS = [name for name, spec in gymnasium.registry.items() if spec.entry_point == WORLD]
 UP, RIGHT, DOWN, LEFT = range(4)

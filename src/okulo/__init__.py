@@ -12,19 +12,19 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
+from okulo.core.errors import EnvError, Interrupted, OkuloError, OkuloWarning, UsageError
 from okulo.envs import builtin as _builtin
-from okulo.errors import EnvError, Interrupted, OkuloError, OkuloWarning, UsageError
 from okulo.version import __version__
 
 if TYPE_CHECKING:
     from okulo import keypoints, ltl, world_model
+    from okulo.api import resume, train, tune
+    from okulo.core.policy import Policy
+    from okulo.evaluation.saved import evaluate, load
+    from okulo.evaluation.scoring import Evaluation
     from okulo.exporting.writing import export
-    from okulo.interfaces.policy import Policy
     from okulo.reporting.writing import report
-    from okulo.run.evaluation import Evaluation
-    from okulo.run.saved import evaluate, load
-    from okulo.run.summary import Run
-    from okulo.run.training import resume, train, tune
+    from okulo.storage.summary import Run
 
 __all__ = [
     "EnvError",
@@ -49,16 +49,16 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Policy": "okulo.interfaces.policy",
-    "Evaluation": "okulo.run.evaluation",
-    "evaluate": "okulo.run.saved",
-    "load": "okulo.run.saved",
+    "Policy": "okulo.core.policy",
+    "Evaluation": "okulo.evaluation.scoring",
+    "evaluate": "okulo.evaluation.saved",
+    "load": "okulo.evaluation.saved",
     "export": "okulo.exporting.writing",
     "report": "okulo.reporting.writing",
-    "Run": "okulo.run.summary",
-    "resume": "okulo.run.training",
-    "train": "okulo.run.training",
-    "tune": "okulo.run.training",
+    "Run": "okulo.storage.summary",
+    "resume": "okulo.api",
+    "train": "okulo.api",
+    "tune": "okulo.api",
 }
 
 _builtin.register()

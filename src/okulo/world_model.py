@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from okulo.dreams.experience import NO_ACTION, Experience, Rows
-from okulo.dreams.lens import Lens
-from okulo.run.folder import PathLike
-from okulo.run.rounds import Rounds
-from okulo.settings.dreams import DreamSettings
+from okulo.methods.simple.experience import NO_ACTION, Experience, Rows
+from okulo.methods.simple.rounds import Rounds
+from okulo.methods.simple.settings import DreamSettings
+from okulo.methods.simple.tokenizer import Lens
+from okulo.storage.folder import PathLike
 
 __all__ = ["Data", "Rollout", "load_data"]
 

@@ -6,9 +6,9 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from okulo.children import collect_garbage_seldom
-from okulo.errors import Interrupted, OkuloError, UsageError, show_warnings_plainly
-from okulo.usercode import notes_of
+from okulo.core.children import collect_garbage_seldom
+from okulo.core.errors import Interrupted, OkuloError, UsageError, show_warnings_plainly
+from okulo.core.usercode import notes_of
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -11,15 +11,15 @@ import typing
 from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
-from okulo.errors import UsageError, suggest
-from okulo.run import presets
-from okulo.run.config import groups_of, owners_of
-from okulo.run.job import plan
-from okulo.run.methods import METHODS, Method, find_method
-from okulo.settings.base import Settings, flag
-from okulo.settings.dreams import DreamEvalSettings, DreamSettings
-from okulo.settings.run import EvalSettings, ReportSettings, ShowSettings
-from okulo.settings.tuning import ClusterSettings
+from okulo.config import presets
+from okulo.config.job import plan
+from okulo.config.run_config import groups_of, owners_of
+from okulo.core.errors import UsageError, suggest
+from okulo.core.registry import METHODS, Method, find_method
+from okulo.core.settings.base import Settings, flag
+from okulo.core.settings.run import EvalSettings, ReportSettings, ShowSettings
+from okulo.core.settings.tuning import ClusterSettings
+from okulo.methods.simple.settings import DreamEvalSettings, DreamSettings
 from okulo.version import __version__
 
 _COMMANDS = {

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import okulo
-from okulo.run import presets
-from okulo.run.methods import METHODS
+from okulo.config import presets
+from okulo.core.registry import METHODS
 
 if TYPE_CHECKING:
     from okulo import Evaluation, Run
@@ -94,13 +94,13 @@ def ltl(formula: str, trace: str = "", as_json: bool = False) -> str:
 
 
 def keypoints(run: list[str], out: str, **arguments: Any) -> str:
-    from okulo.run.showing import show
+    from okulo.methods.keypoints.command import show
 
     return f"Wrote the keypoints of {show(run, out, **arguments):,} frames: {out}"
 
 
 def dream(run: str, video: str, **arguments: Any) -> str:
-    from okulo.run.dreaming import film
+    from okulo.methods.simple.command import film
 
     return f"Filmed the dreams of round {film(run, video, **arguments)}: {video}"
 
@@ -129,7 +129,7 @@ COMMANDS: dict[str, Callable[..., str]] = {
 
 
 def _describe_run(run: "Run", video: str | None) -> str:
-    from okulo.run.distributed import is_follower
+    from okulo.launch.distributed import is_follower
 
     if is_follower():
         return ""

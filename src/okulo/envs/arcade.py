@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 import gymnasium
 import numpy as np
 
+from okulo.core.envs import Envs
+from okulo.core.spaces import Observations
 from okulo.envs.spaces import describe
-from okulo.interfaces.envs import Envs
-from okulo.interfaces.spaces import Observations
 
 
 class Arcade(Envs):

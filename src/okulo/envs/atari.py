@@ -7,10 +7,10 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from okulo import images
-from okulo.errors import UsageError
-from okulo.interfaces.state import State
-from okulo.settings.run import AtariSettings
+from okulo.core import images
+from okulo.core.errors import UsageError
+from okulo.core.settings.run import AtariSettings
+from okulo.core.state import State
 
 _SET_ELSEWHERE = {
     "frameskip": "--frame-skip",

@@ -5,10 +5,10 @@ import io
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from okulo.core.state import State
 from okulo.envs import plain
 from okulo.envs.layers import Layers
 from okulo.envs.plain import Codec, Node, NotPlain, TooLarge
-from okulo.interfaces.state import State
 
 MOST_ITEMS = 2**17
 """In one attribute: so many values, or 16 MiB of arrays."""

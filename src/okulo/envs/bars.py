@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from okulo import images, seeding
+from okulo.core import images, seeding
+from okulo.core.envs import Envs, Step
+from okulo.core.spaces import Observations
+from okulo.core.state import State
 from okulo.envs.wrappers import Wrapper
-from okulo.interfaces.envs import Envs, Step
-from okulo.interfaces.spaces import Observations
-from okulo.interfaces.state import State
 
 COLOUR = np.array([128, 0, 255])
 _THICKNESS = 5 / 84  # of the frame's side

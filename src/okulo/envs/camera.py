@@ -5,9 +5,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from okulo import images
-from okulo.errors import UsageError
-from okulo.interfaces.spaces import Spaces
+from okulo.core import images
+from okulo.core.errors import UsageError
+from okulo.core.spaces import Spaces
 
 
 class Camera:

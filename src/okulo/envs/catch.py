@@ -4,10 +4,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from okulo.core.envs import Episode, Step
+from okulo.core.spaces import Observations
+from okulo.core.state import State
 from okulo.envs.arcade import Arcade, ArcadeEnv
-from okulo.interfaces.envs import Episode, Step
-from okulo.interfaces.spaces import Observations
-from okulo.interfaces.state import State
 
 SIZE, BALL, PADDLE, SPEED = 24, 2, 5, 2
 LENGTH = (SIZE - BALL) // SPEED

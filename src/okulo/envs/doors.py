@@ -4,12 +4,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from okulo.core.envs import Episode, Step
+from okulo.core.seeding import derive
+from okulo.core.settings.run import MAX_LEVEL, LevelSettings
+from okulo.core.spaces import Observations
+from okulo.core.state import State
 from okulo.envs.arcade import Arcade, ArcadeEnv
-from okulo.interfaces.envs import Episode, Step
-from okulo.interfaces.spaces import Observations
-from okulo.interfaces.state import State
-from okulo.seeding import derive
-from okulo.settings.run import MAX_LEVEL, LevelSettings
 
 CELLS, CELL, LENGTH, FPS = 5, 5, 10, 4
 CUED_LEVELS = 1000

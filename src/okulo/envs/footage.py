@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from okulo import images, media
-from okulo.errors import UsageError, warn
-from okulo.interfaces.envs import Envs, Episode, Step
-from okulo.interfaces.spaces import Actions, Part, Spaces
-from okulo.interfaces.state import State
+from okulo.core import images, media
+from okulo.core.envs import Envs, Episode, Step
+from okulo.core.errors import UsageError, warn
+from okulo.core.spaces import Actions, Part, Spaces
+from okulo.core.state import State
 
 FEWEST_FRAMES, MOST_FRAMES, MOST_BYTES, LONGEST_SIDE = 3, 100_000, 3 * 10**9, 512
 _HELD_OUT, _LEEWAY = 0.1, 0.5  # a cut may move by half of that share, to fall between two clips

@@ -6,15 +6,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from okulo.envs.player import Player, Recipe
+from okulo.core.envs import Envs, Episode, Step
+from okulo.core.errors import EnvError, OkuloError, warn
+from okulo.core.seeding import derive
+from okulo.core.spaces import Observations
+from okulo.core.state import State
+from okulo.core.usercode import explain, notes_of, with_traceback
+from okulo.envs.resumable import Player, Recipe
 from okulo.envs.statistics import Statistics, pooled
 from okulo.envs.streams import globals_kept
-from okulo.errors import EnvError, OkuloError, warn
-from okulo.interfaces.envs import Envs, Episode, Step
-from okulo.interfaces.spaces import Observations
-from okulo.interfaces.state import State
-from okulo.seeding import derive
-from okulo.usercode import explain, notes_of, with_traceback
 
 # What an env that is written for the old Gym raises, in okulo or in any wrapper, and the remedy.
 _OLD_GYM = {

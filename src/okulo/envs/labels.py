@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium
 
-from okulo.errors import UsageError
+from okulo.core.errors import UsageError
 
 
 def propositions_of(env: gymnasium.Env[Any, Any], name: str) -> tuple[str, ...]:

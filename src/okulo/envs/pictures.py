@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from okulo.errors import UsageError, warn
-from okulo.interfaces.spaces import Part, Spaces
+from okulo.core.errors import UsageError, warn
+from okulo.core.spaces import Part, Spaces
 
 
 def camera_of(spaces: Spaces, viewer: str = "A vision") -> tuple[str, Part]:

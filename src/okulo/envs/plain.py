@@ -20,8 +20,8 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
+from okulo.core.usercode import is_users
 from okulo.envs.streams import bit_generator_of, generator_state
-from okulo.usercode import is_users
 
 Node = Any
 

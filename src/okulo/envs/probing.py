@@ -12,14 +12,14 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.wrappers import NormalizeObservation
 
-from okulo import seeding
-from okulo.children import SECONDS_TO_START, Channel, Child
+from okulo.core import seeding
+from okulo.core.children import SECONDS_TO_START, Channel, Child
+from okulo.core.errors import Died, OkuloError, UsageError
 from okulo.envs.gym import GymEnvs
 from okulo.envs.layers import Layers
-from okulo.envs.player import Player, Recipe
+from okulo.envs.resumable import Player, Recipe
 from okulo.envs.statistics import Gatherers
 from okulo.envs.streams import globals_kept
-from okulo.errors import Died, OkuloError, UsageError
 
 STARTS, STEPS = 4, 24
 """A probe takes one step in each of so many episodes, and then so many more."""

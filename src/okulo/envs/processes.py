@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from okulo.children import SECONDS_TO_START, Channel, Child
+from okulo.core.children import SECONDS_TO_START, Channel, Child
+from okulo.core.envs import Envs, Step
+from okulo.core.errors import warn
+from okulo.core.spaces import Observations
+from okulo.core.state import State
 from okulo.envs.gym import GymEnvs
-from okulo.envs.player import Recipe
+from okulo.envs.resumable import Recipe
 from okulo.envs.statistics import Statistics, pooled
-from okulo.errors import warn
-from okulo.interfaces.envs import Envs, Step
-from okulo.interfaces.spaces import Observations
-from okulo.interfaces.state import State
 
 _SECONDS_TO_CLOSE = 2
 

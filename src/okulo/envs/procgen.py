@@ -7,13 +7,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from okulo.core.envs import Episode, Step
+from okulo.core.errors import UsageError, suggest, warn
+from okulo.core.seeding import derive
+from okulo.core.settings.run import ProcgenSettings
+from okulo.core.state import State
 from okulo.envs.arcade import Arcade, ArcadeEnv
 from okulo.envs.builtin import PROCGEN_GAMES
-from okulo.errors import UsageError, suggest, warn
-from okulo.interfaces.envs import Episode, Step
-from okulo.interfaces.state import State
-from okulo.seeding import derive
-from okulo.settings.run import ProcgenSettings
 
 FPS = 15
 GAMES_PER_POOL = 64

@@ -7,8 +7,8 @@ from pathlib import Path
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
-from okulo.errors import UsageError, suggest
-from okulo.usercode import explain, with_traceback
+from okulo.core.errors import UsageError, suggest
+from okulo.core.usercode import explain, with_traceback
 
 
 def find(env_id: str) -> EnvSpec:

@@ -10,6 +10,11 @@ from typing import Any, Literal, Self, cast
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from okulo.core.envs import Envs
+from okulo.core.errors import OkuloError, UsageError
+from okulo.core.settings.run import AtariSettings, EnvSettings, LevelSettings, ProcgenSettings
+from okulo.core.spaces import Spaces
+from okulo.core.usercode import explain, with_traceback
 from okulo.envs.arcade import ArcadeEnv
 from okulo.envs.atari import AtariGame, is_atari
 from okulo.envs.bars import Bars
@@ -17,18 +22,13 @@ from okulo.envs.builtin import CATCH, DOORS, PROCGEN, PROCGEN_GAMES, WORLD
 from okulo.envs.footage import Footage, FootageEnvs
 from okulo.envs.gym import EnvFailure, GymEnvs
 from okulo.envs.layers import EnvFactory, EnvWrapper, GymEnv, Layers
-from okulo.envs.player import Player, Recipe
 from okulo.envs.probing import Findings, probe
 from okulo.envs.processes import ProcessEnvs
+from okulo.envs.resumable import Player, Recipe
 from okulo.envs.statistics import Gatherers, Statistics
 from okulo.envs.streams import globals_kept
 from okulo.envs.worlds.play import WorldEnvs, make_world
 from okulo.envs.wrappers import Checked, ClipRewards, FrameStack
-from okulo.errors import OkuloError, UsageError
-from okulo.interfaces.envs import Envs
-from okulo.interfaces.spaces import Spaces
-from okulo.settings.run import AtariSettings, EnvSettings, LevelSettings, ProcgenSettings
-from okulo.usercode import explain, with_traceback
 
 Game = EnvSpec | EnvFactory | Footage
 _Use = Literal["training", "evaluation", "filming"]

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from okulo.errors import UsageError
-from okulo.interfaces.spaces import Actions, Part, Spaces
+from okulo.core.errors import UsageError
+from okulo.core.spaces import Actions, Part, Spaces
 
 _SMALLEST_IMAGE = 5
 _SMALLEST_FLOAT_PLANE = 16

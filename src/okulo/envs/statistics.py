@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TransformObservation
 
+from okulo.core.errors import UsageError
+from okulo.core.spaces import Normalizer
+from okulo.core.state import State
 from okulo.envs.attributes import LEFT_OUT, Attributes
 from okulo.envs.layers import GymEnv, Layers, layers_of
-from okulo.errors import UsageError
-from okulo.interfaces.spaces import Normalizer
-from okulo.interfaces.state import State
 
 Statistics = State
 """`layers`: each wrapper's own. `shaping`: the names of those that change observations. `normalizer`: what

@@ -12,8 +12,8 @@ import numpy as np
 from gymnasium import spaces
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
-from okulo import seeding
-from okulo.interfaces.state import State
+from okulo.core import seeding
+from okulo.core.state import State
 
 
 def _torch_generator() -> Any:

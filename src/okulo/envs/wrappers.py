@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from okulo.core.envs import Envs, Step
+from okulo.core.errors import warn
+from okulo.core.spaces import Observations
+from okulo.core.state import State
 from okulo.envs.gym import EnvFailure
-from okulo.errors import warn
-from okulo.interfaces.envs import Envs, Step
-from okulo.interfaces.spaces import Observations
-from okulo.interfaces.state import State
 
 
 class Wrapper(Envs):

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from okulo.core.spaces import Normalizer, Spaces
 from okulo.exporting.frames import Shrink
-from okulo.exporting.minds import PROPOSITION, Mind
-from okulo.interfaces.spaces import Normalizer, Spaces
+from okulo.exporting.policies import PROPOSITION, Mind
 
 STATE, ACTION, NEXT_STATE = "state", "action", "next_state"
 

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from okulo import images
-from okulo.dreams.lens import Lens
-from okulo.interfaces.spaces import Part
+from okulo.core import images
+from okulo.core.spaces import Part
+from okulo.methods.simple.tokenizer import Lens
 
 
 class Resize(nn.Module):

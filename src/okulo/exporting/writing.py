@@ -12,16 +12,18 @@ import gymnasium
 import numpy as np
 import torch
 
+from okulo.config import trust
+from okulo.config.run_config import Config
+from okulo.core.errors import UsageError
+from okulo.core.trainer import CustomEncoder
 from okulo.envs import registry, statistics
-from okulo.errors import UsageError
+from okulo.evaluation import saved
 from okulo.exporting.actor import Actor
-from okulo.exporting.minds import mind_of
-from okulo.interfaces.trainer import CustomEncoder
-from okulo.run import folder, saved, trust
-from okulo.run.config import Config
-from okulo.run.files import write_durably
-from okulo.run.folder import PathLike
-from okulo.run.outputs import output_path
+from okulo.exporting.policies import mind_of
+from okulo.storage import folder
+from okulo.storage.files import write_durably
+from okulo.storage.folder import PathLike
+from okulo.storage.outputs import output_path
 from okulo.version import __version__
 
 OPSET = 18

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from okulo.errors import warn
+from okulo.config import parts
+from okulo.config.describing import digest
+from okulo.config.run_config import Config
+from okulo.core.errors import warn
+from okulo.core.settings.run import ProcgenSettings
+from okulo.core.settings.schedule import Schedule
 from okulo.reporting.published import standard_for
 from okulo.reporting.records import Record
-from okulo.run import parts
-from okulo.run.config import Config
-from okulo.run.describing import digest
-from okulo.settings.run import ProcgenSettings
-from okulo.settings.schedule import Schedule
 
 # These change how a run is carried out or watched, and not what it learns.
 _INCIDENTAL = {"seed", "device", "threads", "compile", "env_processes", "hang_seconds"}

@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from okulo.core.errors import OkuloError, warn
+from okulo.core.settings.run import ENDLESS_STEPS
 from okulo.envs.atari import USUAL_FRAMES
-from okulo.errors import OkuloError, warn
+from okulo.evaluation import saved
 from okulo.reporting import estimates
 from okulo.reporting.groups import Group
 from okulo.reporting.published import standard_for
 from okulo.reporting.records import TRAINING, Record
 from okulo.reporting.suites import MARKS
-from okulo.run import folder, saved
-from okulo.settings.run import ENDLESS_STEPS
+from okulo.storage import folder
 
 MOST_POINTS = 200
 _LAST_SHARE = 0.1  # of a run without evaluations, whose training scores stand in for them

@@ -12,15 +12,17 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from okulo import media
-from okulo.errors import OkuloError, warn
-from okulo.layout import joined
-from okulo.ltl.grounding.scores import confusion_of
+from okulo.core import machine, media
+from okulo.core.errors import OkuloError, warn
+from okulo.core.layout import joined
+from okulo.evaluation import saved
+from okulo.methods.keypoints import command
+from okulo.methods.ltl.grounding.scores import confusion_of
+from okulo.methods.ltl.settings import TaskSettings
 from okulo.reporting import figures
 from okulo.reporting.records import Record
-from okulo.run import lineage, machine, saved, showing
-from okulo.run.journal import Journal
-from okulo.settings.ltl import TaskSettings
+from okulo.storage.journal import Journal
+from okulo.tuning import lineage
 
 _KEYPOINT_FRAMES, _DREAM_FRAMES, _DREAM_ROWS = 3, 12, 3
 
@@ -45,7 +47,7 @@ def _keypoints(record: Record) -> Iterator[Picture]:
     if record.config.vision or not record.config.method.plays:
         with tempfile.TemporaryDirectory() as scratch:
             file = Path(scratch, "keypoints.png")
-            showing.show([str(record.agent)], str(file), frames=_KEYPOINT_FRAMES, checkpoint="last")
+            command.show([str(record.agent)], str(file), frames=_KEYPOINT_FRAMES, checkpoint="last")
             yield Picture("keypoints", "The keypoints that it finds in fresh play.", file.read_bytes())
 
 

@@ -6,9 +6,9 @@ import tomllib
 from importlib import resources
 from typing import Any, NamedTuple
 
+from okulo.config.run_config import Config
+from okulo.core.settings.run import ProcgenSettings
 from okulo.envs.builtin import PROCGEN_GAMES
-from okulo.run.config import Config
-from okulo.settings.run import ProcgenSettings
 
 _ATARI_ID = re.compile(r"(?:ALE/)?(\w+?)(?:NoFrameskip|Deterministic)?(?:-ram)?-v\d+")
 

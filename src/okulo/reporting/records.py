@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from okulo.errors import UsageError, warn
-from okulo.run import checkpoints, folder
-from okulo.run.config import Config
-from okulo.run.folder import PathLike
-from okulo.run.journal import Journal
-from okulo.run.metrics import DIVERGED, METRICS
-from okulo.run.stints import Standing
+from okulo.config.run_config import Config
+from okulo.core.errors import UsageError, warn
+from okulo.storage import checkpoints, folder
+from okulo.storage.folder import PathLike
+from okulo.storage.journal import Journal
+from okulo.storage.metrics import DIVERGED, METRICS
+from okulo.training.budget import Standing
 
 TRAINING = "train/score"
 LONGEST_ROW = 1_000_000

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from okulo.errors import warn
+from okulo.core.errors import warn
 from okulo.reporting import estimates
 
 Numbers = dict[str, Any]

@@ -8,13 +8,13 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from okulo.errors import OkuloWarning
+from okulo.core.errors import OkuloWarning
+from okulo.core.settings.run import ReportSettings
 from okulo.reporting import figures, groups, numbers, page, pictures, records, suites, table
 from okulo.reporting.pictures import Picture
-from okulo.run.files import write_durably, write_table
-from okulo.run.folder import PathLike
-from okulo.run.outputs import output_path
-from okulo.settings.run import ReportSettings
+from okulo.storage.files import write_durably, write_table
+from okulo.storage.folder import PathLike
+from okulo.storage.outputs import output_path
 from okulo.version import __version__
 
 _CAPTIONS = {

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from okulo.settings.space import Choices, Range, Space
-from okulo.settings.tuning import TuneSettings
+from okulo.core.settings.space import Choices, Range, Space
+from okulo.core.settings.tuning import TuneSettings
 from okulo.tuning.exp3 import Exp3
 from okulo.tuning.gp import GP, Points
 

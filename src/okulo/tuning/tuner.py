@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from threadpoolctl import threadpool_limits
 
-from okulo import seeding
-from okulo.settings.tuning import TuneSettings
+from okulo.core import seeding
+from okulo.core.settings.tuning import TuneSettings
 from okulo.tuning.explorers import PB2, Point, Row, drawn, perturbed
 
 MAX_ROWS = 1000

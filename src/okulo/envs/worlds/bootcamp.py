@@ -6,10 +6,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from okulo.core.settings.base import setting
+from okulo.core.settings.values import Count
 from okulo.envs.worlds import icons
 from okulo.envs.worlds.world import World
-from okulo.settings.base import setting
-from okulo.settings.values import Count
 
 
 class Bootcamp(World):

@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 import gymnasium
 import numpy as np
 
+from okulo.core.settings.base import setting
+from okulo.core.settings.values import Count
 from okulo.envs.worlds.world import World
-from okulo.settings.base import setting
-from okulo.settings.values import Count
 
 EDGE, DISC, DOT, SPEED = 2.0, 0.7, 0.1, 0.08
 COLOURS = {

@@ -8,10 +8,10 @@ import gymnasium
 import numpy as np
 from pydantic import Field, model_validator
 
+from okulo.core.settings.base import setting
+from okulo.core.settings.values import AnyCase, Count
 from okulo.envs.worlds import icons
 from okulo.envs.worlds.world import World
-from okulo.settings.base import setting
-from okulo.settings.values import AnyCase, Count
 
 SIDE = 7
 CELLS = SIDE * SIDE

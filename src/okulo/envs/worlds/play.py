@@ -6,16 +6,16 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from okulo import seeding
+from okulo.core import seeding
+from okulo.core.envs import Envs, Episode, Step
+from okulo.core.errors import UsageError
+from okulo.core.spaces import Observations
+from okulo.core.state import State
 from okulo.envs.spaces import describe
 from okulo.envs.worlds.bootcamp import Bootcamp
 from okulo.envs.worlds.flat import FlatWorld
 from okulo.envs.worlds.grid import GridWorld, LetterWorld
 from okulo.envs.worlds.world import World
-from okulo.errors import UsageError
-from okulo.interfaces.envs import Envs, Episode, Step
-from okulo.interfaces.spaces import Observations
-from okulo.interfaces.state import State
 
 _WORLDS: dict[str, type[World]] = {
     "grid": GridWorld,

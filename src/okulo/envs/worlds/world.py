@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import gymnasium
 import numpy as np
 
-from okulo.settings.base import Settings, setting
-from okulo.settings.values import Count
+from okulo.core.settings.base import Settings, setting
+from okulo.core.settings.values import Count
 
 
 class World(Settings):

@@ -1,0 +1,1 @@
+"""Experience: rollouts, replay and returns."""

@@ -1,0 +1,224 @@
+"""Fresh experience for an actor-critic, with its advantages."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from okulo.buffers.returns import generalized_advantages
+from okulo.core.envs import Episode, Step
+from okulo.core.policy import Inputs, to_device, to_inputs
+from okulo.core.settings.agents import ActorCriticSettings
+from okulo.core.spaces import Observations, Spaces
+from okulo.core.state import State
+from okulo.core.trainer import Context
+from okulo.methods.common.agent import weakly
+from okulo.nn.actor_critic import ValuingPolicy
+from okulo.nn.moments import RunningMoments
+from okulo.nn.preprocess import NORMALIZED_BOUND
+
+_BYTES_SHUFFLED_AT_ONCE = 1 << 20  # a larger rollout is gathered a batch at a time, which stays in the cache
+
+
+class Batch(NamedTuple):
+    """Sequences of steps, flattened with time first. `memory` precedes each sequence."""
+
+    inputs: Inputs
+    memory: Tensor
+    first: Tensor
+    actions: Tensor
+    log_probs: Tensor
+    advantages: Tensor
+    returns: Tensor
+    values: Tensor
+    others: Inputs = {}  # noqa: RUF012 (a NamedTuple's default)
+    """The inputs as an extension's loss is to see them."""
+
+    def pieces(self, size: int) -> Iterator[tuple["Batch", float]]:
+        """Whole sequences, about `size` steps at a time, each with its share of the batch."""
+        count = len(self.memory)
+        sequences = np.arange(len(self.first)).reshape(-1, count)
+        for chosen in np.array_split(np.arange(count), min(count, -(-len(self.first) // size))):
+            yield self.select(sequences[:, chosen]), len(chosen) / count
+
+    def select(self, sequences: np.ndarray) -> "Batch":
+        """Those rows, given as one sequence in each column."""
+        index = to_device(sequences.ravel(), self.memory.device)
+        inputs, others = (
+            {name: x.index_select(0, index) for name, x in y.items()} for y in (self.inputs, self.others)
+        )
+        memory = self.memory.index_select(0, index[: sequences.shape[1]])
+        return Batch._make([inputs, memory, *(x.index_select(0, index) for x in self[2:-1]), others])
+
+    def split(self, count: int) -> Iterator["Batch"]:
+        """Near-equal views of a batch of single steps."""
+        parts = zip(*(x.tensor_split(count) for x in self.inputs.values()), strict=True)
+        for inputs, *columns in zip(parts, *(x.tensor_split(count) for x in self[1:-1]), strict=True):
+            yield Batch(dict(zip(self.inputs, inputs, strict=True)), *columns)
+
+
+@dataclass(frozen=True)
+class Rollout:
+    steps: Batch
+    """All T x N steps, with the memory before every one of them."""
+    num_envs: int
+    episodes: list[Episode]
+
+    def whole(self) -> Batch:
+        return self.steps._replace(memory=self.steps.memory[: self.num_envs])
+
+    def minibatches(self, size: int, length: int, rng: np.random.Generator) -> Iterator[Batch]:
+        """One pass in random order, in near-equal batches of at most `size` steps, or of one sequence.
+
+        Sequences are `length` steps long, or the next length that divides the rollout.
+        """
+        memory = self.steps.memory
+        total = len(memory) // self.num_envs
+        length = next(n for n in range(min(length, total), total + 1) if total % n == 0)
+        rows = np.arange(len(memory)).reshape(-1, length, self.num_envs)
+        sequences = rows.transpose(1, 0, 2).reshape(length, -1)  # one in each column
+        sequences = sequences[:, rng.permutation(sequences.shape[1])]
+        count = -(-sequences.shape[1] // max(1, size // length))
+        if length == 1 and sum(x.nbytes for x in self.steps.inputs.values()) <= _BYTES_SHUFFLED_AT_ONCE:
+            return self.steps.select(sequences).split(count)
+        return map(self.steps.select, np.array_split(sequences, count, axis=1))
+
+    def about_values(self) -> dict[str, float]:
+        """Their mean, and the variance that they explain: 1 if all, 0 if no more than a constant does."""
+        returns, advantages = self.steps.returns, self.steps.advantages
+        variance = float(returns.var(correction=0))
+        explained = 1 - float(advantages.var(correction=0)) / variance if variance else 0.0
+        return {"value": float(self.steps.values.mean()), "explained_variance": explained}
+
+
+def rollout_bytes(settings: ActorCriticSettings, spaces: Spaces, num_envs: int) -> tuple[int, str]:
+    step = sum(part.frame_bytes * part.stack for part in spaces.parts.values()) + 64
+    return settings.rollout_steps * num_envs * step, "--rollout-steps or --num-envs"
+
+
+class Collector:
+    """Plays a policy for `rollout_steps` at a time, carrying its memory from one rollout to the next."""
+
+    def __init__(
+        self,
+        policy: ValuingPolicy,
+        context: Context,
+        play: Callable[[np.ndarray], Step],
+        rng: np.random.Generator,
+        compiled: Callable[[Any], Any],
+    ) -> None:
+        self._policy, self._play, self._rng = policy, weakly(play), rng
+        self._envs, self._device, self._workers = context.envs, context.device, context.workers
+        self._memory = torch.zeros(self._envs.num_envs, policy.training_memory_size, device=self._device)
+        self._running_returns = np.zeros(self._envs.num_envs, np.float32)
+        self._return_moments = RunningMoments(())
+        self._decide = compiled(self.decide)
+
+    def decide(self, inputs: Inputs, memory: Tensor, noise: Tensor) -> tuple[Tensor, ...]:
+        """The actions; then, unless they can wait, the head's parameters, the values and any memory."""
+        policy = self._policy
+        if policy.values_can_wait:
+            return (policy.head.sample(policy.distribution(inputs, memory)[0], noise),)
+        parameters, values, memory = policy.forward(inputs, memory)
+        decision = policy.head.sample(parameters, noise), parameters, values
+        return (*decision, memory) if policy.memory_size else decision
+
+    def _actor(
+        self, observations: Inputs, noises: Tensor, hold: int, notes: list[tuple[Tensor, ...]]
+    ) -> Callable[[int], np.ndarray]:
+        """From a time to its actions. It fills `observations`, and notes what cannot be worked out later."""
+        envs, policy = self._envs, self._policy
+        if policy.values_can_wait and (shortcut := policy.shortcut(envs.num_envs)):
+            ((name, rows),), draws = ((name, x.numpy()) for name, x in observations.items()), noises.numpy()
+
+            def quickly(time: int) -> np.ndarray:
+                rows[time] = envs.observation[name]
+                return (shortcut(envs.observation)[:, None] + draws[time // hold]).argmax(2)
+
+            return quickly
+        places, each = {name: x.unbind() for name, x in observations.items()}, noises.unbind()
+
+        def act(time: int) -> np.ndarray:
+            inputs = {
+                name: x[time].copy_(torch.from_numpy(envs.observation[name])) for name, x in places.items()
+            }
+            memory = self._memory
+            if policy.memory_size:
+                memory = memory * torch.as_tensor(~envs.first, device=self._device)[:, None]
+            actions, *more = self._decide(inputs, memory, each[time // hold])
+            self._memory = more[2] if policy.memory_size else memory
+            notes.append((memory, *more[:2]))
+            return actions.cpu().numpy()
+
+        return act
+
+    @torch.no_grad()
+    def collect(self, settings: ActorCriticSettings) -> Rollout:
+        envs, policy, head = self._envs, self._policy, self._policy.head
+        shape = (settings.rollout_steps, envs.num_envs)
+        seen = to_inputs(envs.observation, self._device)
+        observations = {name: x.new_empty(shape[0], *x.shape) for name, x in seen.items()}
+        rewards, next_values = np.empty(shape, np.float32), np.zeros(shape, np.float32)
+        first, terminated, truncated = (np.empty(shape, bool) for _ in range(3))
+        actions = np.empty((*shape, envs.spaces.actions.size), envs.spaces.actions.standard_dtype)
+        notes, episodes = list[tuple[Tensor, ...]](), []
+        # Held noise explores further than noise that cancels out, at the price of a biased gradient.
+        noises = head.noise(self._rng, -(-shape[0] // settings.noise_hold), shape[1])
+        act = self._actor(observations, noises, settings.noise_hold, notes)
+
+        for time in range(shape[0]):
+            first[time], actions[time] = envs.first, act(time)
+            step = self._play(actions[time])
+            rewards[time], terminated[time], truncated[time] = step.reward, step.terminated, step.truncated
+            episodes += step.episodes
+            if time == shape[0] - 1 or np.count_nonzero(step.truncated):  # no next step sees where it led
+                next_values[time] = self._value(step.next_observation)
+
+        inputs, action = {name: x.flatten(0, 1) for name, x in observations.items()}, self._flat(actions)
+        if policy.values_can_wait:
+            parameters, value, memory = policy.forward(inputs, self._memory.repeat(shape[0], 1))
+        else:
+            memory, parameters, value = map(torch.cat, zip(*notes, strict=True))
+        values = value.view(shape).cpu().numpy()
+        np.copyto(next_values[:-1], values[1:], where=~truncated[:-1])
+        if settings.normalize_rewards:
+            rewards = self._scale(rewards, first, settings.reward_gamma or settings.gamma)
+        discounts = {"gamma": settings.gamma, "gae_lambda": settings.gae_lambda}
+        advantages = generalized_advantages(rewards, values, next_values, terminated, truncated, **discounts)
+        targets = self._flat(advantages), self._flat(advantages + values), value
+        batch = Batch(inputs, memory, self._flat(first), action, head.log_prob(parameters, action), *targets)
+        return Rollout(batch, envs.num_envs, episodes)
+
+    def state(self) -> State:
+        moments = dict(self._return_moments.state_dict())
+        return {"memory": self._memory, "running_returns": self._running_returns, "moments": moments}
+
+    def restore(self, state: State) -> None:
+        self._memory = state["memory"].to(self._device, copy=True)
+        self._running_returns = state["running_returns"].copy()
+        self._return_moments.load_state_dict(state["moments"])
+
+    def _value(self, observations: Observations) -> np.ndarray:
+        return self._policy.forward(to_inputs(observations, self._device), self._memory)[1].cpu().numpy()
+
+    def _flat(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).flatten(0, 1).to(self._device, copy=True)
+
+    def _scale(self, rewards: np.ndarray, first: np.ndarray, gamma: float) -> np.ndarray:
+        """Divide by the running deviation of each episode's discounted reward so far."""
+        returns = np.empty_like(rewards)
+        for time, reward in enumerate(rewards):
+            returns[time] = self._running_returns = gamma * self._running_returns * ~first[time] + reward
+        self._return_moments.update(torch.from_numpy(returns).flatten(), self._workers)
+        return np.clip(rewards / float(self._return_moments.deviation), -NORMALIZED_BOUND, NORMALIZED_BOUND)
+
+
+def standardize(values: Tensor) -> Tensor:
+    """Zero mean and unit deviation. A single value has neither, and stays as it is."""
+    if len(values) < 2:
+        return values
+    deviation, mean = torch.std_mean(values)
+    return (values - mean) / (deviation + 1e-8)

@@ -1,0 +1,1 @@
+"""From a request to a job: resolved settings, and the code that goes with them."""

@@ -1,0 +1,1 @@
+"""What every part builds on: the interfaces, base settings, errors and seeding."""

@@ -1,0 +1,161 @@
+"""Settings that every method has: the run's and the environment's."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from okulo.core.settings.base import Settings, setting
+from okulo.core.settings.values import AnyCase, Count, Keywords, Number, Numbers, Seeds, Switch, parse_list
+from okulo.methods.ltl.task_settings import TASKS, Tasks
+
+MAX_LEVEL = 2**31 - 1
+ENDLESS_STEPS = 30_000
+"""Where evaluation cuts the episodes of an env that has no time limit."""
+_BARS = "bars that cross each frame at a random place: none, horizontal, vertical or both"
+USUAL_EPSILON = 0.001
+_EPSILON = "chance of a random action in an evaluation at temperature 0"
+Epsilon = Annotated[Annotated[Number, Field(ge=0, le=1)] | Literal["auto"], AnyCase]
+BarKind = Literal["none", "horizontal", "vertical", "both"]
+_OtherBars = Annotated[Literal[BarKind, ""], AnyCase]
+Label = Annotated[
+    str,
+    BeforeValidator(lambda x: " ".join(x.split()) if isinstance(x, str) else x),
+    Field(max_length=60),
+]
+Checkpoint = Annotated[Literal["best", "last"], AnyCase]
+
+
+class RunSettings(Settings):
+    """The run"""
+
+    steps: Count = setting(100_000, "environment steps to train for, over all envs and workers", ge=1)
+    seed: Count = setting(0, "seed of every random stream", ge=0)
+    name: Label = setting("", "what a report calls the run's group")
+    copies: Count = setting(1, "independent runs side by side, with seeds from --seed up", ge=1, le=1000)
+    workers: Count = setting(1, "processes that train one agent, each with its own envs", ge=1, le=1024)
+    device: Annotated[str, AnyCase, Field(max_length=20)] = setting("auto", "auto, cpu, cuda, cuda:N or mps")
+    threads: Count = setting(0, "torch threads in each process; 0 shares the cores out", ge=0, le=1024)
+    compile: Switch = setting(
+        "auto", "compile acting and the update: on, off, or auto where the run is long enough to repay it"
+    )
+    log_every: Count = setting(1000, "steps between rows of metrics", ge=1)
+    checkpoint_every: Count = setting(20_000, "steps between checkpoints; 0: only when stopping", ge=0)
+    eval_every: Count = setting(5000, "steps between evaluations; 0 turns them off", ge=0)
+    eval_episodes: Count = setting(10, "episodes in each evaluation", ge=1, le=10**6)
+    eval_max_steps: Count = setting(
+        0,
+        f"cut an evaluated episode after so many steps; 0: only if the env has no limit, at {ENDLESS_STEPS}",
+        ge=0,
+    )
+    video_every: Count = setting(0, "steps between videos in the run's media/; 0 makes none", ge=0)
+    first_format: Count = setting(2, "the format of the folder in which the run began", format_1=1, ge=1)
+
+
+class EvalSettings(Settings):
+    """Evaluation of a saved run"""
+
+    episodes: Count = setting(20, "episodes for each run and seed", ge=1, le=10**6)
+    seeds: Seeds = setting((0,), "each seed gives its own set of episodes", min_length=1)
+    checkpoint: Checkpoint = setting("best", "best or last")
+    temperature: Numbers = setting(
+        (),
+        "0 takes the best action; 1 samples as in training. Several are scored in turn. "
+        "By default 0, and 1 for a policy gradient on an env with levels",
+    )
+    levels: Annotated[
+        tuple[Annotated[Literal["unseen", "training"], AnyCase], ...], BeforeValidator(parse_list)
+    ] = setting((), "on an env with levels: unseen, training, or by default both; the first counts")
+    noop_max: Seeds = setting(
+        (), "on Atari, the most idle frames at a game's start, likewise; by default the run's"
+    )
+    eval_epsilon: Annotated[Annotated[Number, Field(ge=0, le=1)] | Literal[""], AnyCase] = setting(
+        "", f"on Atari, the {_EPSILON}; by default the run's"
+    )
+    agent: Annotated[Literal["policy", "random", "planner"], AnyCase] = setting(
+        "policy", "who plays: policy, random, or for a run of simple the planner"
+    )
+    eval_max_steps: Count = setting(0, "cut an episode after this many steps; 0: as in the run", ge=0)
+    env_kwargs: Keywords = setting({}, "arguments of the env, over those that the run saved")
+    bars: _OtherBars = setting("", f"{_BARS}; by default the run's")
+    task: str = setting("", 'a formula to follow, such as "F(gem & F door)"')
+    tasks: Tasks = setting((), f"{TASKS}; by default those held out from the run's")
+
+
+class ShowSettings(Settings):
+    """What is shown"""
+
+    frames: Count = setting(
+        0, "how many; 0: all of an input or 300 of play, of which a .png shows 6", ge=0, le=10**7
+    )
+    seed: Count = setting(0, "seed of the play", ge=0)
+    checkpoint: Checkpoint = EvalSettings.with_default("checkpoint", "best")
+    bars: _OtherBars = EvalSettings.with_default("bars", "")
+
+
+class ReportSettings(Settings):
+    """Final scores"""
+
+    episodes: Count = setting(
+        0, "fresh episodes for each last checkpoint; 0 takes its last evaluation instead", ge=0, le=10**6
+    )
+
+
+class EnvSettings(Settings):
+    """The environment"""
+
+    num_envs: Count = setting(1, "envs stepped together, in each worker", ge=1, le=65_536)
+    env_processes: Count = setting(0, "processes that share the envs; 0 keeps them here", ge=0, le=1024)
+    hang_seconds: Number = setting(
+        600.0, "the run ends if an env process or a worker keeps it waiting for so long", ge=1, le=10**6
+    )
+    env_kwargs: Keywords = setting({}, "arguments of the env: name=value pairs or a JSON object")
+    frame_stack: Count = setting(1, "latest observations that the agent sees at once", ge=1, le=64)
+    clip_rewards: bool = setting(False, "learn from the sign of the reward; scores stay raw")
+    bars: Annotated[BarKind, AnyCase] = setting("none", f"distracting {_BARS}")
+
+
+class AtariSettings(Settings):
+    """Atari only"""
+
+    sticky_actions: Number = setting(
+        0.25, "chance that a frame repeats the action before; unless given, the env id's own", ge=0, le=1
+    )
+    frame_skip: Count = setting(4, "frames that one step lasts", ge=1, le=60)
+    max_pool: bool = setting(True, "observe the brighter of a step's last two frames, against flicker")
+    noop_max: Count = setting(30, "a game starts with 1 to this many idle frames; 0: none", ge=0, le=1000)
+    fire_reset: bool = setting(True, "press FIRE at the start and after a lost life")
+    terminal_on_life_loss: bool = setting(True, "learn as if a lost life ended the episode")
+    eval_epsilon: Epsilon = setting(
+        "auto", f"{_EPSILON}; auto: {USUAL_EPSILON} without sticky actions, and else 0"
+    )
+    screen_size: Count = setting(84, "side of the resized screen; 0 keeps the full screen", ge=0, le=512)
+    grayscale: bool = setting(True, "observe grey rather than colour")
+
+    @property
+    def epsilon(self) -> float:
+        """Without it or sticky actions, a greedy policy has only as many games as there are starts."""
+        if self.eval_epsilon == "auto":
+            return 0.0 if self.sticky_actions else USUAL_EPSILON
+        return self.eval_epsilon
+
+
+class LevelSettings(Settings):
+    """Envs with levels only"""
+
+    num_levels: Count = setting(200, "levels to train on; 0: all", ge=0, le=MAX_LEVEL)
+    start_level: Count = setting(0, "the first of them", needs=("num_levels", True), ge=0, le=MAX_LEVEL)
+
+    @model_validator(mode="after")
+    def _levels_exist(self) -> Self:
+        if self.start_level + self.num_levels > MAX_LEVEL:
+            raise ValueError(f"--start-level and --num-levels may add up to at most {MAX_LEVEL:,}.")
+        return self
+
+
+class ProcgenSettings(LevelSettings):
+    """Procgen only"""
+
+    difficulty: Annotated[Literal["easy", "hard", "extreme", "memory"], AnyCase] = setting(
+        "easy", "easy or hard; some games also have extreme or memory"
+    )
+    bootstrap_time_limit: bool = setting(False, "the time limit cuts an episode; off: ends it, as published")

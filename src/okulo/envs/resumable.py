@@ -1,0 +1,289 @@
+"""One Gymnasium env, played so that its state can be saved."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, SupportsFloat
+
+import gymnasium
+import numpy as np
+
+from okulo.core.errors import UsageError
+from okulo.core.seeding import derive
+from okulo.core.settings.run import ENDLESS_STEPS
+from okulo.core.state import State
+from okulo.envs.atari import AtariGame
+from okulo.envs.attributes import Attributes, Entries, saves_itself
+from okulo.envs.camera import Camera
+from okulo.envs.labels import propositions_of, symbol_in
+from okulo.envs.layers import EnvFactory, EnvWrapper, GymEnv, is_standard, layers_of, time_limit
+from okulo.envs.spaces import bounds_of, describe
+from okulo.envs.statistics import Gatherers, Statistics, WrapperStatistics, completed
+from okulo.envs.streams import RandomStreams
+
+_NOT_REPEATED = (
+    "The env did not repeat its episode from the same seed, data and actions, so new episodes start and the "
+    "resume is not exact. It depends on something that cannot be saved, such as a clock or a generator "
+    "without a seed. Draw from self.np_random, or give the env state_dict and load_state_dict."
+)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to make one env, here or in another process."""
+
+    make: EnvFactory
+    wrappers: Sequence[EnvWrapper] = ()
+    terminal_on_life_loss: bool = False
+    filming: bool = False
+    max_steps: int | None = None
+    """An episode is cut after so many. 0 cuts only those of an env without a limit, and None cuts none."""
+    labelled: bool = False
+    centres_actions: bool = True
+    gatherers: Gatherers = field(default_factory=Gatherers)
+    statistics: Statistics = field(default_factory=dict)
+    """From training, to be kept frozen."""
+
+
+class Outcome(NamedTuple):
+    observation: list[np.ndarray]
+    reward: float
+    terminated: bool
+    truncated: bool
+    symbol: int | None
+    game: tuple[float, int] | None
+    """The score and length of a game that has finished."""
+
+
+class _Scorekeeper(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Sits under the user's wrappers, where rewards are still raw and games still whole."""
+
+    score = 0.0
+    resets = 0
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        self.score, self.resets = 0.0, self.resets + 1
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        result = self.env.step(action)
+        reward = _number(result[1])
+        if not math.isfinite(reward):  # a wrapper could hide it from everything but the score
+            raise ValueError(f"the env returned a reward of {reward}")
+        self.score += reward
+        return result
+
+
+class Player:
+    """Plays one game after another, each from its own seed. Use it inside `streams.globals_kept`.
+
+    Its state is the game's number and actions, which restoring replays, and the plain data that the env held
+    at the game's start and holds now. The replay brings back what is no plain data, such as a simulator.
+    An env with `state_dict`, and a bare Atari game, need no replay.
+    """
+
+    def __init__(self, recipe: Recipe, seed: int) -> None:
+        self._recipe, self._seed = recipe, seed
+        self._actions: list[Any] = []
+        self._make()
+        game, env = self._scorekeeper.env, self._env
+        self.name = game.spec.id if game.spec else type(game.unwrapped).__name__
+        self.fps = float(env.metadata.get("render_fps") or 30)
+        self.spaces = describe(env.observation_space, env.action_space, recipe.centres_actions)
+        self.bounds = bounds_of(env.observation_space, self.spaces)
+        shows_screen = isinstance(game, AtariGame) and game.shows_screen
+        if shows_screen and env.observation_space is game.observation_space:
+            parts = {name: replace(part, from_screen=True) for name, part in self.spaces.parts.items()}
+            self.spaces = replace(self.spaces, parts=parts)
+        if recipe.labelled:
+            self.spaces = replace(self.spaces, propositions=propositions_of(env, self.name))
+        self.camera = Camera(env, self.spaces) if recipe.filming else None
+        self.cut_at = _cut_at(recipe.max_steps, time_limit(self.layers))
+
+    def _make(self) -> None:
+        recipe, streams = self._recipe, RandomStreams(self._seed)
+        with streams.constructing():
+            game = _expect_env(recipe.make(), "The env factory")
+            self._scorekeeper = _Scorekeeper(game)
+            self._env: GymEnv = self._scorekeeper
+            for wrapper in recipe.wrappers:
+                self._env = _expect_env(wrapper(self._env), "A wrapper")
+            self._env = completed(self._env, recipe.statistics)
+        self.layers = layers_of(self._env)
+        self.is_standard = is_standard(self.layers)
+        self.statistics = WrapperStatistics(
+            self.layers, [*recipe.gatherers.names, *recipe.statistics.get("layers", ())]
+        )
+        self._emulator = game if isinstance(game, AtariGame) and self._env is self._scorekeeper else None
+        self._replays = not (self._emulator or saves_itself(game.unwrapped))
+        self._streams = None if self.is_standard else streams
+        self._attributes: Attributes | None = None
+        self._opening: Entries | None = None
+        streams.add_spaces(self.layers.values())
+
+    def _make_again(self) -> None:
+        self.close()
+        self._make()
+        self.start(0)
+
+    def start(self, number: int) -> None:
+        self._reset(number)
+        self._begin(number)
+        if not (self.is_standard or self._attributes):  # only now, since a first reset may connect or load
+            self._attributes = Attributes(self.layers, {})
+
+    def give_up(self) -> None:
+        self.start(self._number + 1)
+
+    def step(self, action: Any) -> Outcome:
+        if self._replays:
+            self._actions.append(action)
+        # The env gets its own array, because some clip the action in place.
+        given = int(action) if self.spaces.actions.kind == "discrete" else np.array(action)
+        if self._streams:
+            with self._streams:
+                seen, reward, terminated, truncated, info = self._env.step(given)
+        else:
+            seen, reward, terminated, truncated, info = self._env.step(given)
+        reward = _number(reward)
+        self._length += 1
+        self._rewards += reward
+        self._see(seen)
+        observation, game = self.observation, None
+        symbol = symbol_in(info, self.spaces.propositions) if self._recipe.labelled else None
+        is_cut = self._length == self.cut_at
+        if terminated or truncated or is_cut:
+            score, resets, opening = self._scorekeeper.score, self._scorekeeper.resets, self._opening
+            self._reset(self._number + 1)
+            # A wrapper may end an episode at a lost life, and let the game go on.
+            if is_cut or self._scorekeeper.resets > resets:
+                game = score, self._length
+                self._begin(self._number + 1)
+            else:
+                self._opening = opening
+        elif self._recipe.terminal_on_life_loss:
+            terminated = info.get("life_lost", False)
+        return Outcome(observation, reward, bool(terminated), bool(truncated or is_cut), symbol, game)
+
+    def state(self) -> State:
+        state = {"number": self._number, "observation": self.observation, "rewards": self._rewards}
+        state["length"] = self._length
+        if self._emulator:
+            return state | {"emulator": self._emulator.state()}
+        state["actions"] = np.array(self._actions, self.spaces.actions.dtype)
+        if self._attributes and self._streams:
+            now, opening = self._attributes.snapshot(), self._opening
+            lacks_changes = opening is not None and self._attributes.lacks_changes(opening, now.entries)
+            state["data"] = {
+                "opening": None if opening is None else self._attributes.changes(opening),
+                "now": self._attributes.changes(now.entries),
+                "streams": self._streams.state(),
+                "suffices": not self._replays or (now.is_whole and lacks_changes),
+                "iterators": now.iterators if self._number else [],
+            }
+        return state
+
+    def restore(self, state: State) -> tuple[bool, str]:
+        """Return to `state`, or start a new game. Gives whether it has returned, and any warning."""
+        if self._emulator:
+            self.start(state["number"])
+            self._emulator.restore(state["emulator"])
+            self._place_at(state)
+            self._scorekeeper.score = state["rewards"]
+            return True, ""
+        data = state.get("data") if self._attributes else None
+        try:
+            has_returned = self._return_to(state, data)
+        except Exception:  # its data may count things in a simulator that is gone
+            if not data or not self._replays:
+                raise
+            self._make_again()
+            has_returned = False
+        if not has_returned:
+            self.start(state["number"] + 1)
+            return False, _NOT_REPEATED
+        if data and data["iterators"]:
+            return True, (
+                f"The place of the iterator {data['iterators'][0]} cannot be saved, so the resume is not "
+                "exact. Keep a list and an index instead, or give the env state_dict and load_state_dict."
+            )
+        return True, ""
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _return_to(self, state: State, data: State | None) -> bool:
+        has_returned = self._replays and self._replay(state, data and data["opening"])
+        if data:
+            assert self._attributes
+            assert self._streams
+            is_loaded = self._attributes.load(data["now"])
+            has_returned = has_returned or (data["suffices"] and is_loaded)
+            self._streams.restore(data["streams"])
+            self._place_at(state)
+        return has_returned
+
+    def _replay(self, state: State, opening: State | None) -> bool:
+        if opening:
+            assert self._attributes
+            self._attributes.load(opening)
+        if state["number"] or self.is_standard:
+            self.start(state["number"])
+        elif self._number or self._length:  # what it held before its first game is not recorded
+            self._make_again()
+        kept = self._opening
+        ended = any(self.step(action).game for action in state["actions"])
+        self._opening = kept
+        same = all(map(np.array_equal, self.observation, state["observation"]))
+        return same and not ended and self._rewards == state["rewards"]
+
+    def _place_at(self, state: State) -> None:
+        self.observation = [array.copy() for array in state["observation"]]
+        self._number, self._length, self._rewards = state["number"], state["length"], state["rewards"]
+        self._actions = list(state.get("actions", ()))
+
+    def _reset(self, number: int) -> None:
+        seed = derive(self._seed, number) >> 32  # some envs need it to fit 32 bits
+        if self._recipe.statistics:
+            self.statistics.freeze(self._recipe.statistics)
+        if self._attributes and self._replays:
+            self._opening = self._attributes.quick_snapshot()
+        with self._streams or contextlib.nullcontext():
+            if self._streams:
+                self._streams.reseed(seed)
+            result = self._env.reset(seed=seed)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise TypeError("reset must return (observation, info)")
+        self._see(result[0])
+
+    def _begin(self, number: int) -> None:
+        self._number, self._length, self._rewards = number, 0, 0.0
+        self._actions = []
+
+    def _see(self, observation: Any) -> None:
+        self.observation = []
+        for name, part in self.spaces.parts.items():
+            array = part.pick(observation)
+            if array.shape != part.shape:
+                raise ValueError(f"{name} has shape {array.shape}, where its space says {part.shape}")
+            self.observation.append(part.cast(array, name))
+        if self.camera:
+            self.camera.shoot(self.observation)
+
+
+def _cut_at(max_steps: int | None, own_limit: int | None) -> int | None:
+    """An env's own limit comes first. A cut far beyond it remains, in case the number meant another thing."""
+    if max_steps == 0:
+        return ENDLESS_STEPS + (own_limit or 0)
+    return None if max_steps == own_limit else max_steps
+
+
+def _number(reward: Any) -> float:
+    return float(reward.item() if isinstance(reward, np.ndarray) else reward)
+
+
+def _expect_env(env: Any, maker: str) -> GymEnv:
+    if not isinstance(env, gymnasium.Env):
+        raise UsageError(f"{maker} must return one gymnasium.Env; it returned {type(env).__name__}.")
+    return env

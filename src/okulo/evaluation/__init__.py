@@ -1,0 +1,1 @@
+"""Score a policy, and record videos of it."""

@@ -1,0 +1,290 @@
+"""`load` and `evaluate`: use a run that is saved, without writing to it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+
+from okulo.config import parts, trust
+from okulo.config.job import Job, check_env_kwargs, check_wrappers, find_game, protocol_of
+from okulo.config.run_config import Config
+from okulo.core import machine, seeding
+from okulo.core.errors import UsageError, suggest, warn
+from okulo.core.evaluator import Trial
+from okulo.core.policy import Policy
+from okulo.core.settings.run import EvalSettings
+from okulo.core.trainer import CustomEncoder
+from okulo.envs import atari, statistics
+from okulo.envs.layers import EnvFactory, EnvWrapper, GymEnv
+from okulo.envs.source import EnvSource
+from okulo.envs.streams import numpy_state_kept
+from okulo.evaluation import scoring, variants
+from okulo.evaluation import video as videos
+from okulo.evaluation.scoring import Evaluation, Subject
+from okulo.methods.keypoints import labelled
+from okulo.methods.ltl import requests
+from okulo.methods.simple.settings import DreamEvalSettings
+from okulo.storage import checkpoints, folder, loading
+from okulo.storage.folder import PathLike
+from okulo.storage.outputs import footage_of
+from okulo.storage.summary import job_of
+
+_ATARI_SPACE_KWARGS = ("obs_type", "full_action_space")
+
+
+def load(
+    run: PathLike,
+    checkpoint: str = "best",
+    *,
+    device: str = "cpu",
+    encoder: CustomEncoder | None = None,
+    env: GymEnv | None = None,
+) -> Policy:
+    """A run's policy. It needs no env, and runs no code from the folder.
+
+    If it trained behind Gymnasium's NormalizeObservation, it does that wrapper's work itself.
+
+    Args:
+        run: The run's folder.
+        checkpoint: `best` by periodic evaluation, or `last`. Without any evaluation, both are the last.
+        device: Where the policy is to run.
+        encoder: The encoder that the run was given from Python, if any. The weights come from the run.
+        env: An env behind the run's wrappers. They get the statistics of training, frozen, and the policy
+            takes the observations as this env gives them.
+    """
+    policy = stored_policy(run, checkpoint, device, encoder)
+    of_wrappers = policy.wrapper_statistics
+    if env is not None:
+        if not isinstance(env, gymnasium.Env):
+            raise UsageError(f"env must be the Gymnasium env that you will play; got {type(env).__name__}.")
+        statistics.freeze_in(env, of_wrappers)
+    elif normalizer := statistics.normalizer_of(of_wrappers):
+        policy.wrapper_normalizer = normalizer
+    elif of_wrappers.get("shaping"):
+        raise UsageError(
+            f"The policy needs the statistics that the wrapper {of_wrappers['shaping'][0]} gathered in "
+            "training. Make your env with the run's wrappers, and call okulo.load(run, env=env) to put them "
+            "there."
+        )
+    return policy
+
+
+def stored_policy(
+    run: PathLike, checkpoint: str = "best", device: str = "cpu", encoder: CustomEncoder | None = None
+) -> Policy:
+    """As it was trained: it takes the observations that the run's wrappers give."""
+    path, config = folder.single(run)
+    which = EvalSettings.of({"checkpoint": checkpoint}).checkpoint
+    return policy_of(path, config, which, device, _encoder(encoder, job_of(run)))[0]
+
+
+@numpy_state_kept()
+def evaluate(
+    run: PathLike | Sequence[PathLike],
+    episodes: int = 20,
+    *,
+    seeds: Sequence[int] = (0,),
+    checkpoint: str = "best",
+    temperature: float | Sequence[float] = (),
+    levels: str | Sequence[str] = (),
+    noop_max: int | Sequence[int] = (),
+    eval_epsilon: float | None = None,
+    agent: str = "policy",
+    eval_max_steps: int = 0,
+    task: str | None = None,
+    tasks: PathLike | Sequence[PathLike] | None = None,
+    bars: str | None = None,
+    labels: PathLike | None = None,
+    env: PathLike | EnvFactory | None = None,
+    env_kwargs: dict[str, Any] | None = None,
+    wrappers: Sequence[EnvWrapper] = (),
+    encoder: CustomEncoder | None = None,
+    video: PathLike | None = None,
+    render: bool = False,
+    device: str = "cpu",
+    **of_simple: Any,
+) -> Evaluation:
+    """Score a run on fresh episodes: none that it trained on, or chose its best checkpoint by.
+
+    Args:
+        run: A run's folder, or several. A folder of copies stands for all of them, and a
+            population's for its best member. Runs of different envs have `parts`, but no common `mean`.
+        episodes: Episodes for each run and seed.
+        seeds: Each gives its own set of episodes.
+        checkpoint: `best` or `last`.
+        temperature: 0 takes the best action; 1 samples as in training. Several are scored in turn.
+            By default 0, and 1 for a policy gradient on an env with levels.
+        levels: On such an env, `unseen` or `training`. By default both, as `parts`; the first counts.
+        noop_max: On Atari, the most idle frames at a game's start, or several. By default the run's.
+        eval_epsilon: On Atari, the chance of a random action at temperature 0. By default the run's.
+        agent: Who plays: `policy`, `random`, or for a run of `simple` the `planner`.
+        eval_max_steps: Cut an episode after this many steps. 0 keeps the run's own limit.
+        task: For a run that follows instructions, a formula to follow.
+        tasks: Or a set, a sampler, a file or a list of them. By default, those held out from the run's.
+        bars: Other distractors than the run's: `none`, `horizontal`, `vertical` or `both`.
+        labels: For a run with keypoints, an .npz of frames and true centres to score them on.
+        env: Another env with the same observations and actions, or the factory that the run was given.
+        env_kwargs: Arguments of the env, over those that the run saved.
+        wrappers: The wrappers that the run was given, as far as they change observations or actions.
+        encoder: The encoder that the run was given.
+        video: An .mp4 or .gif file in which to film the first run.
+        render: Show the first run in a window.
+        device: Where the policy is to run.
+        of_simple: For a run of `simple`: `round`, `model_scores`, `fresh_steps` and the `plan_` settings.
+    """
+    given = {"episodes": episodes, "seeds": seeds, "checkpoint": checkpoint, "temperature": temperature}
+    given |= {"env_kwargs": env_kwargs or {}, "eval_max_steps": eval_max_steps, "bars": bars or ""}
+    given |= {"noop_max": noop_max, "agent": agent, "levels": levels, "tasks": () if tasks is None else tasks}
+    settings = EvalSettings.of(given | {"eval_epsilon": "" if eval_epsilon is None else eval_epsilon})
+    if unknown := [name for name in of_simple if name not in DreamEvalSettings.model_fields]:
+        hint = suggest(unknown[0], [*given, *DreamEvalSettings.model_fields], "See `okulo eval --help`.")
+        raise UsageError(f"An evaluation has no setting {unknown[0]}. {hint}")
+    if "round" in of_simple and settings.checkpoint != "best":
+        raise UsageError("Give --round or --checkpoint, not both.")
+    if task is not None and tasks is not None:
+        raise UsageError("Give --task or --tasks, not both.")
+    if labels is not None:
+        unused = {"env": env, "task": task, "video": video, "render": render, "wrappers": wrappers}
+        unused |= dict.fromkeys(of_simple, True)
+        runs = [(path, config) for path, config, _ in _members(run)]
+        return labelled.evaluate(runs, Path(labels).expanduser(), settings, device, unused)
+    members, of_runs, jobs = _members(run), list[list[Subject]](), []
+    if video is not None:
+        footage = footage_of(config for _, config, _ in members)
+        video = videos.path_of(video, [*footage, None if callable(env) else env])
+    for path, config, known in members:
+        policy, about = policy_of(path, config, settings.checkpoint, device, _encoder(encoder, known))
+        game = known.game if known and env is None and callable(known.game) else env
+        around = known.wrappers if known and not wrappers else check_wrappers(wrappers)
+        job = job_for(config, game, settings.env_kwargs, around)
+        job = job.with_values(eval_max_steps=settings.eval_max_steps or config.run.eval_max_steps)
+        job = job.with_values(bars=settings.bars or config.envs.bars)
+        jobs.append(job := fit(policy, job))
+        examiner = loading.examiner(config, policy)
+        trial = examiner.test(requests.asked_for(task, settings.tasks, policy.spaces.propositions))
+        about = {"run": str(path), "env": job.config.env, **about, **trial.about}
+        trial = replace(trial, episodes=settings.episodes, about=about)
+        of_runs.append(variants.of(path, job, examiner, trial, settings, of_simple))
+    filmed = of_runs[0][0]
+    videos.check(filmed.source, video, render)
+
+    results = []
+    with machine.torch_for_run(threads=1):
+        for subject, seed in [(x, seed) for run in of_runs for seed in settings.seeds for x in run]:
+            of_parts = subject.inspect(subject, fresh_seed(seed))  # first, since it may find a file damaged
+            result = scoring.score(subject.policy, subject.source, subject.trial, fresh_seed(seed))
+            assert result is not None
+            measures = result.measures | of_parts
+            about = {**subject.trial.about, "seed": seed, "temperature": subject.trial.temperature}
+            about |= _protocol(subject, result)
+            results.append(replace(result, about=about, measures=measures))
+    watch(filmed.policy, filmed.source, filmed.trial, video, render, settings.seeds[0])
+    if cut := sum(result.cut for result in results):
+        warn(f"{cut} episodes were cut short, so their scores are bounds. --eval-max-steps lifts the limit.")
+    return scoring.pool(results, not all(_same_env(jobs[0], job, env is not None) for job in jobs))
+
+
+def _protocol(subject: Subject, result: Evaluation) -> dict[str, str]:
+    source = subject.source
+    if not source.atari:
+        return {}
+    kwargs, cut_at = getattr(source.game, "kwargs", {}) | source.settings.env_kwargs, max(result.lengths)
+    epsilon = scoring.epsilon_of(source, subject.trial)
+    return {"protocol": atari.protocol(source.atari, kwargs, epsilon, cut_at if result.cut else 0)}
+
+
+def _same_env(one: Job, other: Job, is_given: bool) -> bool:
+    """Whether their scores mean the same. An env that `is_given` takes the place of each run's own."""
+
+    def terms(config: Config) -> tuple[object, ...]:
+        own = ("" if is_given else config.env, config.envs.env_kwargs, config.method.plays)
+        return *own, config.atari and config.atari.sticky_actions, getattr(config.levels, "difficulty", "")
+
+    changed = [] if is_given else parts.differing(one.config.parts, other.config.parts)
+    has_wrappers = bool(one.wrappers or other.wrappers)  # the probe played behind them
+    of_env = [
+        x
+        for x in changed
+        if x.startswith(("env ", "footage")) and not (has_wrappers and x == parts.BEHAVIOUR)
+    ]
+    return terms(one.config) == terms(other.config) and not of_env
+
+
+def fit(policy: Policy, job: Job) -> Job:
+    """The job with the statistics of the policy's wrappers. Refuses an env that the policy cannot play."""
+    job = replace(job, statistics=policy.wrapper_statistics)
+    found = job.source.spaces()
+    if not job.config.method.plays:
+        policy.spaces = found  # one that only watches takes any
+    elif found != policy.spaces:
+        raise UsageError(f"The policy is for {policy.spaces}, but {job.config.env} has {found}.")
+    return job
+
+
+def watch(
+    policy: Policy, source: EnvSource, trial: Trial, video: Path | None, render: bool, seed: int = 0
+) -> None:
+    with machine.torch_for_run(threads=1):
+        if video is not None:
+            videos.film(policy, source, video, trial, fresh_seed(seed))
+        if render:
+            videos.show(policy, source, trial, fresh_seed(seed))
+
+
+def _encoder(given: CustomEncoder | None, known: Job | None) -> CustomEncoder | None:
+    return known.encoder if known and given is None else given
+
+
+def fresh_seed(seed: int) -> int:
+    return seeding.derive(seed, "test")
+
+
+def _members(runs: PathLike | Sequence[PathLike]) -> list[tuple[Path, Config, Job | None]]:
+    members = []
+    for run in [runs] if isinstance(runs, str | os.PathLike) else runs:
+        config = folder.read_config(path := Path(run).expanduser())
+        paths = folder.copy_paths(path, config).values() if config.run.copies > 1 else [path]
+        members += [(*folder.single(member), job_of(run)) for member in paths]
+    if not members:
+        raise UsageError("Name at least one run.")
+    return members
+
+
+def policy_of(
+    path: Path, config: Config, which: str, device: str, encoder: CustomEncoder | None
+) -> tuple[Policy, dict[str, Any]]:
+    device = machine.find_device(device)
+    policy, about = loading.load_policy(config, checkpoints.required(path), which, encoder)
+    return policy.to(device), about
+
+
+def job_for(
+    config: Config,
+    env: PathLike | EnvFactory | None,
+    env_kwargs: dict[str, Any],
+    wrappers: Sequence[EnvWrapper],
+) -> Job:
+    """The env to evaluate on. Another keeps the run's preprocessing and levels, but not its arguments."""
+    if env is None and "env" in config.from_python:
+        raise UsageError(
+            "This run's env came from a Python factory. Give it, or an env's id, as env (--env)."
+        )
+    if "wrappers" in config.from_python and not wrappers:
+        warn(f"Evaluating without the wrappers that the run trained with ({config.from_python['wrappers']}).")
+    if env is None:
+        trust.check(config.env)
+    game, name = find_game(config.env if env is None else env, config.method)
+    name = config.env if callable(env) else name
+    trust.remember(name if isinstance(env, str) else "")
+    if name != config.env or callable(env) != ("env" in config.from_python):
+        own, kwargs = protocol_of(game), config.envs.env_kwargs
+        kept = {key: kwargs[key] for key in _ATARI_SPACE_KWARGS if key in kwargs and "sticky_actions" in own}
+        changes = (dict(config.atari or {}) if "sticky_actions" in own else {}) | own | {"env_kwargs": kept}
+        changes |= {name: value for name, value in config.levels or () if name in own}
+        config = replace(config, env=name, atari=None, levels=None).with_values(**changes)
+    job = Job(config, game, wrappers).with_values(env_kwargs=config.envs.env_kwargs | env_kwargs)
+    check_env_kwargs(job.config)
+    return job

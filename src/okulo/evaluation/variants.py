@@ -1,0 +1,90 @@
+"""The ways in which `okulo eval` is asked to test one run: by whom, at which temperatures, and so on."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from okulo.config.job import Job
+from okulo.core.errors import UsageError
+from okulo.core.evaluator import Examiner, Trial
+from okulo.core.policy import Inputs, Policy
+from okulo.core.settings.base import flag
+from okulo.core.settings.run import EvalSettings
+from okulo.evaluation import scoring
+from okulo.evaluation.scoring import Subject
+
+
+class _Chance(Policy):
+    def __init__(self, policy: Policy) -> None:
+        super().__init__(policy.spaces)
+        self.policy = policy  # for its device
+
+    def decide(
+        self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
+    ) -> tuple[Tensor, Tensor]:
+        return torch.from_numpy(self.spaces.actions.random(len(memory), rng)), memory
+
+
+def of(
+    path: Path,
+    job: Job,
+    examiner: Examiner,
+    trial: Trial,
+    settings: EvalSettings,
+    of_simple: Mapping[str, Any],
+) -> list[Subject]:
+    """The first is the one that counts. The others are marked as its variants."""
+    config, name = job.config, job.config.method.name
+    if any(settings.temperature) and (settings.agent == "random" or not config.method.plays):
+        who = name if settings.agent == "policy" else "--agent random"
+        raise UsageError(f"--temperature has no effect on {who}, which plays at random.")
+    for setting in ("noop_max", "eval_epsilon"):
+        if getattr(settings, setting) not in ((), "") and not config.atari:
+            raise UsageError(f"{flag(setting)} is for Atari only, and {config.env} is not Atari.")
+    if settings.eval_epsilon != "":
+        if settings.temperature and all(settings.temperature):
+            raise UsageError("--eval-epsilon has no effect at a --temperature above 0.")
+        job = job.with_values(eval_epsilon=settings.eval_epsilon)
+    if settings.levels and not config.levels:
+        raise UsageError(f"--levels is for envs with levels only, and {config.env} has none.")
+    if "unseen" in settings.levels and config.levels and not config.levels.num_levels:
+        raise UsageError(f"{path} trained on all levels (--num-levels 0), so none is unseen.")
+    if not config.method.has_world_model and (of_simple or settings.agent == "planner"):
+        what = flag(next(iter(of_simple))) if of_simple else "--agent planner"
+        raise UsageError(f"{what} needs a world model, and {path} is a run of {name}. Train simple.")
+
+    def inspect(subject: Subject, seed: int) -> dict[str, float]:
+        return scoring.inspect(examiner, subject.source, seed)
+
+    subjects = []
+    jobs = [job.with_values(noop_max=most) for most in dict.fromkeys(settings.noop_max)] or [job]
+    usual = config.eval_temperature if settings.agent == "policy" else 0.0
+    temperatures = dict.fromkeys(settings.temperature or [usual])
+    all_levels = dict.fromkeys(settings.levels or _level_sets(job))
+    for temperature, own, levels in itertools.product(temperatures, jobs, all_levels):
+        about = {**trial.about, **({"agent": settings.agent} if settings.agent != "policy" else {})}
+        about |= {"levels": levels} if levels else {}
+        source = own.source.on_all_levels() if levels == "unseen" else own.source
+        own_trial = replace(trial, temperature=temperature, about=about)
+        subjects.append(Subject(examiner.policy, source, own_trial, inspect))
+    if config.method.has_world_model:
+        from okulo.methods.simple import eval_variants
+
+        subjects = list(eval_variants.subjects(path, config, subjects, settings.agent, of_simple))
+    if settings.agent == "random":
+        subjects = [replace(x, policy=_Chance(x.policy)) for x in subjects]
+    marked = (
+        replace(x, trial=replace(x.trial, about={**x.trial.about, "variant": True})) for x in subjects[1:]
+    )
+    return [subjects[0], *marked]
+
+
+def _level_sets(job: Job) -> list[str]:
+    levels = job.config.levels
+    return [""] if levels is None else ["unseen", "training"] if levels.num_levels else ["training"]

@@ -1,0 +1,103 @@
+"""From stacked observations and a memory to the best standard actions, for each kind of policy."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from okulo.core.errors import UsageError
+from okulo.core.policy import Inputs, Policy
+from okulo.envs.pictures import camera_of
+from okulo.exporting.frames import Look
+from okulo.methods.common.agent import AgentPolicy
+from okulo.methods.ltl.formula import NOTHING, Formula
+from okulo.methods.ltl.policy import LTLPolicy
+from okulo.methods.ltl.task import Task, read_task
+from okulo.methods.ltl.task_observation import TASK, brief
+from okulo.methods.simple.policy import SimplePolicy
+from okulo.methods.simple.tokenizer import FRAMES
+
+PROPOSITION = "(proposition)"
+
+
+class Mind(nn.Module):
+    is_told = False
+    """Whether it needs the input `PROPOSITION`."""
+
+    def __init__(self, agent: Policy) -> None:
+        super().__init__()
+        self.agent, self.memory_size = agent, agent.memory_size
+
+    def forward(self, inputs: Inputs, memory: Tensor) -> tuple[Tensor, Tensor]:
+        return self.agent.decide(inputs, memory, 0.0, None)  # type: ignore[arg-type]
+
+
+class _ThroughLens(Mind):
+    def __init__(self, policy: SimplePolicy) -> None:
+        super().__init__(policy.agent)
+        self._name, part = camera_of(policy.spaces)
+        self.look = Look(policy.model.lens, part)
+
+    def forward(self, inputs: Inputs, memory: Tensor) -> tuple[Tensor, Tensor]:
+        return super().forward({FRAMES: self.look(inputs[self._name])}, memory)
+
+
+class _Instructed(Mind):
+    """One task's automaton as a table. The memory ends with its state."""
+
+    def __init__(self, policy: LTLPolicy, formula: str) -> None:
+        super().__init__(policy.network)
+        assert policy.progression
+        task, letters = read_task(formula, policy.spaces.propositions), len(policy.spaces.propositions)
+        formulas, moves = _table(task, letters)
+        briefings = brief(policy.progression, [task] * len(formulas), formulas, letters)
+        policy.network.tabulate(torch.from_numpy(briefings))
+        self.moves, self.memory_size = nn.Buffer(torch.from_numpy(moves)), self.memory_size + 1
+        self.grounder = policy.grounder if policy.progression != "none" else None
+        self.is_told = not policy.grounder and policy.progression != "none"
+
+    def forward(self, inputs: Inputs, memory: Tensor) -> tuple[Tensor, Tensor]:
+        state = memory[:, -1].long()
+        if self.grounder is not None:
+            symbols = self.grounder(inputs).argmax(1)
+        else:
+            symbols = inputs[PROPOSITION] if self.is_told else torch.zeros_like(state)
+        state = self.moves[state, symbols]
+        actions, memory = super().forward(inputs | {TASK: state}, memory[:, :-1])
+        return actions, torch.cat([memory, state[:, None].float()], dim=1)
+
+
+def _table(task: Task, letters: int) -> tuple[list[Formula], np.ndarray]:
+    """What the policy is told in each state, and [state, symbol] the next. The last symbol is none.
+
+    State 0 precedes the first action, and ignores its symbol. Once the task is decided, the last open
+    formula stays.
+    """
+    states, moves = [(task.formula, "new"), (task.formula, "open")], [[1] * (letters + 1)]
+    numbers = {state: number for number, state in enumerate(states)}
+    for formula, phase in states:  # it grows as we go
+        if phase != "new":
+            following = [task.advance(formula, symbol) for symbol in (*range(letters), NOTHING)]
+            row = [(formula, "over") if phase == "over" or x.is_constant else (x, "open") for x in following]
+            for state in row:
+                if numbers.setdefault(state, len(states)) == len(states):
+                    states.append(state)
+            moves.append([numbers[state] for state in row])
+    return [formula for formula, _ in states], np.array(moves)
+
+
+def mind_of(policy: Policy, task: str | None) -> Mind:
+    if isinstance(policy, LTLPolicy) and policy.progression:
+        if policy.network.tree:
+            raise UsageError("A compositional policy builds a new network for each formula that remains.")
+        if task is None:
+            raise UsageError(
+                'A graph cannot read formulas, so it needs one built in: add --task "F(a & F b)".'
+            )
+        return _Instructed(policy, task)
+    if task is not None:
+        raise UsageError("--task is for runs of ltl that follow instructions; this one follows none.")
+    if isinstance(policy, SimplePolicy):
+        return _ThroughLens(policy)
+    if not isinstance(agent := policy.network if isinstance(policy, LTLPolicy) else policy, AgentPolicy):
+        raise UsageError("Its vision finds keypoints partly in NumPy and SciPy, outside any network.")
+    return Mind(agent)

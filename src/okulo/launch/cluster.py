@@ -1,0 +1,141 @@
+"""Run jobs as Ray tasks. A task gets a run as bytes and gives back what changed, so nodes share no files."""
+
+import contextlib
+import logging
+import math
+import pickle
+import socket
+import tempfile
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from okulo.config.job import Job
+from okulo.core.children import pickled
+from okulo.core.errors import Died, Diverged, OkuloError, UsageError
+from okulo.core.settings.tuning import ClusterSettings
+from okulo.core.signals import Stop
+from okulo.launch.executors import Crew, LocalCrew
+from okulo.launch.single import launch
+from okulo.storage import checkpoints, transfer
+from okulo.storage.folder import Claim
+from okulo.storage.metrics import mark_diverged
+from okulo.storage.pretrained import lenders
+from okulo.training import budget
+from okulo.training.budget import Stint
+from okulo.training.progress import Status
+from okulo.version import __version__
+
+_MOST_AT_ONCE, _RETRIES, _SECONDS_TO_CONNECT = 256, 3, 5
+_MOST_SECONDS = 300  # of a task, which a stop gives up
+
+
+class RayCrew(Crew):
+    """A task lasts until a checkpoint is due at most. Ray repeats it elsewhere if its node dies."""
+
+    def __init__(self, settings: ClusterSettings, stop: Stop) -> None:
+        super().__init__(_MOST_AT_ONCE, stop)
+        try:
+            import ray
+        except ImportError:
+            raise UsageError(
+                "--ray needs Ray, which is okulo's extra `cluster`. Run: pip install ray"
+            ) from None
+        self._ray, self._is_ours = ray, not ray.is_initialized()
+        if self._is_ours:
+            _connect(ray, settings.ray)
+        wanted = {"CPU": settings.ray_cpus, "GPU": settings.ray_gpus}
+        offers = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        if not any(all(offer.get(kind, 0) >= count for kind, count in wanted.items()) for offer in offers):
+            self.close()
+            raise UsageError(
+                f"No node of the cluster has {settings.ray_cpus} CPUs and {settings.ray_gpus:g} GPUs. "
+                "Lower --ray-cpus or --ray-gpus."
+            )
+        remote = ray.remote(num_cpus=settings.ray_cpus, num_gpus=settings.ray_gpus, max_retries=_RETRIES)
+        self._task: Any = remote(_leg)
+        self._here = threading.Lock()
+
+    def _run(self, job: Job, path: Path, report: Callable[[Status], None]) -> None:
+        stint, settings = job.stint or Stint(), job.config.run
+        if (job.config.vision or lenders(job.config.agent)) and not budget.standing(path):
+            self._begin_here(job, path)
+        while not (self._stop or self._abandon.is_set()):
+            start, every = budget.standing(path) or budget.Standing(), settings.checkpoint_every
+            due = (start.steps // every + 1) * every if every else math.inf
+            seconds = min(stint.seconds, start.seconds + _MOST_SECONDS)
+            leg = replace(stint, steps=min(stint.steps, due), seconds=seconds)
+            if (result := self._await(replace(job, stint=leg), path)) is None:
+                return
+            transfer.apply(result[0], path)
+            report(result[1])
+            now = budget.standing(path)
+            if not now or now.is_over or stint.is_done(now.steps, now.seconds):
+                return
+
+    def _begin_here(self, job: Job, path: Path) -> None:
+        """The runs that it borrows from are on this machine. A checkpoint holds their parts."""
+        start = replace(job.with_values(device="cpu"), stint=Stint(steps=0))
+        with self._here, contextlib.closing(LocalCrew(1, self._stop)) as crew:
+            if error := crew.run_all({"": (start, path)}, lambda status: None)[0]:
+                raise error
+
+    def _await(self, job: Job, path: Path) -> tuple[transfer.Changes, Status] | None:
+        ray = self._ray
+        task = self._task.remote(__version__, pickled(job, "the cluster"), transfer.pack(path))
+        while not ray.wait([task], timeout=0.2)[0]:
+            if self._stop or self._abandon.is_set():
+                ray.cancel(task, force=True)
+                return None
+        try:
+            result = ray.get(task)
+        except ray.exceptions.RayTaskError as error:
+            raise RuntimeError(f"On the cluster:\n{error}") from None
+        except ray.exceptions.RayError as error:
+            raise Died(f"Its task was lost ({type(error).__name__}).") from error
+        if isinstance(result, Diverged):
+            with contextlib.closing(Claim(path, job.config)) as claim:
+                claim.begin()
+                checkpoints.expect_first(path)
+                mark_diverged(path, result.step)
+        if isinstance(result, OkuloError):
+            raise result
+        return result
+
+    def close(self) -> None:
+        if self._is_ours:
+            self._ray.shutdown()
+
+
+def _connect(ray: Any, address: str) -> None:
+    """Ray itself would wait many minutes for a cluster that is not there, or start a new one."""
+    remedy = "Give the HOST:PORT that `ray start --head` printed."
+    try:
+        if address != "auto":
+            place = urlsplit(address if "://" in address else f"//{address}")
+            if not (place.hostname and place.port):
+                raise ValueError("it is not HOST:PORT")
+            socket.create_connection((place.hostname, place.port), _SECONDS_TO_CONNECT).close()
+        ray.init(address, logging_level=logging.ERROR)
+    except (OSError, ValueError, RuntimeError) as error:
+        reason = str(getattr(error, "strerror", None) or error).strip().partition("\n")[0].rstrip(".")
+        raise UsageError(f"Cannot use a Ray cluster at {address}: {reason}. {remedy}") from None
+
+
+def _leg(version: str, order: bytes, files: transfer.Files) -> tuple[transfer.Changes, Status] | OkuloError:
+    if version != __version__:
+        return UsageError(f"A node has okulo {__version__}, and this machine {version}. Install the same.")
+    try:
+        job, statuses = pickle.loads(order), list[Status]()
+    except ImportError as error:
+        return UsageError(f"A node cannot import {error.name}. Install your env's module on every node.")
+    with tempfile.TemporaryDirectory(prefix="okulo-") as scratch:
+        transfer.unpack(files, path := Path(scratch))
+        try:
+            launch(job, path, statuses.append, Stop())
+        except OkuloError as error:
+            return error
+        return transfer.changes(path, files), statuses[-1]

@@ -1,0 +1,86 @@
+"""Carry out a job of one seed: in this process, with spawned workers, or as one of torchrun's."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from okulo.config.job import Job
+from okulo.core import machine, seeding
+from okulo.core.envs import Envs
+from okulo.core.signals import Stop
+from okulo.core.trainer import Context, Trainer
+from okulo.core.workers import Workers
+from okulo.launch import distributed
+from okulo.storage import checkpoints, loading
+from okulo.storage.checkpoints import Checkpoint
+from okulo.storage.folder import Claim
+from okulo.storage.pretrained import borrow
+from okulo.training.loop import Loop
+from okulo.training.progress import Report
+
+
+def launch(job: Job, path: Path, report: Report, stop: Stop) -> int:
+    """Returns 0 when the run is finished, or the signal that stopped it."""
+    settings, patience = job.config.run, job.config.envs.hang_seconds
+    with contextlib.ExitStack() as stack:
+        claim = None
+        if not distributed.is_follower():
+            claim = stack.enter_context(contextlib.closing(Claim(path, job.config)))
+        if distributed.torchrun_size():
+            workers = stack.enter_context(distributed.joined_by_torchrun(settings.device, patience))
+        elif settings.workers > 1:
+            # They need only know that there is a callback, which may not be picklable.
+            theirs = replace(job, callback=job.callback and job.callback._replace(function=lambda *_: None))
+            workers = stack.enter_context(
+                distributed.spawned(settings.workers, settings.device, patience, _follow, theirs, path)
+            )
+        else:
+            workers = Workers()
+        return _train(workers, job, path, claim, report, stop)
+
+
+@contextlib.contextmanager
+def built(job: Job, workers: Workers, checkpoint: Checkpoint | None) -> Iterator[tuple[Trainer, Envs]]:
+    """A trainer that is new, or ready to restore `checkpoint`, with its envs open and torch set up."""
+    config, settings = job.config, job.config.run
+    device = torch.device(machine.device_for(settings.device, workers.local_rank))
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    seed = seeding.derive(settings.seed, "envs", workers.rank)
+    with (
+        machine.torch_for_run(settings.threads),
+        contextlib.closing(job.source.for_training(seed, workers.rank, workers.size)) as envs,
+    ):
+        resuming = checkpoint is not None
+        borrowed = {} if resuming else borrow(config.agent)
+        context = Context(
+            envs, settings.seed, settings.steps, device, workers, job.encoder, None, borrowed, resuming
+        )
+        context = replace(context, extension=loading.extension(config), compiles=settings.compile == "on")
+        context = replace(context, borrow=lambda: borrow(config.agent))
+        yield loading.trainer_type(config, checkpoint)(config.agent, context), envs
+
+
+def rehearse(job: Job) -> None:
+    """Whatever a copy or member would refuse is refused before a folder is made."""
+    with built(job.with_values(device="cpu", compile="off"), Workers(), None):
+        pass
+
+
+def _train(workers: Workers, job: Job, path: Path, claim: Claim | None, report: Report, stop: Stop) -> int:
+    checkpoint = workers.gather(checkpoints.newest(path) if claim else None)[0]
+    with built(job, workers, checkpoint) as (trainer, envs):
+        loop = Loop(job, trainer, envs, workers, checkpoint)
+        if claim:
+            claim.begin()
+            if checkpoint is None:
+                checkpoints.expect_first(path)
+            (path / "media").mkdir(exist_ok=True)
+        return loop.run(path, report, stop)
+
+
+def _follow(workers: Workers, job: Job, path: Path) -> None:
+    _train(workers, job, path, None, lambda status: None, Stop())

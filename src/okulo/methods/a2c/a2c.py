@@ -1,0 +1,54 @@
+"""Advantage actor-critic: the synchronous form of A3C (Mnih et al., 2016)."""
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from okulo.buffers.rollouts import Batch, Collector, rollout_bytes, standardize
+from okulo.core.settings.agents import ActorCriticSettings
+from okulo.core.trainer import Context, Work
+from okulo.methods.common.agent import Agent, Metrics, average
+from okulo.nn.actor_critic import ActorCritic, ValuingPolicy
+from okulo.nn.optimizer import Optimizer
+
+
+class A2C(Agent[ActorCriticSettings]):
+    """A unit of work is one rollout and one gradient step on all of it."""
+
+    policy: ValuingPolicy
+    make_policy = staticmethod(ActorCritic)
+    memory_bytes = staticmethod(rollout_bytes)
+
+    def __init__(self, settings: ActorCriticSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self.collector = Collector(self.policy, context, self.play, self.rng, self.compiled)
+        self.optimizer = Optimizer(self.policy, self.workers)
+        self.saved |= {"collector": self.collector, "optimizer": self.optimizer}
+        self._update = self.compiled(self.update)
+
+    @staticmethod
+    def updates_a_step(settings: ActorCriticSettings, num_envs: int) -> float:
+        return 1 / (num_envs * settings.rollout_steps)
+
+    def work(self) -> Work:
+        lr = self.now(self.settings.lr)
+        rollout = self.collector.collect(self.settings)
+        metrics = self._update(rollout.whole(), lr)
+        self.policy.preprocess.update(rollout.steps.inputs, self.workers)
+        diagnostics = rollout.about_values() | {"lr": lr}
+        return Work(average([metrics]) | diagnostics, rollout.episodes)
+
+    def update(self, batch: Batch, lr: float) -> Metrics:
+        loss, metrics = self.loss(batch)
+        return metrics | {"gradient_norm": self.optimizer.step(loss, lr, self.settings)}
+
+    def loss(self, batch: Batch) -> tuple[Tensor, Metrics]:
+        """-mean(A log pi(a|s)) + value_coef mean((V - R)^2) - entropy_coef H"""
+        settings, head = self.settings, self.policy.head
+        parameters, values, _ = self.policy.forward(batch.inputs, batch.memory, batch.first)
+        advantages = standardize(batch.advantages) if settings.normalize_advantages else batch.advantages
+
+        policy_loss = -(advantages * head.log_prob(parameters, batch.actions)).mean()
+        value_loss = F.mse_loss(values, batch.returns)
+        entropy = head.entropy(parameters)
+        loss = policy_loss + settings.value_coef * value_loss - settings.entropy_coef * entropy
+        return loss, {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}

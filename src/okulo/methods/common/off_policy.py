@@ -1,0 +1,143 @@
+"""Play, remember, replay: the unit of work of DQN, DRQN, DDPG, TD3 and SAC."""
+
+from abc import abstractmethod
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from okulo.buffers.replay import Replay, replay_bytes
+from okulo.core.errors import warn
+from okulo.core.policy import Inputs, to_device, to_inputs
+from okulo.core.settings.agents import OffPolicySettings
+from okulo.core.state import State
+from okulo.core.trainer import Context, Work
+from okulo.methods.common.agent import Agent, Metrics, average
+
+S = TypeVar("S", bound=OffPolicySettings)
+
+
+class Batch(NamedTuple):
+    """Transitions on the device. All but `inputs`, `next_inputs` and `actions` are [B]."""
+
+    inputs: Inputs
+    actions: Tensor
+    rewards: Tensor
+    discounts: Tensor
+    next_inputs: Inputs
+    weights: Tensor
+
+    def targets(self, next_values: Tensor) -> Tensor:
+        assert next_values.shape == self.rewards.shape
+        return torch.addcmul(self.rewards, self.discounts, next_values)
+
+
+class Turn(NamedTuple):
+    """What differs from one update to the next, besides the batch."""
+
+    lr: float
+    rng: np.random.Generator
+    ends_cycle: bool
+
+
+class OffPolicyAgent(Agent[S]):
+    """A unit of work plays up to the next multiple of `train_every` steps, then makes the updates due."""
+
+    memory_bytes = staticmethod(replay_bytes)
+
+    def __init__(self, settings: S, context: Context) -> None:
+        super().__init__(settings, context)
+        alpha = settings.priority_alpha if settings.prioritized else None
+        self.replay = Replay(self.envs.spaces, self.envs.num_envs, settings.buffer_size, alpha)
+        self.replay.mirror_on(self.device)
+        self.saved["replay"] = self.replay
+        self.updates = 0
+        self._propose, self._update = self.compiled(self.propose), self.compiled(self.update)
+        if settings.learning_starts > context.total_steps:
+            warn(f"--steps is below --learning-starts ({settings.learning_starts:,}): it will learn nothing.")
+
+    @staticmethod
+    def updates_a_step(settings: OffPolicySettings, num_envs: int) -> float | None:
+        return settings.gradient_steps / settings.train_every
+
+    @property
+    def cycle(self) -> int:
+        """The updates after which something more is due."""
+        return 1
+
+    @abstractmethod
+    def propose(self, inputs: Inputs, rng: np.random.Generator) -> Tensor:
+        """What the policy would do, before any exploration outside it."""
+
+    def proposal(self) -> Tensor:
+        with torch.no_grad():
+            return self._propose(to_inputs(self.envs.observation, self.device), self.rng)
+
+    @abstractmethod
+    def explore(self) -> np.ndarray:
+        """Standard actions for the envs' current observations."""
+
+    @abstractmethod
+    def update(self, batch: Batch, turn: Turn) -> tuple[Metrics, Tensor]:
+        """Learn from one batch. Returns metrics and each transition's error [B]."""
+
+    def schedules(self) -> dict[str, float]:
+        return {"lr": self.now(self.settings.lr)}
+
+    def work(self) -> Work:
+        settings, envs = self.settings, self.envs
+        before, episodes = self.steps, []
+        while not (rounds := self.steps // settings.train_every - before // settings.train_every):
+            observation, first = envs.observation, envs.first
+            actions = self.explore() if self.steps >= settings.learning_starts else self.random_actions()
+            step = self.play(actions)
+            self.replay.add(observation, first, actions, step)
+            episodes += step.episodes
+            if settings.normalize_observations:  # the memory keeps raw ones, so old steps stay usable
+                self.policy.preprocess.update(to_inputs(observation, self.device), self.workers)
+        if self.steps < settings.learning_starts:
+            return Work({}, episodes)
+        updates = [self._replay_once() for _ in range(rounds * settings.gradient_steps)]
+        return Work(average(updates) | self.schedules(), episodes)
+
+    def random_actions(self) -> np.ndarray:
+        return self.envs.spaces.actions.random(self.envs.num_envs, self.rng)
+
+    def state(self) -> State:
+        return super().state() | {"updates": self.updates}
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self.updates = state["updates"]
+
+    def learn(self) -> tuple[np.ndarray, Metrics, Tensor]:
+        """Draw a batch and learn from it. Returns its slots, the metrics, and an error for each slot."""
+        settings = self.settings
+        drawn = self.replay.sample(settings.batch_size, settings.n_step, settings.gamma, self.rng)
+        actions, rewards, discounts, weights = self.on_device(
+            drawn.actions, drawn.rewards, drawn.discounts, self.importance(drawn.slots)
+        )
+        inputs, next_inputs = (
+            to_inputs(x, self.device) for x in (drawn.observations, drawn.next_observations)
+        )
+        batch = Batch(inputs, actions, rewards, discounts, next_inputs, weights)
+        return drawn.slots, *self._update(batch, self.turn())
+
+    def turn(self) -> Turn:
+        return Turn(self.now(self.settings.lr), self.rng, self.updates % self.cycle == 0)
+
+    def importance(self, slots: np.ndarray) -> np.ndarray:
+        if priorities := self.replay.priorities:
+            return priorities.weights(slots, self.now(self.settings.priority_beta))
+        return np.ones(len(slots), np.float32)
+
+    def on_device(self, *arrays: np.ndarray) -> list[Tensor]:
+        return [to_device(array, self.device) for array in arrays]
+
+    def _replay_once(self) -> Metrics:
+        self.updates += 1
+        slots, metrics, errors = self.learn()
+        if priorities := self.replay.priorities:
+            priorities.update(slots, errors.detach().cpu().numpy())
+        return {name: value.detach() for name, value in metrics.items()}

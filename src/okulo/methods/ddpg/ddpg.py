@@ -1,0 +1,31 @@
+"""Deep deterministic policy gradient (Lillicrap et al., 2016)."""
+
+import torch
+from torch import Tensor
+
+from okulo.core.settings.agents import DDPGSettings
+from okulo.methods.common.agent import Metrics
+from okulo.methods.common.off_policy import Batch, Turn
+from okulo.methods.ddpg.deterministic import DeterministicAgent
+from okulo.nn.continuous import critic_loss
+
+
+class DDPG(DeterministicAgent[DDPGSettings]):
+    """Without the paper's batch normalisation and weight decay, as in Fujimoto et al. (2018)."""
+
+    num_critics = 1
+
+    def update(self, batch: Batch, turn: Turn) -> tuple[Metrics, Tensor]:
+        settings, lr = self.settings, turn.lr
+        inputs, next_inputs = map(self.policy.preprocess, (batch.inputs, batch.next_inputs))
+
+        with torch.no_grad():
+            next_actions = self.target_actor.network(next_inputs)
+            targets = batch.targets(self.target_critics.network(next_inputs, next_actions)[0])
+        metrics, errors = critic_loss(self.critics(inputs, batch.actions), targets, batch.weights)
+        metrics["gradient_norm"] = self.critic_optimizer.step(metrics["value_loss"], lr, settings)
+
+        metrics["policy_loss"] = -self.critics(inputs, self.policy(inputs)).mean()
+        self.actor_optimizer.step(metrics["policy_loss"], lr * settings.actor_lr_scale, settings)
+        self.sync_targets()
+        return metrics, errors

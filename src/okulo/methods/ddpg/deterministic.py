@@ -1,0 +1,54 @@
+"""The networks and the exploration that DDPG and TD3 share. Their updates are in their own files."""
+
+from typing import TypeVar
+
+import numpy as np
+from torch import Tensor
+
+from okulo.core.policy import Inputs
+from okulo.core.settings.agents import DDPGSettings
+from okulo.core.trainer import Context
+from okulo.methods.common.exploration import ActionNoise
+from okulo.methods.common.off_policy import OffPolicyAgent
+from okulo.nn.continuous import Critics, DeterministicPolicy
+from okulo.nn.optimizer import Optimizer, Target
+
+S = TypeVar("S", bound=DDPGSettings)
+
+
+class DeterministicAgent(OffPolicyAgent[S]):
+    num_critics: int
+    policy: DeterministicPolicy
+    make_policy = staticmethod(DeterministicPolicy)
+
+    def __init__(self, settings: S, context: Context) -> None:
+        super().__init__(settings, context)
+        with self.initialising("critics"):
+            self.critics = Critics(self.num_critics, settings, self.policy, context.encoder).to(self.device)
+        self.actor_optimizer = Optimizer(self.policy, self.workers)
+        self.critic_optimizer = Optimizer(self.critics, self.workers)
+        self.target_actor = Target(self.policy, self.actor_optimizer)
+        self.target_critics = Target(self.critics, self.critic_optimizer)
+        self.noise = ActionNoise(self.envs.num_envs, self.envs.spaces.actions.size)
+        self.saved |= {
+            "critics": self.critics,
+            "actor_optimizer": self.actor_optimizer,
+            "critic_optimizer": self.critic_optimizer,
+            "target_actor": self.target_actor,
+            "target_critics": self.target_critics,
+            "noise": self.noise,
+        }
+
+    def propose(self, inputs: Inputs, rng: np.random.Generator) -> Tensor:
+        return self.policy.forward(self.policy.preprocess.forward(inputs))
+
+    def explore(self) -> np.ndarray:
+        std = self.now(self.settings.noise_std)
+        return self.noise.add(self.proposal(), std, self.envs.first, self.settings, self.rng)
+
+    def sync_targets(self) -> None:
+        self.target_actor.sync(self.settings.tau)
+        self.target_critics.sync(self.settings.tau)
+
+    def schedules(self) -> dict[str, float]:
+        return super().schedules() | {"noise_std": self.now(self.settings.noise_std)}

@@ -1,0 +1,43 @@
+"""Settings of DrAC, and of the methods that can take its loss."""
+
+from typing import Annotated, Literal, get_args
+
+from pydantic import BeforeValidator
+
+from okulo.core.settings.agents import PPOSettings
+from okulo.core.settings.base import Settings, setting
+from okulo.core.settings.values import AnyCase, Count, Number
+
+AugmentationName = Literal[
+    "crop", "random-conv", "grayscale", "flip", "rotate", "cutout", "cutout-color", "color-jitter"
+]
+_Choice = Annotated[
+    Literal[AugmentationName, "ucb", "none"],
+    BeforeValidator(lambda x: str(x).strip().lower().replace("_", "-").replace("colour", "color")),
+]
+_UCB = ("augmentation", "ucb")
+
+
+class AugmentationSettings(Settings):
+    augmentation: _Choice = setting(
+        "none",
+        f"{', '.join(get_args(AugmentationName))}; ucb picks one for each update; none is plain PPO",
+        live=True,
+    )
+    objective: Annotated[Literal["drac", "rad"], AnyCase] = setting(
+        "drac", "drac: policy and value are to ignore it; rad: PPO sees only augmented images", live=True
+    )
+    aug_coef: Number = setting(0.1, "weight of DrAC's loss", live=True, needs=("objective", "drac"), ge=0)
+    ucb_exploration: Number = setting(0.1, "weight of an augmentation's rarity", live=True, needs=_UCB, ge=0)
+    ucb_window: Count = setting(10, "its latest updates that count", live=True, needs=_UCB, ge=1, le=10_000)
+
+    def why_idle(self, name: str) -> str | None:
+        if self.augmentation == "none" and name in ("objective", "aug_coef"):
+            return "without --augmentation"
+        return super().why_idle(name)
+
+
+class DrACSettings(AugmentationSettings, PPOSettings):
+    """DrAC"""
+
+    augmentation: _Choice = AugmentationSettings.with_default("augmentation", "crop")

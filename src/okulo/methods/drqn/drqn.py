@@ -1,0 +1,97 @@
+"""Recurrent Q-learning (Hausknecht and Stone, 2015): DQN with an LSTM, learning from windows of episodes."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from okulo.buffers.replay import replay_bytes
+from okulo.core.policy import Inputs, to_inputs
+from okulo.core.settings.agents import DRQNSettings, OffPolicySettings
+from okulo.core.spaces import Spaces
+from okulo.core.state import State
+from okulo.core.trainer import Context, CustomEncoder
+from okulo.methods.common.agent import Metrics
+from okulo.methods.common.off_policy import Batch
+from okulo.methods.dqn.dqn import DQN, QPolicy
+from okulo.nn.trunk import LSTM
+
+
+class RecurrentQPolicy(QPolicy):
+    def __init__(self, settings: DRQNSettings, spaces: Spaces, encoder: CustomEncoder | None) -> None:
+        super().__init__(settings, spaces, encoder, head_inputs=settings.lstm_size)
+        self.lstm = LSTM(self.dense.size, settings.lstm_size)
+        self.memory_size = 2 * settings.lstm_size
+
+    def forward(
+        self, inputs: Inputs, rng: np.random.Generator | None = None, places: Tensor | None = None
+    ) -> Tensor:
+        """Q [T * B, actions] from a blank memory, along the inputs that `places` [T, B] lists.
+
+        Without `places`, each input opens an episode.
+        """
+        features = self.dense.forward(self.encoder.forward(inputs), rng)
+        blank = features.new_zeros(len(features) if places is None else places.shape[1], self.memory_size)
+        features = features if places is None else features.index_select(0, places.view(-1))
+        return self.head(self.lstm.unroll(features, blank, None)[0], rng)
+
+    def values(
+        self, inputs: Inputs, memory: Tensor, rng: np.random.Generator | None
+    ) -> tuple[Tensor, Tensor]:
+        features, memory = self.lstm.unroll(
+            self.dense.forward(self.encoder.forward(inputs), rng), memory, None
+        )
+        return self.head(features, rng), memory
+
+
+class DRQN(DQN):
+    """Both networks unroll from a blank memory over a window and the `n_step` frames after it."""
+
+    settings: DRQNSettings
+    policy: RecurrentQPolicy
+    make_policy = staticmethod(RecurrentQPolicy)  # type: ignore[assignment]
+
+    def __init__(self, settings: DRQNSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self._memory = torch.zeros(self.envs.num_envs, self.policy.memory_size, device=self.device)
+
+    @staticmethod
+    def memory_bytes(settings: DRQNSettings, spaces: Spaces, num_envs: int) -> tuple[int, str]:  # type: ignore[override]
+        return replay_bytes(settings, spaces, num_envs, stacks=settings.sequence_steps + settings.n_step)
+
+    @staticmethod
+    def updates_a_step(settings: OffPolicySettings, num_envs: int) -> None:
+        """Its windows differ in length from batch to batch."""
+
+    def propose(self, inputs: Inputs, rng: np.random.Generator) -> Tensor:
+        (kept,) = self.on_device(~self.envs.first[:, None])
+        q, self._memory = self.policy.values(self.policy.preprocess.forward(inputs), self._memory * kept, rng)
+        return q
+
+    def learn(self) -> tuple[np.ndarray, Metrics, Tensor]:
+        settings, count = self.settings, self.settings.batch_size
+        drawn = self.replay.windows(count, settings.sequence_steps, settings.n_step, settings.gamma, self.rng)
+        times, windows = real = np.nonzero(drawn.real)
+        places, starts, ends, owners = self.on_device(
+            drawn.places, times * count + windows, drawn.ends[real] * count + windows, windows.copy()
+        )
+        actions, rewards, discounts, weights = self.on_device(
+            drawn.actions[real],
+            drawn.rewards[real],
+            drawn.discounts[real],
+            self.importance(drawn.slots)[windows],
+        )
+        inputs = self.policy.preprocess.forward(to_inputs(drawn.observations, self.device))
+        with torch.no_grad():
+            next_q = self.target.network(inputs, self.rng, places)[ends]
+        q = self.policy.forward(inputs, self.rng, places)
+        batch = Batch({}, actions, rewards, discounts, {}, weights)
+        chooser = q.detach()[ends] if settings.double else next_q
+        metrics, errors = self.descend(batch, q.index_select(0, starts), next_q, chooser, self.turn().lr)
+        return drawn.slots, metrics, errors.new_zeros(count).scatter_reduce_(0, owners, errors.abs(), "amax")
+
+    def state(self) -> State:
+        return super().state() | {"memory": self._memory}
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self._memory = state["memory"].to(self.device, copy=True)

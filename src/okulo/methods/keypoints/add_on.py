@@ -1,0 +1,187 @@
+"""`--vision`: any of the core's agents, behind a frozen vision that runs once on each frame."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from okulo.core.envs import Envs, Step
+from okulo.core.errors import UsageError
+from okulo.core.policy import Inputs, Policy, to_inputs
+from okulo.core.spaces import Observations, Part, Spaces
+from okulo.core.state import State
+from okulo.core.trainer import Context, CustomEncoder, Trainer, Work
+from okulo.envs import pictures
+from okulo.envs.wrappers import FrameStack, Wrapper
+from okulo.methods.keypoints.encoders import (
+    FRAME,
+    KEYPOINTS,
+    GraphEncoder,
+    KeypointEncoder,
+    MaskedEncoder,
+    nodes,
+)
+from okulo.methods.keypoints.evaluator import SightExaminer
+from okulo.methods.keypoints.model import SeeingPolicy, Vision
+
+
+class Eyes:
+    """Puts what a vision finds in the place of an observation's image."""
+
+    def __init__(self, vision: Vision, settings: Any, spaces: Spaces) -> None:
+        self.vision, self._settings = vision, settings
+        self._name, part = pictures.camera_of(spaces)
+        self._part, self.stack = replace(part, stack=1), part.stack
+        if settings.encoder not in ("gnn", "cnn", "custom"):
+            raise UsageError(f"With --vision, --encoder must be gnn or cnn; got {settings.encoder}.")
+        if settings.normalize_observations:
+            raise UsageError("--vision needs frames as they are. Add --no-normalize-observations.")
+        if settings.batch_norm and getattr(settings, "batch_size", 2) < 2:
+            raise UsageError("--batch-norm needs a --batch-size of at least 2.")
+        if pictures.shape_of(part)[2] < vision.shape[2]:
+            raise UsageError(
+                f"The vision of {settings.vision} sees colour, and this env's frames are grey. "
+                "Train it with --grayscale or, on Atari, play with --no-grayscale."
+            )
+        others = {name: replace(x, stack=1) for name, x in spaces.parts.items() if name != self._name}
+        self._others = {f"env/{name}": name for name in others}
+        self._keeps_frames = settings.encoder == "cnn"
+        size = 2 if self._keeps_frames else 2 + vision.channels
+        parts = {KEYPOINTS: Part("vector", (vision.keypoints, size), "float32")}
+        if self._keeps_frames:
+            parts[FRAME] = Part("image", vision.shape, "uint8", channels_last=True, scale=255.0)
+        self.spaces = replace(spaces, parts=parts | {new: others[old] for new, old in self._others.items()})
+        """Of one frame."""
+
+    def look(self, observations: Observations) -> Observations:
+        """At a batch of single frames."""
+        frames = self.vision.fit(pictures.of(self._part, observations[self._name]))
+        with torch.no_grad():
+            sight = self.vision.see(frames)
+            keypoints = sight.points if self._keeps_frames else nodes(sight, self._settings)
+        seen = {KEYPOINTS: keypoints.cpu().numpy()} | ({FRAME: frames} if self._keeps_frames else {})
+        return seen | {new: observations[old] for new, old in self._others.items()}
+
+    def agent_parts(self, encoder: CustomEncoder | None) -> tuple[Any, Spaces, CustomEncoder | None]:
+        """The settings, spaces and encoder of the agent behind them."""
+        if self._settings.encoder != "custom":
+            encoder = self._encoder
+        return (
+            self._settings.model_copy(update={"encoder": "custom"}),
+            self.spaces.stacked(self.stack),
+            encoder,
+        )
+
+    def _encoder(self, shape: Any) -> KeypointEncoder:
+        if self._keeps_frames:
+            return MaskedEncoder(self._settings, self.vision, self.stack)
+        return GraphEncoder(self._settings, self.vision)
+
+
+class Seeing(Wrapper):
+    """Envs as seen through `eyes`. Of a stack, only the newest frame is new, so only that is observed."""
+
+    def __init__(self, inner: Envs, eyes: Eyes) -> None:
+        super().__init__(inner)
+        self._eyes, self.spaces = eyes, eyes.spaces
+        self.observation = eyes.look(self._newest(inner.observation))
+
+    def step(self, actions: np.ndarray) -> Step:
+        step = self.inner.step(actions)
+        raw = self._newest(step.next_observation)
+        seen = self._eyes.look(raw)
+        self._go_on_from(raw, seen)
+        return step._replace(next_observation=seen)
+
+    def state(self) -> State:
+        # What was seen is saved, because a network may round differently in a batch of another size.
+        return {
+            "inner": self.inner.state(),
+            "raw": self._newest(self.inner.observation),
+            "seen": self.observation,
+        }
+
+    def restore(self, state: State) -> None:
+        self.inner.restore(state["inner"])
+        self._go_on_from(state["raw"], {name: array.copy() for name, array in state["seen"].items()})
+
+    def _newest(self, observations: Observations) -> Observations:
+        return observations if self._eyes.stack == 1 else {name: x[:, -1] for name, x in observations.items()}
+
+    def _go_on_from(self, raw: Observations, seen: Observations) -> None:
+        """Look again only where an env has started anew since `raw`."""
+        self.observation, self.first = seen, self.inner.first
+        now = self._newest(self.inner.observation)
+        rows = [
+            i for i in np.flatnonzero(self.first) if any((x[i] != raw[k][i]).any() for k, x in now.items())
+        ]
+        if rows:
+            self.observation = {name: array.copy() for name, array in seen.items()}
+            for name, array in self._eyes.look({name: x[rows] for name, x in now.items()}).items():
+                self.observation[name][rows] = array
+
+
+class SightedPolicy(SeeingPolicy):
+    """Takes the env's own observations."""
+
+    def __init__(self, spaces: Spaces, eyes: Eyes, agent: Policy) -> None:
+        super().__init__(spaces, eyes.vision)
+        self._eyes, self.agent, self.memory_size = eyes, agent, agent.memory_size
+
+    def train(self, mode: bool = True) -> "SightedPolicy":
+        self.agent.train(mode)  # the vision stays frozen
+        return self
+
+    def decide(
+        self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
+    ) -> tuple[Tensor, Tensor]:
+        stack = self._eyes.stack
+        raw = {name: (x if stack == 1 else x.flatten(0, 1)).cpu().numpy() for name, x in inputs.items()}
+        seen = to_inputs(self._eyes.look(raw), memory.device)
+        seen = seen if stack == 1 else {name: x.unflatten(0, (-1, stack)) for name, x in seen.items()}
+        return self.agent.decide(seen, memory, temperature, rng)
+
+
+def sighted(agent_type: type[Trainer], vision: Vision) -> type[Trainer]:
+    """The trainer that is `agent_type` playing from the keypoints of `vision`."""
+    vision.requires_grad_(False).eval()
+
+    class Sighted(Trainer):
+        examiner = SightExaminer
+        updates_a_step = staticmethod(agent_type.updates_a_step)
+
+        def __init__(self, settings: Any, context: Context) -> None:
+            eyes = Eyes(vision.to(context.device), settings, context.envs.spaces)
+            inner, _, encoder = eyes.agent_parts(context.encoder)
+            envs: Envs = Seeing(context.envs, eyes)
+            envs = envs if eyes.stack == 1 else FrameStack(envs, eyes.stack)
+            self.agent = agent_type(inner, replace(context, envs=envs, encoder=encoder))
+            self.policy, self.steps = SightedPolicy(context.envs.spaces, eyes, self.agent.policy), 0
+
+        @staticmethod
+        def make_policy(settings: Any, spaces: Spaces, encoder: CustomEncoder | None) -> Policy:
+            eyes = Eyes(vision, settings, spaces)
+            return SightedPolicy(spaces, eyes, agent_type.make_policy(*eyes.agent_parts(encoder)))
+
+        @staticmethod
+        def memory_bytes(settings: Any, spaces: Spaces, num_envs: int) -> tuple[int, str]:
+            return agent_type.memory_bytes(*Eyes(vision, settings, spaces).agent_parts(None)[:2], num_envs)
+
+        def work(self) -> Work:
+            work = self.agent.work()
+            self.steps = self.agent.steps
+            return work
+
+        def state(self) -> State:
+            return self.agent.state()
+
+        def restore(self, state: State) -> None:
+            self.agent.restore(state)
+            self.steps = self.agent.steps
+
+        def change(self, **settings: Any) -> None:
+            self.agent.change(**settings)
+
+    return Sighted

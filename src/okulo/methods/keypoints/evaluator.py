@@ -1,0 +1,84 @@
+"""Score a vision by its losses on fresh frames, and film what it sees."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from okulo.core import seeding
+from okulo.core.envs import Envs, Step
+from okulo.core.evaluator import Examiner, Trial
+from okulo.envs import pictures
+from okulo.envs.footage import Reel
+from okulo.envs.wrappers import Wrapper
+from okulo.methods.common.agent import average
+from okulo.methods.keypoints.drawing import Overlay
+from okulo.methods.keypoints.model import SeeingPolicy, Vision
+from okulo.methods.keypoints.transporter import WINDOW
+
+_BATCH = 8
+
+
+def mean_losses(vision: Vision, reel: Reel, count: int, rng: np.random.Generator) -> dict[str, float]:
+    with torch.no_grad():
+        return average([vision.losses(reel, _BATCH, rng)[1] for _ in range(0, count, _BATCH)])
+
+
+class SightExaminer(Examiner):
+    """An agent's videos show its keypoints."""
+
+    policy: SeeingPolicy
+
+    def validation(self) -> list[Trial]:
+        return [Trial(prepare=self._prepare)]
+
+    def test(self, tasks: tuple[str, ...]) -> Trial:
+        return replace(super().test(tasks), prepare=self._prepare)
+
+    def _prepare(self, envs: Envs, seed: int, filming: bool) -> Envs:
+        return Overlay(envs, self.policy.vision) if filming else envs
+
+
+class VisionExaminer(SightExaminer):
+    """The trainer validates on frames that it holds out. In `okulo eval`, an episode scores its loss."""
+
+    criterion, sign = "loss", -1
+
+    def __init__(self, settings: Any, policy: SeeingPolicy) -> None:
+        super().__init__(settings, policy)
+        self.patience = settings.patience
+
+    def validation(self) -> list[Trial]:
+        return []
+
+    def _prepare(self, envs: Envs, seed: int, filming: bool) -> Envs:
+        return super()._prepare(envs, seed, filming) if filming else _Judged(envs, self.policy.vision, seed)
+
+
+class _Judged(Wrapper):
+    """An episode scores the mean loss of one batch from each window of it."""
+
+    def __init__(self, inner: Envs, vision: Vision, seed: int) -> None:
+        super().__init__(inner)
+        self._vision, self._rng = vision, seeding.stream(seed, "losses")
+        self._frames: list[list[np.ndarray]] = [[] for _ in range(self.num_envs)]
+        self._losses: list[list[dict[str, float]]] = [[] for _ in range(self.num_envs)]
+
+    def step(self, actions: np.ndarray) -> Step:
+        name, part = pictures.camera_of(self.spaces)
+        seen = self._vision.fit(part.pictures(self.observation[name]))
+        step = super().step(actions)
+        ended = {episode.env for episode in step.episodes}
+        for env, frames in enumerate(self._frames):
+            frames.append(seen[env])
+            if len(frames) == WINDOW or env in ended:
+                reel = Reel(np.stack(frames), np.arange(len(frames)) == 0)
+                self._losses[env].append(mean_losses(self._vision, reel, _BATCH, self._rng))
+                frames.clear()
+        episodes = []
+        for episode in step.episodes:
+            rows, self._losses[episode.env] = self._losses[episode.env], []
+            means = {key: float(np.mean([row[key] for row in rows])) for key in rows[0]}
+            episodes.append(episode._replace(score=means["loss"], measures=means))
+        return step._replace(episodes=episodes)

@@ -1,0 +1,1 @@
+"""Instructions in linear temporal logic, and agents that follow them."""

@@ -1,0 +1,52 @@
+"""Pretrain a task encoder where following a task is all that there is to learn."""
+
+from dataclasses import replace
+
+from okulo.core import seeding
+from okulo.core.settings.values import steps_in
+from okulo.core.trainer import Context
+from okulo.envs.worlds.bootcamp import Bootcamp
+from okulo.envs.worlds.play import WorldEnvs
+from okulo.methods.common.agent import initialising
+from okulo.methods.ltl.formula import Formula
+from okulo.methods.ltl.networks.actor_critic import TaskActorCritic
+from okulo.methods.ltl.progression import Follower
+from okulo.methods.ltl.reward import Referee
+from okulo.methods.ltl.settings import GRAPH_SETTINGS, LTLSettings
+from okulo.methods.ltl.task_sets import source_of
+from okulo.methods.ppo.ppo import PPO
+
+_ENVS = 64
+# Linear heads leave all that is learned in the encoder.
+_RECIPE = {
+    "linear_heads": True,
+    "gate_planes": 0,
+    "bootcamp_steps": 0,
+    "rollout_steps": 32,
+    "batch_size": 256,
+    "epochs": 2,
+    "lr": 1e-3,
+    "optimizer_eps": 1e-8,
+    "gamma": 0.9,
+    "gae_lambda": 0.5,
+    "clip_range": 0.1,
+    "entropy_coef": 0.01,
+    "normalize_advantages": False,
+}
+
+
+def bootcamp_for(settings: LTLSettings, context: Context, met: set[Formula]) -> PPO:
+    """PPO in the bootcamp, on the run's own tasks, with a task encoder of the same shape as the run's."""
+    recipe = LTLSettings.of(_RECIPE | {x: getattr(settings, x) for x in ("task_encoder", *GRAPH_SETTINGS)})
+    names, seed = context.envs.spaces.propositions, seeding.derive(context.seed, "bootcamp")
+    own_seed = seeding.derive(seed, context.workers.rank)
+    world = WorldEnvs(Bootcamp.of({"letters": len(names)}), _ENVS, own_seed)
+    source = source_of(settings.tasks, names, own_seed, settings.task_split)
+    referee = Referee(world, source, recipe.gamma, 0, revealed=True)
+    with initialising(seed, "policy"):
+        network = TaskActorCritic(recipe, world.spaces, None)
+    total = steps_in(settings.bootcamp_steps, context.total_steps)
+    envs = Follower(referee, "full", None, met=met)
+    return PPO(
+        recipe, replace(context, envs=envs, seed=seed, total_steps=total, policy=network, extension=None)
+    )

@@ -1,0 +1,148 @@
+"""Score a policy on tasks, and its grounder on fresh maps."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from okulo.core import seeding
+from okulo.core.envs import Envs, Step
+from okulo.core.errors import warn
+from okulo.core.evaluator import Examiner, Trial
+from okulo.envs.wrappers import Wrapper
+from okulo.methods.ltl import task_sets
+from okulo.methods.ltl.captions import Captioned
+from okulo.methods.ltl.formula import FALSE, TRUE, Token, show
+from okulo.methods.ltl.grounding.scores import confusion_of, scores_of
+from okulo.methods.ltl.held_out import Selection, TrainingTasks, held_out_from
+from okulo.methods.ltl.met import NeverMet
+from okulo.methods.ltl.policy import InstructedPolicy, LTLPolicy
+from okulo.methods.ltl.progression import Follower
+from okulo.methods.ltl.reward import Referee
+from okulo.methods.ltl.settings import LTLSettings, TaskSettings
+from okulo.methods.ltl.task import read_task
+from okulo.methods.ltl.task_settings import HELD_OUT, Evaluator
+
+_SAMPLE = 200  # training tasks that show which operators a policy has met
+_OPERATORS = {Token.NEXT: "X", Token.UNTIL: "U", Token.EVENTUALLY: "F", Token.NOT: "!"}
+
+
+class TaskExaminer(Examiner):
+    """Checkpoints are chosen on the training tasks with fresh maps, which leaves the test set unseen."""
+
+    settings: TaskSettings
+    policy: InstructedPolicy
+    gamma = 0.94
+
+    def validation(self) -> list[Trial]:
+        trials = [
+            self._trial(self._select(x.tasks), x.name, x.episodes, float(x.sampled)) for x in self._evaluators
+        ]
+        trials = trials or [self._on_training_tasks()]
+        # A run of format 1 began without this curve.
+        if self.settings.task_split == "shared" and self._held_out:
+            trials.append(self._trial(self._held_out, HELD_OUT))
+        return trials
+
+    def test(self, tasks: tuple[str, ...]) -> Trial:
+        selection = self._select(tasks) if tasks else self._held_out
+        return self._trial(selection) if selection else self._on_training_tasks()
+
+    def inspect(self, make_envs: Callable[[int], Envs], seed: int) -> dict[str, float]:
+        if not (grounder := self.policy.grounder):
+            return {}
+        confusion = confusion_of(grounder, self.settings, make_envs, seed)
+        return scores_of(confusion, self.policy.spaces.propositions)
+
+    @property
+    def _evaluators(self) -> tuple[Evaluator, ...]:
+        return ()
+
+    @functools.cached_property
+    def _training(self) -> TrainingTasks:
+        entries = self.settings.tasks if self.settings.has_tasks else ()
+        return TrainingTasks(entries, self.policy.spaces.propositions, self.settings.task_split)
+
+    @functools.cached_property
+    def _held_out(self) -> Selection | None:
+        return held_out_from(self._training, [entry for x in self._evaluators for entry in x.tasks])
+
+    def _select(self, entries: tuple[str, ...]) -> Selection:
+        return Selection(entries, self._training)
+
+    def _on_training_tasks(self) -> Trial:
+        trial = self._trial(self._select(self.settings.tasks))
+        return replace(trial, about={**trial.about, "tasks": f"{trial.about['tasks']} (training tasks)"})
+
+    def _trial(
+        self, selection: Selection, name: str = "", episodes: int = 0, temperature: float | None = None
+    ) -> Trial:
+        policy, names, tasks = self.policy, self.policy.spaces.propositions, selection.entries
+
+        def prepare(envs: Envs, seed: int, filming: bool) -> Envs:
+            source = selection.source(seeding.derive(seed, "tasks"))
+            referee = Referee(envs, source, self.gamma, self.settings.task_steps, policy.reader is None)
+            follower = Follower(referee, policy.progression or "none", policy.reader)
+            return Captioned(follower, policy.reader is not None) if filming else self._scored(follower)
+
+        shown = [x if task_sets.is_name(x) else show(read_task(x, names).formula, names) for x in tasks[:3]]
+        text = ", ".join(shown) + (f" and {len(tasks) - 3:,} more" if tasks[3:] else "")
+        about = {"tasks": text, "held_out": selection.is_held_out, "gamma": self.gamma}
+        return Trial(name, episodes, temperature, prepare, about)
+
+    def _scored(self, follower: Follower) -> Envs:
+        return follower
+
+
+class LTLExaminer(TaskExaminer):
+    settings: LTLSettings
+    policy: LTLPolicy
+
+    def __init__(self, settings: LTLSettings, policy: LTLPolicy) -> None:
+        super().__init__(settings, policy)
+        self.gamma = settings.gamma
+        self.criterion = "discounted_return" if settings.has_tasks else "mean"
+
+    def validation(self) -> list[Trial]:
+        return super().validation() if self.settings.has_tasks else [Trial()]
+
+    def test(self, tasks: tuple[str, ...]) -> Trial:
+        if not self.settings.has_tasks:
+            return super().test(tasks) if tasks else Trial()
+        if tasks and (unmet := self._operators(tasks) - self._operators(self.settings.tasks)):
+            warn(
+                f"The run never trained on tasks with {' or '.join(sorted(unmet))}, so it may not obey these."
+            )
+        trial, met = super().test(tasks), self.policy.met
+
+        def prepare(envs: Envs, seed: int, filming: bool) -> Envs:
+            envs = trial.prepare(envs, seed, filming)
+            return NeverMet(envs, met) if isinstance(envs, Follower) and met and not met.is_full else envs
+
+        return replace(trial, prepare=prepare)
+
+    @property
+    def _evaluators(self) -> tuple[Evaluator, ...]:
+        return self.settings.evaluators
+
+    def _operators(self, entries: tuple[str, ...]) -> set[str]:
+        formulas = task_sets.examples(entries, self.policy.spaces.propositions, _SAMPLE)
+        return {name for token, name in _OPERATORS.items() if any(token in f.code for f in formulas)}
+
+
+class GrounderExaminer(TaskExaminer):
+    """An episode scores 1 if the grounder foretold its reward, and 0 if not. That takes no labels."""
+
+    def _scored(self, follower: Follower) -> Envs:
+        return _Agreement(follower)
+
+
+class _Agreement(Wrapper):
+    inner: Follower
+
+    def step(self, actions: np.ndarray) -> Step:
+        step = super().step(actions)
+        believed = [{TRUE: 1, FALSE: -1}.get(remaining, 0) for _, remaining in self.inner.latest]
+        episodes = [x._replace(score=float(x.score == believed[x.env]), measures={}) for x in step.episodes]
+        return step._replace(episodes=episodes)

@@ -1,0 +1,40 @@
+"""The grounder: from an observation to the proposition that it shows."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from okulo.core.errors import UsageError
+from okulo.core.policy import Inputs, to_inputs
+from okulo.core.spaces import Observations, Spaces
+from okulo.methods.ltl.settings import TaskSettings
+from okulo.nn.dense import MLP
+from okulo.nn.encoders import make_encoder
+from okulo.nn.preprocess import Preprocess
+
+
+class Grounder(nn.Module):
+    """Its classes are the propositions, and last none of them."""
+
+    def __init__(self, settings: TaskSettings, spaces: Spaces) -> None:
+        super().__init__()
+        self.preprocess = Preprocess(spaces, any(x.kind != "categories" for x in spaces.parts.values()))
+        pool = settings.grounder_pool
+        if pool and (settings.grounder_encoder in ("mlp", "points") or not spaces.has_images):
+            raise UsageError("--grounder-pool needs images, and a convolution to read them.")
+        try:
+            self.encoder = make_encoder(settings.grounder_encoder, self.preprocess, None, strongest=pool)
+        except UsageError as error:
+            raise UsageError(str(error).replace("--encoder", "--grounder-encoder")) from None
+        self.dense = MLP(self.encoder.size, settings.grounder_sizes, "relu")
+        self.logits = nn.Linear(self.dense.size, len(spaces.propositions) + 1)
+        with torch.no_grad():  # most steps show nothing, and a grounder that knows it learns sooner
+            self.logits.bias[-1] += settings.grounder_empty_bias
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        features = self.encoder.forward(self.preprocess.forward(inputs))
+        return self.logits.forward(self.dense.forward(features))
+
+    @torch.no_grad()
+    def read(self, observations: Observations) -> np.ndarray:
+        return self.forward(to_inputs(observations, self.logits.bias.device)).argmax(1).cpu().numpy()

@@ -1,0 +1,124 @@
+"""Rounds of learning for a grounder, with early stopping."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from okulo.core import seeding
+from okulo.core.policy import to_inputs
+from okulo.core.settings.agents import OptimizerSettings
+from okulo.core.state import State
+from okulo.core.trainer import Context
+from okulo.methods.ltl.formula import Formula
+from okulo.methods.ltl.grounding.buffer import Diary, Entry
+from okulo.methods.ltl.grounding.grounder import Grounder
+from okulo.methods.ltl.grounding.machine import reward_loss, reward_probabilities
+from okulo.methods.ltl.settings import TaskSettings
+from okulo.nn.optimizer import Optimizer
+
+_FEWEST_TO_JUDGE_BY = 32  # validation episodes; with fewer, luck would end the lessons
+_EPISODES_TO_NORMALISE_BY = 32
+
+
+class Lessons:
+    """Every worker takes its rounds together with the others, on its own diary."""
+
+    def __init__(self, grounder: Grounder, diary: Diary, context: Context, shuffled: bool = False) -> None:
+        self._grounder, self._diary, self._shuffled = grounder, diary, shuffled
+        self._device, self._workers = context.device, context.workers
+        self._rng = seeding.stream(context.seed, "grounder", context.workers.rank)
+        self._optimizer = Optimizer(grounder, context.workers)
+        self._adam = OptimizerSettings.of({"optimizer_eps": 1e-8, "max_grad_norm": 0})
+        self.rounds = 0
+        self.start_over()
+
+    def start_over(self) -> None:
+        """Forget the best weights so far, as when the episodes start to come from another policy."""
+        self.has_stopped, self._waited = False, 0
+        self._best: dict[str, Tensor] = {}
+
+    def take_round(self, settings: TaskSettings) -> dict[str, float]:
+        """Learn, validate, and perhaps stop. Does nothing until the buffers have filled enough."""
+        training = list(self._diary.training)
+        if self._workers.total(len(training) < settings.grounder_learning_starts):
+            return {}
+        if self.rounds == 0 and not settings.grounder_from:  # once, so that what it has learned stays true
+            frames, _ = self._diary.unpack([entry.frames for entry in training[:_EPISODES_TO_NORMALISE_BY]])
+            self._grounder.preprocess.update(to_inputs(frames, self._device), self._workers)
+            self._grounder.preprocess.level()
+        self.rounds += 1
+        losses: list[Tensor] = []
+
+        def share_of_loss(batches: int) -> Tensor:
+            chosen = self._rng.choice(len(training), min(settings.grounder_batch_size, len(training)), False)
+            loss = self.loss([training[index] for index in chosen], settings.grounder_loss)
+            losses.append(loss.detach())
+            return loss / batches
+
+        while (batches := min(settings.grounder_accumulation, settings.grounder_batches - len(losses))) > 0:
+            self._optimizer.step(map(share_of_loss, [batches] * batches), settings.grounder_lr, self._adam)
+        return {"grounder/loss": float(torch.stack(losses).mean())} | self._validate(settings)
+
+    def loss(self, entries: Sequence[Entry], kind: str) -> Tensor:
+        """Short episodes are padded with their last frame and reward. The padding counts, which gives the
+        one rewarded step more weight against the many before it.
+        """
+        frames, counts = self._diary.unpack([entry.frames for entry in entries])
+        chances = self._grounder.forward(to_inputs(frames, self._device)).softmax(1)
+        times = np.arange(max(len(entry.order) for entry in entries))
+        starts = np.cumsum([0, *counts[:-1]])
+        shown = np.stack([x.order.take(times, mode="clip") for x in entries], axis=1) + starts
+        rewards = np.stack([entry.reward * (times >= len(entry.order) - 1) for entry in entries], axis=1)
+        symbols = chances.index_select(0, torch.from_numpy(shown.ravel()).to(self._device))
+        probabilities = reward_probabilities(self._formulas(entries), symbols.view(*shown.shape, -1))
+        return reward_loss(probabilities, torch.from_numpy(rewards).to(self._device), kind)
+
+    def keep_best(self) -> None:
+        if self._best:
+            self._grounder.load_state_dict(self._best)
+
+    def state(self) -> State:
+        stopping = {"has_stopped": self.has_stopped, "waited": self._waited}
+        parts = {"diary": self._diary.state(), "optimizer": self._optimizer.state(), "best": self._best}
+        return {"rounds": self.rounds, "rng": self._rng.bit_generator.state, **stopping, **parts}
+
+    def restore(self, state: State) -> None:
+        self.rounds, self._rng.bit_generator.state = state["rounds"], state["rng"]
+        self.has_stopped, self._waited = state["has_stopped"], state["waited"]
+        self._best = {name: tensor.clone() for name, tensor in state["best"].items()}
+        self._diary.restore(state["diary"])
+        self._optimizer.restore(state["optimizer"])
+
+    def _formulas(self, entries: Sequence[Entry]) -> list[Formula]:
+        formulas = [entry.formula for entry in entries]
+        return formulas[1:] + formulas[:1] if self._shuffled else formulas
+
+    @torch.no_grad()
+    def _summed_validation_loss(self, settings: TaskSettings) -> float:
+        entries, size = list(self._diary.validation), settings.grounder_batch_size
+        batches = [entries[start : start + size] for start in range(0, len(entries), size)]
+        total = sum(float(self.loss(batch, settings.grounder_loss)) * len(batch) for batch in batches)
+        return sum(self._workers.gather(total))
+
+    def _validate(self, settings: TaskSettings) -> dict[str, float]:
+        if not (count := self._workers.total(len(self._diary.validation))):
+            return {}
+        loss = self._summed_validation_loss(settings) / count
+        if settings.grounder_patience and count >= min(
+            _FEWEST_TO_JUDGE_BY, self._diary.validation.maxlen or 0
+        ):
+            present = {name: tensor.clone() for name, tensor in self._grounder.state_dict().items()}
+            gains = True
+            if self._best:  # judged again, because the episodes keep changing, and may get harder
+                self.keep_best()
+                gains = loss < self._summed_validation_loss(settings) / count - settings.grounder_min_delta
+                self._grounder.load_state_dict(present)
+            self._waited = 0 if gains else self._waited + 1
+            if gains:
+                self._best = present
+            elif self._waited >= settings.grounder_patience:
+                self.has_stopped = True
+                self.keep_best()
+        return {"grounder/validation_loss": loss}

@@ -1,0 +1,39 @@
+"""Random play, from which a grounder learns before there is a policy."""
+
+import numpy as np
+
+from okulo.core.envs import Episode
+from okulo.core.spaces import Actions
+from okulo.core.state import State
+from okulo.methods.ltl.grounding.buffer import Diary
+from okulo.methods.ltl.reward import Referee
+
+
+class Walker:
+    def __init__(self, actions: Actions, num_envs: int, rng: np.random.Generator) -> None:
+        self._space, self._rng = actions, rng
+        self._actions, self._left = actions.random(num_envs, rng), np.zeros(num_envs, np.int64)
+
+    def act(self, hold: int) -> np.ndarray:
+        """Each action is kept for 1 to `hold` steps, where single steps would cancel out."""
+        is_new, count = self._left == 0, len(self._left)
+        self._actions = np.where(is_new[:, None], self._space.random(count, self._rng), self._actions)
+        self._left = np.where(is_new, self._rng.integers(hold, size=count), self._left - 1)
+        return self._space.to_env(self._actions)
+
+    def walk(self, referee: Referee, diary: Diary, steps: int, hold: int) -> list[Episode]:
+        """Take `steps` steps in every env."""
+        episodes = []
+        for _ in range(steps):
+            tasks = referee.tasks.copy()
+            step = referee.step(self.act(hold))
+            diary.write(step, tasks)
+            episodes += step.episodes
+        return episodes
+
+    def state(self) -> State:
+        return {"rng": self._rng.bit_generator.state, "actions": self._actions, "left": self._left}
+
+    def restore(self, state: State) -> None:
+        self._rng.bit_generator.state = state["rng"]
+        self._actions, self._left = state["actions"].copy(), state["left"].copy()

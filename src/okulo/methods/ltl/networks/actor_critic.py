@@ -1,0 +1,123 @@
+"""The network that PPO or A2C trains to follow instructions."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from okulo.core.policy import Inputs
+from okulo.core.spaces import Spaces
+from okulo.core.trainer import CustomEncoder
+from okulo.methods.ltl.networks.compositional import Tree
+from okulo.methods.ltl.networks.graph import SIZE
+from okulo.methods.ltl.networks.task_encoders import EffectReader, FormulaReader, lookahead
+from okulo.methods.ltl.settings import LTLSettings
+from okulo.methods.ltl.task_observation import TASK
+from okulo.nn.actor_critic import ValuingPolicy
+from okulo.nn.dense import MLP, orthogonal_
+from okulo.nn.distributions import BoundedGaussian, Categorical
+from okulo.nn.encoders import make_encoder
+from okulo.nn.trunk import LSTM
+
+
+class Gate(nn.Module):
+    """The task sets the weights of a 1x1 convolution, so that a plane can mean "what I want next".
+
+    The layers after it then learn to walk there once, and not once for each proposition. The paper has none.
+    """
+
+    def __init__(self, cells: int, channels: int, planes: int, task_size: int) -> None:
+        super().__init__()
+        # Features without places would be squeezed into `planes` numbers, so they pass too.
+        self._shape, self._passes = (channels, planes), cells == 1
+        self.size = cells * planes + channels * self._passes
+        self.dense = MLP(task_size, (64,), "relu")
+        self.weights = nn.Linear(self.dense.size, channels * planes)
+        orthogonal_(self.dense, math.sqrt(2))
+        orthogonal_(self.weights, 1.0)
+
+    def forward(self, features: Tensor, task: Tensor) -> Tensor:
+        weights = self.weights.forward(self.dense.forward(task)).view(-1, *self._shape)
+        planes = torch.bmm(features.view(len(features), -1, self._shape[0]), weights).flatten(1)
+        return torch.cat([planes, features], dim=1) if self._passes else planes
+
+
+class TaskActorCritic(ValuingPolicy):
+    """Actor and critic each read [state; task]. `spaces` are the env's, without the task."""
+
+    def __init__(self, settings: LTLSettings, spaces: Spaces, encoder: CustomEncoder | None) -> None:
+        super().__init__(settings, spaces)
+        self.encoder = make_encoder(
+            settings.encoder, self.preprocess, encoder, steady=True, bfloat16=settings.bfloat16
+        )
+        is_tree = settings.has_tasks and settings.task_encoder == "compositional"
+        self.task_encoder: FormulaReader | EffectReader | nn.Embedding | None = None
+        if settings.reads_formulas:
+            self.task_encoder = FormulaReader(settings, settings.task_encoder_is_frozen)
+        elif settings.has_tasks and settings.task_encoder != "none" and not is_tree:
+            self.task_encoder = EffectReader(len(spaces.propositions))
+
+        self._foreseen = len(spaces.propositions) * (settings.lookahead and settings.reads_formulas)
+        task_size = SIZE + 3 * self._foreseen if self.task_encoder else 0
+
+        self.gate, size, cells = None, self.encoder.size, self.encoder.cells
+        if self.task_encoder and settings.gate_planes:
+            self.gate = Gate(cells, size // cells, settings.gate_planes, task_size)
+            size = self.gate.size
+        # An LSTM as wide as an image's features would have millions of weights.
+        projection = (settings.lstm_size,) if settings.lstm and size > settings.lstm_size else ()
+        self.dense = MLP(size, settings.state_sizes or projection, "relu")
+        self.lstm = LSTM(self.dense.size, settings.lstm_size) if settings.lstm else None
+        self.tree = Tree(self.dense.size, len(spaces.propositions)) if is_tree else None
+        size = SIZE if self.tree else self.lstm.hidden_size if self.lstm else self.dense.size
+        size += task_size
+        self.memory_size = Tree.memory_size if self.tree else 2 * settings.lstm_size * settings.lstm
+        self.training_memory_size = self.memory_size
+
+        self.actor = MLP(size, () if settings.linear_heads else settings.hidden_sizes, settings.activation)
+        self.critic = MLP(size, () if settings.linear_heads else settings.critic_sizes, "tanh")
+        if spaces.actions.kind == "continuous":
+            self.head = BoundedGaussian(self.actor.size, spaces.actions.size)
+        else:
+            self.head = Categorical(self.actor.size, spaces.actions.counts)
+        self.value = nn.Linear(self.critic.size, 1)
+        for part in (self.dense, self.actor, *([self.encoder] if encoder is None else [])):
+            orthogonal_(part, math.sqrt(2))
+        orthogonal_(self.critic, 1.0)
+        orthogonal_(self.head, 0.01)
+        orthogonal_(self.value, 0.1)
+
+    def distribution(self, inputs: Inputs, memory: Tensor) -> tuple[Tensor, Tensor]:
+        features, memory = self._features(inputs, memory, None)
+        return self.head.forward(self.actor.forward(features)), memory
+
+    def forward(
+        self, inputs: Inputs, memory: Tensor, first: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        features, memory = self._features(inputs, memory, first)
+        values = self.value.forward(self.critic.forward(features)).view(-1)
+        return self.head.forward(self.actor.forward(features)), values, memory
+
+    def tabulate(self, briefings: Tensor) -> None:
+        """Encode these once. From now on, a task is the number of one of them."""
+        with torch.no_grad():
+            vectors = self._task_vectors({TASK: briefings})
+        if vectors is not None:
+            self.task_encoder, self._foreseen = nn.Embedding.from_pretrained(vectors), 0
+
+    def _task_vectors(self, inputs: Inputs) -> Tensor | None:
+        task = None if self.task_encoder is None else self.task_encoder.forward(inputs[TASK])
+        if self._foreseen and task is not None:
+            task = torch.cat([task, lookahead(inputs[TASK], self._foreseen).to(task.device)], dim=1)
+        return task
+
+    def _features(self, inputs: Inputs, memory: Tensor, first: Tensor | None) -> tuple[Tensor, Tensor]:
+        state, task = self.encoder.forward(self.preprocess.forward(inputs)), self._task_vectors(inputs)
+        if self.gate and task is not None:
+            state = self.gate.forward(state, task)
+        state = self.dense.forward(state)
+        if self.tree:
+            return self.tree.unroll(state, inputs[TASK], memory, first)
+        if self.lstm:
+            state, memory = self.lstm.unroll(state, memory, first)
+        return state if task is None else torch.cat([state, task], dim=1), memory

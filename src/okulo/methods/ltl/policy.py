@@ -1,0 +1,106 @@
+"""Policies that take an instruction."""
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from okulo.core.errors import UsageError
+from okulo.core.policy import Inputs, Policy
+from okulo.core.spaces import Observations, Spaces
+from okulo.core.trainer import CustomEncoder
+from okulo.methods.ltl.checking import Verdict, verdict_of
+from okulo.methods.ltl.formula import NOTHING, TRUE, show
+from okulo.methods.ltl.grounding.grounder import Grounder
+from okulo.methods.ltl.met import MetFormulas
+from okulo.methods.ltl.networks.actor_critic import TaskActorCritic
+from okulo.methods.ltl.settings import LTLSettings
+from okulo.methods.ltl.syntax import index_of, unknown
+from okulo.methods.ltl.task import Task, read_task
+from okulo.methods.ltl.task_observation import TASK, brief
+
+_UNTOLD: Any = object()
+
+
+class InstructedPolicy(Policy):
+    """Call `instruct` with a formula, and then `act` with each observation. `reset` starts the task again.
+
+    It keeps track of the task by its own grounder, if it has learned one.
+    """
+
+    def __init__(self, spaces: Spaces, grounder: Grounder | None, progression: str | None) -> None:
+        """`progression` is None for a policy that takes no task."""
+        self._task: Task | None = None
+        super().__init__(spaces)
+        self.grounder, self.progression = grounder, progression
+        self.reader = grounder.read if grounder and progression in ("full", "partial") else None
+
+    def instruct(self, formula: str) -> None:
+        """Start on a task, such as `F(gem & F door)`."""
+        self._task = read_task(formula, self.spaces.propositions)
+        self.reset()
+
+    def reset(self, seed: int | None = None) -> None:
+        super().reset(seed)
+        self._remaining = self._open = self._task.formula if self._task else TRUE
+
+    @property
+    def remaining(self) -> str:
+        """What it believes is left to do, given the observations that it has acted on."""
+        return show(self._remaining, self.spaces.propositions)
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict_of(self._remaining) if self._task else "pending"
+
+    def act(self, observation: Any, temperature: float = 0.0, *, proposition: str | None = _UNTOLD) -> Any:
+        """As `Policy.act`. A policy without a grounder must be told the `proposition` that holds, or None."""
+        self._told = proposition
+        return super().act(observation, temperature)
+
+    def read(self, observation: Any) -> str | None:
+        """The proposition that the grounder sees in one observation, or None."""
+        if self.grounder is None:
+            raise UsageError("This run has no grounder: it was trained on the env's own labels.")
+        batch = {
+            name: self._prepare(name, part, observation)[None] for name, part in self.spaces.parts.items()
+        }
+        return (*self.spaces.propositions, None)[self.grounder.read(batch)[0]]
+
+    def _complete(self, batch: Observations) -> Observations:
+        if self.progression is None:
+            return batch
+        if self._task is None:
+            raise UsageError('Give the policy a task first: policy.instruct("F(a & F b)").')
+        if self._memory is not None:  # a task starts after the first action
+            self._remaining = self._task.advance(self._remaining, self._symbol(batch))
+            self._open = self._open if self._remaining.is_constant else self._remaining
+        return batch | {
+            TASK: brief(self.progression, [self._task], [self._open], len(self.spaces.propositions))
+        }
+
+    def _symbol(self, batch: Observations) -> int:
+        if self._told is _UNTOLD and self.grounder:
+            return int(self.grounder.read(batch)[0])
+        if self._told is _UNTOLD and self.progression != "none":
+            raise UsageError('This policy has no grounder. Pass proposition=info["proposition"] to act.')
+        if self._told in (_UNTOLD, None, "", "_"):
+            return NOTHING
+        if (index := index_of(word := str(self._told), self.spaces.propositions)) is None:
+            raise UsageError(f"Unknown proposition {word!r}. {unknown(word, self.spaces.propositions)}")
+        return index
+
+
+class LTLPolicy(InstructedPolicy):
+    def __init__(self, settings: LTLSettings, spaces: Spaces, encoder: CustomEncoder | None) -> None:
+        network = TaskActorCritic(settings, spaces, encoder)  # first, so that a grounder does not alter it
+        grounder = Grounder(settings, spaces) if settings.has_grounder else None
+        super().__init__(spaces, grounder, settings.progression if settings.has_tasks else None)
+        self.network, self.memory_size = network, network.memory_size
+        # Runs of format 1 began without a record.
+        self.met = MetFormulas() if settings.has_tasks and settings.task_split == "shared" else None
+
+    def decide(
+        self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
+    ) -> tuple[Tensor, Tensor]:
+        return self.network.decide(inputs, memory, temperature, rng)

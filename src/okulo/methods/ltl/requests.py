@@ -1,0 +1,148 @@
+"""Check the tasks that a user asks for, before any work, and read those that are in files."""
+
+import itertools
+import os
+import re
+from pathlib import Path
+from typing import TypeVar
+
+from okulo.core.errors import UsageError, warn
+from okulo.core.settings.files import read_text
+from okulo.core.spaces import Spaces
+from okulo.methods.ltl import task_sets
+from okulo.methods.ltl.automaton import tells_apart
+from okulo.methods.ltl.samplers import FORMS
+from okulo.methods.ltl.settings import GrounderSettings, LTLSettings, TaskSettings
+from okulo.methods.ltl.syntax import check_names, parse
+from okulo.methods.ltl.task import read_formula, read_task
+from okulo.methods.ltl.task_settings import HELD_OUT, Evaluator
+
+MAX_FORMULAS, MAX_CHARACTERS = 10_000, 900_000
+"""In all the lists of one run, which its config holds."""
+
+S = TypeVar("S", bound=TaskSettings)
+_OF_A_PATH = re.compile(r"\.[a-z]{1,4}$|(?<!\\)/(?!\\)", re.IGNORECASE)
+
+
+def settle(settings: S, spaces: Spaces) -> S:
+    """The settings with each file replaced by its formulas, so that the run does not depend on the file."""
+    check_names(names := spaces.propositions)
+    if not settings.has_tasks:
+        if isinstance(settings, GrounderSettings):
+            raise UsageError("A grounder learns from the rewards of tasks, so --tasks cannot be none.")
+        return settings
+    tasks = _expand(settings.tasks, names)
+    changes: dict[str, object] = {"tasks": tasks}
+    if isinstance(settings, LTLSettings):
+        changes["evaluators"] = evaluators = _named(settings.evaluators, names)
+        tasks += tuple(entry for evaluator in evaluators for entry in evaluator.tasks)
+    _check_size(tasks, "The run's task lists")
+    for task_set in task_sets.sets_in(tuple(dict.fromkeys(tasks)), names, settings.task_split):
+        task_set.check()
+    settled = settings.model_copy(update=changes)
+    if settled.has_grounder:
+        _warn_of_shortcuts(settled.tasks, names)
+    return settled
+
+
+def asked_for(task: str | None, tasks: tuple[str, ...], names: tuple[str, ...]) -> tuple[str, ...]:
+    """The entries for `okulo eval`: none, if it is to use the run's own."""
+    if not names:  # the method will refuse any
+        return tasks if task is None else (task,)
+    if task is None:
+        return _expand(tasks, names)
+    if isinstance(task, str) and task_sets.is_name(task):
+        raise UsageError(f"--task takes a formula. For a set, write --tasks {task}.")
+    read_task(task if isinstance(task, str) else repr(task), names)
+    return (task,)
+
+
+def _expand(entries: tuple[str, ...], names: tuple[str, ...]) -> tuple[str, ...]:
+    _check_size(entries, "The tasks")
+    expanded: list[str] = []
+    for entry in entries:
+        if task_sets.is_name(entry):
+            task_sets.named(entry, len(names))
+            expanded.append(entry)
+        elif os.path.isfile(entry) or _looks_like_a_path(entry):  # noqa: PTH113 (it takes any length)
+            expanded += _read_file(Path(entry).expanduser(), names)
+            if len(expanded) > MAX_FORMULAS:  # before any more files are read
+                _check_size(tuple(expanded), "The tasks")
+        elif re.fullmatch(r"[\w+-]{3,}", entry) and not _parses(entry, names):
+            raise UsageError(
+                f"{entry[:80]!r} is no set of tasks, sampler, file or formula. Sets are named like e54, a32, "
+                f"ga321test and e54+depth, and samplers {', '.join(FORMS.values())}."
+            )
+        else:
+            read_task(entry, names)
+            expanded.append(entry)
+    return tuple(expanded)
+
+
+def _looks_like_a_path(entry: str) -> bool:
+    return bool(_OF_A_PATH.search(entry)) and not any(sign in entry for sign in "()&|!")
+
+
+def _parses(text: str, names: tuple[str, ...]) -> bool:
+    try:
+        parse(text, names)
+    except UsageError:
+        return False
+    return True
+
+
+def _read_file(path: Path, names: tuple[str, ...]) -> list[str]:
+    """One formula a line. `#` starts a comment, and the quotes and commas of a spreadsheet are dropped."""
+    lines = (
+        line.partition("#")[0].strip(" \t\xa0\x1a,;\"'\u201c\u201d") for line in read_text(path).split("\n")
+    )
+    numbered = [(number, line) for number, line in enumerate(lines, start=1) if line.strip()]
+    if not numbered:
+        raise UsageError(f"{path} holds no formula. Write one a line, such as F(a & F b).")
+    _check_size(tuple(line for _, line in numbered), f"The tasks in {path}")
+    # A slip in the last line is found before any automaton is built.
+    for read, (number, line) in itertools.product((read_formula, read_task), numbered):
+        try:
+            read(line, names)
+        except UsageError as error:
+            raise UsageError(f"{path}, line {number}: {error}") from None
+    return [line for _, line in numbered]
+
+
+def _check_size(entries: tuple[str, ...], what: str) -> None:
+    if (
+        len(entries) > MAX_FORMULAS
+        or sum(len(entry.encode(errors="replace")) for entry in entries) > MAX_CHARACTERS
+    ):
+        raise UsageError(
+            f"{what} are past the limit of {MAX_FORMULAS:,} formulas or {MAX_CHARACTERS:,} bytes."
+        )
+
+
+def _named(evaluators: tuple[Evaluator, ...], names: tuple[str, ...]) -> tuple[Evaluator, ...]:
+    """Each with a name of its own, under which its scores are logged."""
+    named: dict[str, Evaluator] = {}
+    for evaluator in evaluators:
+        first = evaluator.tasks[0]
+        stem = evaluator.name or (Path(first).stem if _looks_like_a_path(first) else first)
+        stem = re.sub(r"[^\w+-]+", "_", stem)[:40].strip("_")
+        stem += "-sampled" * (evaluator.sampled and not evaluator.name)
+        options = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+        name = next(option for option in options if option not in (*named, HELD_OUT))
+        named[name] = evaluator.model_copy(update={"name": name, "tasks": _expand(evaluator.tasks, names)})
+    return tuple(named.values())
+
+
+def _warn_of_shortcuts(entries: tuple[str, ...], names: tuple[str, ...]) -> None:
+    """A relabelling that keeps every reward is one that no grounder can rule out."""
+    if any(map(task_sets.is_name, entries)):
+        return
+    formulas = dict.fromkeys(read_task(entry, names).formula for entry in entries)
+    labels = (*names, "no proposition")
+    for one, other in itertools.combinations(range(len(labels)), 2):
+        if not tells_apart(formulas, one, other):
+            warn(
+                f"No reward of these tasks tells {labels[one]} from {labels[other]}, so the grounder may "
+                "confuse them on other tasks. Add tasks that treat them differently."
+            )
+            return

@@ -1,0 +1,72 @@
+"""Soft actor-critic with a learned entropy weight (Haarnoja et al., 2018, "Algorithms and Applications")."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from okulo.core.policy import Inputs
+from okulo.core.settings.agents import SACSettings
+from okulo.core.trainer import Context
+from okulo.methods.common.agent import Metrics
+from okulo.methods.common.off_policy import Batch, OffPolicyAgent, Turn
+from okulo.nn.continuous import Critics, SquashedPolicy, critic_loss
+from okulo.nn.optimizer import Optimizer, Target
+
+
+class SAC(OffPolicyAgent[SACSettings]):
+    """Entropy is that of the action in -1..1, so that the target does not depend on the env's units."""
+
+    policy: SquashedPolicy
+    make_policy = staticmethod(SquashedPolicy)
+
+    def __init__(self, settings: SACSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        with self.initialising("critics"):
+            self.critics = Critics(2, settings, self.policy, context.encoder).to(self.device)
+        self.log_alpha = nn.ParameterList([torch.tensor([math.log(settings.entropy_coef)])]).to(self.device)
+        self.actor_optimizer = Optimizer(self.policy, self.workers)
+        self.critic_optimizer = Optimizer(self.critics, self.workers)
+        self.alpha_optimizer = Optimizer(self.log_alpha, self.workers)
+        self.target_critics = Target(self.critics, self.critic_optimizer)
+        self.saved |= {
+            "critics": self.critics,
+            "log_alpha": self.log_alpha,
+            "actor_optimizer": self.actor_optimizer,
+            "critic_optimizer": self.critic_optimizer,
+            "alpha_optimizer": self.alpha_optimizer,
+            "target_critics": self.target_critics,
+        }
+
+    def propose(self, inputs: Inputs, rng: np.random.Generator) -> Tensor:
+        return self.policy.forward(self.policy.preprocess.forward(inputs), rng)[0]
+
+    def explore(self) -> np.ndarray:
+        return self.proposal().cpu().numpy()
+
+    def update(self, batch: Batch, turn: Turn) -> tuple[Metrics, Tensor]:
+        settings, lr = self.settings, turn.lr
+        inputs, next_inputs = map(self.policy.preprocess, (batch.inputs, batch.next_inputs))
+        log_alpha = self.log_alpha[0][0]
+        alpha = log_alpha.detach().exp()
+
+        # With n_step above 1, the steps inside a window get no entropy bonus.
+        with torch.no_grad():
+            next_actions, next_log_probs = self.policy(next_inputs, turn.rng)
+            next_q = self.target_critics.network(next_inputs, next_actions).amin(0)
+            targets = batch.targets(next_q - alpha * next_log_probs)
+        metrics, errors = critic_loss(self.critics(inputs, batch.actions), targets, batch.weights)
+        metrics["gradient_norm"] = self.critic_optimizer.step(metrics["value_loss"], lr, settings)
+
+        actions, log_probs = self.policy(inputs, turn.rng)
+        metrics["policy_loss"] = (alpha * log_probs - self.critics(inputs, actions).amin(0)).mean()
+        self.actor_optimizer.step(metrics["policy_loss"], lr * settings.actor_lr_scale, settings)
+
+        entropy = -log_probs.detach().mean()
+        if settings.learn_entropy_coef:
+            excess = entropy - settings.target_entropy * actions.shape[1]
+            # The paper multiplies by alpha. Its logarithm has the same fixed point and a steadier gradient.
+            self.alpha_optimizer.step(log_alpha * excess, lr, settings)
+        self.target_critics.sync(settings.tau)
+        return metrics | {"entropy": entropy, "entropy_coef": alpha}, errors

@@ -1,0 +1,111 @@
+"""What `okulo eval` does for a run of `simple` alone: its rounds, the planner, and scores of the model."""
+
+import copy
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+from okulo.config.run_config import Config
+from okulo.core import seeding
+from okulo.core.envs import Envs
+from okulo.core.errors import UsageError
+from okulo.core.settings.base import flag
+from okulo.envs.wrappers import Wrapper
+from okulo.evaluation.scoring import Subject
+from okulo.methods.simple import rounds, scores
+from okulo.methods.simple.planner import Emulators, Planner
+from okulo.methods.simple.policy import SimplePolicy
+from okulo.methods.simple.settings import DreamEvalSettings
+
+
+def subjects(
+    path: Path, config: Config, variants: Sequence[Subject], agent: str, given: Mapping[str, Any]
+) -> Iterator[Subject]:
+    """Each of `variants` in each round asked for, the latest first. A round's model is scored once."""
+    settings, own = DreamEvalSettings.of(given), dict(config.agent)
+    _check(settings, given, agent, variants, own)
+    kept = functools.cache(lambda: rounds.Rounds(path))  # the policy alone needs none of it
+
+    def inspect(policy: SimplePolicy, subject: Subject, seed: int) -> dict[str, float]:
+        if settings.fresh_steps:
+            player, own_seed = (
+                subject.policy if agent == "random" else policy.agent,
+                seeding.derive(seed, "fresh steps"),
+            )
+            data = rounds.collect(
+                player,
+                policy.model.lens,
+                subject.source,
+                settings.fresh_steps,
+                subject.trial.temperature or 0.0,
+                own_seed,
+            )
+        elif (config.env, config.envs) == (kept().config.env, kept().config.envs) and kept().steps:
+            data = kept().held_out(kept().reached_by(subject.trial.about["step"]))
+        else:  # nothing of this env was held out
+            return {}
+        return scores.score(policy.model, data, own["dream_steps"], seeding.stream(seed, "model"))
+
+    loaded = cast(SimplePolicy, variants[0].policy)
+    for policy, about in (
+        [(loaded, {})] if settings.round == "" else _of_rounds(kept(), loaded, settings.round)
+    ):
+        for index, variant in enumerate(variants):
+            trial = replace(variant.trial, about={**variant.trial.about, **about})
+            subject = replace(variant, policy=policy, trial=trial)
+            if settings.model_scores and index == 0:
+                subject = replace(subject, inspect=functools.partial(inspect, policy))
+            yield _planning(subject, settings, own["gamma"]) if agent == "planner" else subject
+
+
+def _check(
+    settings: DreamEvalSettings,
+    given: Mapping[str, Any],
+    agent: str,
+    variants: Sequence[Subject],
+    own: Mapping[str, Any],
+) -> None:
+    if agent != "planner" and (idle := [name for name in given if name.startswith("plan_")]):
+        raise UsageError(f"{flag(idle[0])} has no effect without --agent planner.")
+    if settings.fresh_steps and not settings.model_scores:
+        raise UsageError("--fresh-steps has no effect with --no-model-scores.")
+    if settings.plan_with == "random" and any(x.trial.temperature for x in variants):
+        raise UsageError("--temperature has no effect with --plan-with random.")
+    if agent == "planner" and settings.plan_with == "policy" and own["normalize_rewards"]:
+        raise UsageError(
+            "With --normalize-rewards, values are not in the rewards' units. Use --plan-with random."
+        )
+
+
+def _of_rounds(
+    kept: rounds.Rounds, policy: SimplePolicy, wanted: int | str
+) -> Iterator[tuple[SimplePolicy, dict[str, Any]]]:
+    for number in (range(kept.number("last"), 0, -1) or [0]) if wanted == "all" else [kept.number(wanted)]:
+        kept.load_into(policy := copy.deepcopy(policy), number)
+        yield policy, {"checkpoint": f"round {number}", "round": number, "step": kept.steps[number]}
+
+
+def _planning(subject: Subject, settings: DreamEvalSettings, gamma: float) -> Subject:
+    planner, trial = Planner(cast(SimplePolicy, subject.policy), settings, gamma), subject.trial
+
+    def prepare(envs: Envs, seed: int, filming: bool) -> Envs:
+        planner.emulators = Emulators(
+            envs, lambda: subject.source.for_planning(seed), planner.policy.model.lens
+        )
+        return _Closing(trial.prepare(envs, seed, filming), planner.emulators)
+
+    if settings.plan_in == "env":
+        return replace(subject, policy=planner, trial=replace(trial, prepare=prepare, most_envs=1))
+    return replace(subject, policy=planner)
+
+
+class _Closing(Wrapper):
+    def __init__(self, inner: Envs, emulators: Emulators) -> None:
+        super().__init__(inner)
+        self._emulators = emulators
+
+    def close(self) -> None:
+        self._emulators.close()
+        super().close()

@@ -1,0 +1,103 @@
+"""The world model: from a stack of frames and an action to the next frame, the reward and the end."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from okulo.core.spaces import Spaces
+from okulo.methods.simple.experience import NO_ACTION, Windows, pushed
+from okulo.methods.simple.networks.layers import Forecast, Network, Outcome
+from okulo.methods.simple.networks.paper import PaperNetwork
+from okulo.methods.simple.networks.small import SmallNetwork
+from okulo.methods.simple.palette import Palette
+from okulo.methods.simple.settings import SimpleSettings
+from okulo.methods.simple.tokenizer import Lens
+
+_CERTAIN = 0.02  # nats of doubt in a cell that earn no bonus
+_CELLS_AT_ONCE = 1 << 16  # more would leave the cache
+
+
+class Dreamed(NamedTuple):
+    """Each is [N, ...] for one step, or [N, T, ...] for several."""
+
+    cells: np.ndarray
+    rewards: np.ndarray
+    ended: np.ndarray
+
+
+class WorldModel(nn.Module):
+    network: Network
+
+    def __init__(self, settings: SimpleSettings, spaces: Spaces) -> None:
+        super().__init__()
+        self.lens, self._predicts_ends = Lens(settings, spaces), settings.predict_ends
+        self.rewards = Palette(settings.reward_levels, 1)
+        kind = SmallNetwork if settings.network == "small" else PaperNetwork
+        self.network = kind(settings, self.lens.shape, self.lens.stack, spaces.actions.counts[0])
+        self.eval()
+
+    def admit_rewards(self, rewards: np.ndarray) -> None:
+        spread = float(np.ptp(np.append(rewards, self.rewards.known)))
+        if 0 in rewards and int(self.rewards.count) + len(np.unique(rewards)) > self.rewards.room / 2:
+            self.rewards.admit(np.zeros((1, 1)), least=0, most=0)  # or every idle step would pay a little
+        self.rewards.admit(rewards[:, None], least=0, most=spread / 4)
+
+    def levels(self, rewards: np.ndarray) -> np.ndarray:
+        """The numbers of the nearest rewards that it can predict."""
+        return self.rewards.nearest(rewards.reshape(-1, 1)).reshape(rewards.shape)
+
+    def rounded(self, rewards: np.ndarray) -> np.ndarray:
+        """To its levels. A reward that no level stands for stays as it is, and so cannot be foretold."""
+        nearest = self.rewards.known[self.levels(rewards), 0]
+        is_near = np.abs(nearest - rewards) <= np.ptp(self.rewards.known) / 4
+        return np.where(is_near & (np.sign(nearest) == np.sign(rewards)), nearest, rewards)
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.rewards.entries.device)
+
+    def forward(
+        self,
+        stacks: np.ndarray,
+        actions: np.ndarray,
+        rng: np.random.Generator,
+        outcome: Outcome | None = None,
+    ) -> Forecast:
+        """`actions` [N, stack] are those taken at each frame, so the last is the one to foretell."""
+        numbers = self.tensor(actions).long() - NO_ACTION
+        forecast = self.network(self.tensor(stacks), numbers, self.lens.classes, rng, outcome)
+        return forecast._replace(rewards=forecast.rewards[:, : len(self.rewards.known)])
+
+    @torch.no_grad()
+    def dream(
+        self, stacks: np.ndarray, actions: np.ndarray, rng: np.random.Generator, bonus: float = 0.0
+    ) -> Dreamed:
+        """One step, with the likeliest of everything. `bonus` scales a reward for doubt about the frame."""
+        at_once, parts = max(1, _CELLS_AT_ONCE // stacks[0, 0].size), []
+        at_once = at_once if self.rewards.entries.is_cpu else len(stacks)
+        for start in range(0, len(stacks), at_once):
+            forecast = self.forward(stacks[start : start + at_once], actions[start : start + at_once], rng)
+            rewards = self.rewards.entries[forecast.rewards.argmax(1), 0]
+            if bonus:
+                doubt = (-forecast.cells.log_softmax(1).amax(1) - _CERTAIN).relu().flatten(1).sum(1)
+                rewards = rewards + (bonus * doubt / 10).clamp(max=1)
+            ended = (forecast.ended.argmax(1) == 1) & self._predicts_ends
+            parts.append((likeliest(forecast.cells), rewards, ended))
+        return Dreamed(*(torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True)))
+
+    def replay(self, windows: Windows, rng: np.random.Generator) -> Dreamed:
+        """Dream on from the windows' stacks with their real actions. No reward follows an end."""
+        stacks, history, steps = windows.stacks, windows.history, []
+        is_over = np.zeros(len(stacks), bool)
+        for actions in windows.steps.actions.T:
+            history = pushed(history, actions)
+            cells, rewards, ended = self.dream(stacks, history, rng)
+            steps.append((cells, rewards * ~is_over, ended & ~is_over))
+            stacks, is_over = pushed(stacks, cells), is_over | ended
+        return Dreamed(*(np.stack(column, 1) for column in zip(*steps, strict=True)))
+
+
+def likeliest(logits: Tensor) -> Tensor:
+    """argmax over dimension 1, as bytes."""
+    return logits.max(1).indices.to(torch.uint8)

@@ -1,0 +1,122 @@
+"""From an env's frames to the cells that a model predicts, and from cells to what its agent observes.
+
+Cells are bytes, [H, W, depth]: the number of a colour in a palette, or the colour itself.
+"""
+
+import functools
+import math
+from dataclasses import replace
+
+import numpy as np
+from torch import nn
+
+from okulo.core import images
+from okulo.core.spaces import Observations, Part, Spaces
+from okulo.core.workers import Workers
+from okulo.envs import pictures
+from okulo.methods.simple.palette import Palette
+from okulo.methods.simple.settings import SimpleSettings
+
+FRAMES = "frames"  # the one part of the agent's observation
+_LONGEST_SIDE = 56
+_NEAREST_COLOURS, _FARTHEST_COLOURS = 12, 140  # distances in RGB at which a palette admits its first and last
+
+
+class Lens(nn.Module):
+    def __init__(self, settings: SimpleSettings, spaces: Spaces) -> None:
+        super().__init__()
+        self._name, part = pictures.camera_of(spaces, "A world model")
+        self._part, self.stack = replace(part, stack=1), part.stack
+        height, width, self.channels = pictures.shape_of(part)
+        self.cell_size = settings.cell_size or math.ceil(max(height, width) / _LONGEST_SIDE)
+        self.palette = Palette(settings.colours, self.channels) if settings.network == "small" else None
+        size = math.ceil(height / self.cell_size), math.ceil(width / self.cell_size)
+        self.shape = (*size, 1 if self.palette else self.channels)
+        self.shows_cells = settings.share_encoder
+        shown = self.shape if self.shows_cells else (*size, self.channels)
+        scale = 1.0 if self.shows_cells else 255.0
+        seen = Part("image", shown, "uint8", stack=self.stack, channels_last=True, scale=scale)
+        self.spaces = Spaces({FRAMES: seen}, spaces.actions)
+        """The agent's."""
+        self._tables: dict[bool, tuple[bytes, np.ndarray]] = {}
+
+    @property
+    def classes(self) -> int:
+        """How many values a cell can have so far."""
+        return len(self.palette.known) if self.palette else 256
+
+    def look(self, observations: Observations, learning: Workers | None = None) -> np.ndarray:
+        """The cells of the newest frames, [N, H, W, depth]. Given the workers, all learn the new colours."""
+        batch = observations[self._name]
+        return self._cells(batch if self.stack == 1 else batch[:, -1], learning)
+
+    def look_at_stacks(self, observations: Observations) -> np.ndarray:
+        """[N, stack, H, W, depth]"""
+        cells = self._cells(observations[self._name].reshape(-1, *self._part.shape), None)
+        return cells.reshape(-1, self.stack, *self.shape)
+
+    def colours(self, cells: np.ndarray) -> np.ndarray:
+        """[..., 3], or [..., 1] if the env is grey."""
+        return self.palette.known.astype(np.uint8).take(cells[..., 0], axis=0) if self.palette else cells
+
+    def shown(self, stacks: np.ndarray) -> Observations:
+        """What the agent observes of [N, stack, H, W, depth]."""
+        frames = stacks if self.shows_cells else self.colours(stacks)
+        return {FRAMES: frames[:, 0] if self.stack == 1 else frames}
+
+    def _cells(self, batch: np.ndarray, learning: Workers | None) -> np.ndarray:
+        frames, size = pictures.of(self._part, batch, "A world model"), self.cell_size
+        if self.palette is None:
+            return np.stack([images.resize(frame, *self.shape[:2]) for frame in frames])
+        numbers = self._numbers(self.palette, frames, learning)
+        return (numbers if size == 1 else np.stack([keep_rarest(x, size) for x in numbers]))[..., None]
+
+    def _numbers(self, palette: Palette, frames: np.ndarray, learning: Workers | None) -> np.ndarray:
+        keys = _keys(frames)
+        numbers = self._table(palette, learning).take(keys)
+        is_new = None if numbers.all() else numbers == 0
+        if learning:
+            own = np.empty(0, keys.dtype) if is_new is None else np.unique(keys[is_new])
+            if len(new := np.concatenate(learning.gather(own))):
+                palette.admit(_colours(new, self.channels), _NEAREST_COLOURS, _FARTHEST_COLOURS)
+                numbers = self._table(palette, learning).take(keys)
+                is_new = numbers == 0
+        if is_new is not None:
+            table, new = self._table(palette, learning), np.unique(keys[is_new])
+            table[new] = palette.nearest(_colours(new, self.channels)) + 1
+            numbers = table.take(keys)
+        return numbers - 1
+
+    def _table(self, palette: Palette, learning: Workers | None) -> np.ndarray:
+        """Each colour's number plus 1, or 0 if it has not been met since the palette changed.
+
+        Learning has its own table, or a colour that an evaluation met first would never be admitted.
+        """
+        version, use = palette.known.tobytes() + bytes([int(palette.count)]), learning is not None
+        if use not in self._tables or self._tables[use][0] != version:
+            self._tables[use] = version, np.zeros(256**self.channels, np.uint8)
+        return self._tables[use][1]
+
+
+def keep_rarest(numbers: np.ndarray, size: int) -> np.ndarray:
+    """Shrink [H, W] by `size`. A cell takes that of its colours which is rarest in the frame.
+
+    Averaging would fade a small object, and taking every so many pixels would lose it.
+    """
+    order = np.bincount(numbers.ravel()).argsort(kind="stable").astype(np.uint8)
+    ranks = order.argsort().astype(np.uint8).take(numbers)
+    ranks = np.pad(ranks, [(0, -side % size) for side in ranks.shape], constant_values=255)
+    rows = functools.reduce(np.minimum, (ranks[start::size] for start in range(size)))
+    return order.take(functools.reduce(np.minimum, (rows[:, start::size] for start in range(size))))
+
+
+def _keys(frames: np.ndarray) -> np.ndarray:
+    keys = frames[..., 0].astype(np.intp)
+    for channel in range(1, frames.shape[-1]):
+        keys <<= 8
+        keys |= frames[..., channel]
+    return keys
+
+
+def _colours(keys: np.ndarray, channels: int) -> np.ndarray:
+    return keys[:, None] >> 8 * np.arange(channels)[::-1] & 255

@@ -1,0 +1,224 @@
+"""A whole update as one compiled function: its losses, gradients, optimiser steps and target networks.
+
+torch.compile alone would follow the Python and split it at every gradient. So the function is first traced
+to a flat list of operations, in which the weights and moments that it holds are arguments like any other.
+"""
+
+import copy
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Generic, ParamSpec, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+
+from okulo.core.errors import UsageError
+from okulo.nn.dense import normal
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_MOST_FUSED_WEIGHTS = 1 << 16
+
+
+class Compiled(Generic[P, R]):
+    """Does what `function` does, up to rounding, if that keeps to these rules.
+
+    - Its arguments and result are nests of tuples and dicts. Tensors and floats may differ from call to call.
+      Any other value, and any new shape, is compiled apart.
+    - From a random stream among its arguments, it draws only `normal` noise.
+    - It may read and change, in place, tensors that it holds. Whatever else it reads stays as it was at the
+      first call, until `forget`.
+    """
+
+    def __init__(self, function: Callable[P, R], device: torch.device) -> None:
+        self._function, self._device = function, device
+        self._graphs: dict[tuple[Any, ...], _Graph] = {}
+
+    def __call__(self, *arguments: P.args, **_: P.kwargs) -> R:
+        tensors, rng = [], None
+        key: list[Any] = []
+        for leaf in _leaves(arguments, []):
+            if isinstance(leaf, Tensor):
+                tensors.append(leaf.contiguous())
+                key += leaf.shape, leaf.dtype
+            elif isinstance(leaf, float):
+                tensors.append(torch.scalar_tensor(leaf, device=self._device))
+            elif isinstance(leaf, np.random.Generator):
+                rng = leaf
+            else:
+                key.append(leaf)
+        if (graph := self._graphs.get(tuple(key))) is None:
+            graph = self._graphs[tuple(key)] = _Graph(self._function, arguments, tensors, self._device)
+        if rng:
+            tensors += [normal(rng, shape, self._device) for shape in graph.noises]
+        return graph.run(tensors)
+
+    def forget(self) -> None:
+        self._graphs.clear()
+
+
+class _Noise:
+    """Stands in for a random stream, and notes what is drawn."""
+
+    def __init__(self) -> None:
+        self.drawn: list[np.ndarray] = []
+
+    def standard_normal(self, shape: tuple[int, ...], dtype: type) -> np.ndarray:
+        self.drawn.append(np.zeros(shape, dtype))
+        return self.drawn[-1]
+
+
+class _Undo(TorchDispatchMode):
+    """Even a trace without values carries out arithmetic on held tensors alone, as in `count += 1`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._before: list[tuple[Tensor, Tensor]] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func._schema.is_mutable and type(args[0]) in (Tensor, torch.nn.Parameter):
+            with _disable_current_modes():
+                self._before.append((args[0].detach(), args[0].clone()))
+        return func(*args, **kwargs or {})
+
+    def __exit__(self, *error: Any) -> None:
+        super().__exit__(*error)
+        with _disable_current_modes():
+            for tensor, values in reversed(self._before):
+                tensor.copy_(values)
+
+
+class _Graph:
+    def __init__(
+        self, function: Callable[..., Any], arguments: Any, tensors: list[Tensor], device: torch.device
+    ) -> None:
+        from torch.fx.experimental.proxy_tensor import make_fx  # it takes seconds to import
+
+        noise, aten = _Noise(), torch.ops.aten
+        spelled: Any = {aten.addmm.default: _layer, aten.mm.default: _outer} if device.type == "cpu" else {}
+
+        def flat(*given: Tensor) -> list[Tensor]:
+            rest = iter(given)
+
+            def stand_in(leaf: Any) -> Any:
+                if isinstance(leaf, np.random.Generator):
+                    return noise
+                return next(rest) if isinstance(leaf, Tensor | float) else leaf
+
+            with _Undo():
+                result = function(*_mapped(arguments, stand_in))
+            self._result = _mapped(result, lambda leaf: isinstance(leaf, Tensor))
+            return [leaf.detach() for leaf in _leaves((result,), []) if isinstance(leaf, Tensor)]
+
+        try:
+            # On tensors without values, so that the trace cannot depend on the data.
+            module = make_fx(flat, spelled, "fake", _allow_non_fake_inputs=True)(*tensors)
+            self.noises = [array.shape for array in noise.drawn]
+            self._held = _lift(module, noise.drawn)
+            examples = [*tensors, *(torch.zeros(shape, device=device) for shape in self.noises)]
+            self._call = build(module, examples, self._held)
+        except Exception as error:
+            reason = str(error).strip().partition("\n")[0]
+            raise UsageError(f"This network cannot be compiled ({reason}). Use --compile off.") from error
+
+    def run(self, tensors: list[Tensor]) -> Any:
+        outputs = iter(self._call(*tensors, *self._held))
+        return _mapped(self._result, lambda is_tensor: next(outputs) if is_tensor else None)
+
+
+def _layer(bias: Tensor, rows: Tensor, weights: Tensor, **scales: float) -> Any:
+    """Apart, the bias fuses with the activation. For one row, BLAS would take longer to call than to run."""
+    if scales:
+        return NotImplemented
+    is_small = len(rows) == 1 and weights.numel() <= _MOST_FUSED_WEIGHTS
+    return ((rows * weights.T).sum(1)[None] if is_small else rows @ weights) + bias
+
+
+def _outer(left: Tensor, right: Tensor) -> Any:
+    """The gradient through a single output, which then fuses with that of the activation."""
+    return left * right if left.shape[1] == 1 else NotImplemented
+
+
+def _lift(module: torch.fx.GraphModule, noises: list[np.ndarray]) -> list[Tensor]:
+    """Make arguments of the noises, and then of the tensors that it holds, which are returned.
+
+    Views of one vector become one argument, so that the compiler sees a step change all the weights.
+    """
+    graph = module.graph
+    held: dict[int, tuple[torch.fx.Node, Tensor]] = {}
+    with graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder")):
+        drawn = {array.ctypes.data: graph.placeholder(f"noise_{x}") for x, array in enumerate(noises)}
+        constants = {node: getattr(module, str(node.target)) for node in graph.find_nodes(op="get_attr")}
+        for tensor in constants.values():
+            if (address := tensor.untyped_storage().data_ptr()) not in drawn and address not in held:
+                whole = tensor.detach().new_empty(0).set_(tensor.untyped_storage())
+                held[address] = graph.placeholder(f"held_{len(held)}"), whole
+    for node, tensor in constants.items():
+        address = tensor.untyped_storage().data_ptr()
+        with graph.inserting_before(node):
+            if address in drawn:
+                own = drawn[address]
+            elif tensor.is_contiguous() and tensor.numel() == held[address][1].numel():
+                own = graph.call_function(torch.ops.aten.view.default, (held[address][0], tensor.shape))
+            else:
+                layout = tensor.shape, tensor.stride(), tensor.storage_offset()
+                own = graph.call_function(torch.ops.aten.as_strided.default, (held[address][0], *layout))
+        node.replace_all_uses_with(own)
+        graph.erase_node(node)
+    graph.set_codegen(torch.fx.graph.CodeGen())  # plain arguments
+    module.recompile()
+    return [whole for _, whole in held.values()]
+
+
+def build(module: torch.fx.GraphModule, examples: list[Tensor], held: list[Tensor]) -> Callable[..., Any]:
+    """On CUDA as a CUDA graph. Elsewhere by torch.compile's back end alone, which spares its guards."""
+    if not held[0].is_cuda:
+        return _build_for_cpu(module, [*examples, *held])
+    graphed = torch.compile(module, fullgraph=True, dynamic=False, mode="reduce-overhead")
+    for tensor in held:
+        torch._dynamo.mark_static_address(tensor)
+
+    def replay(*tensors: Tensor) -> list[Tensor]:
+        torch.compiler.cudagraph_mark_step_begin()
+        return [output.clone() for output in graphed(*tensors)]  # the next replay overwrites them
+
+    return replay
+
+
+def _build_for_cpu(module: torch.fx.GraphModule, examples: list[Any]) -> Callable[..., Any]:
+    """A kill can leave a half-written file in torch's cache, which would then fail every later start."""
+    from torch import _inductor
+    from torch._inductor import utils
+    from torch._inductor.runtime.cache_dir_utils import cache_dir
+
+    options = {"size_asserts": False, "pattern_matcher": False}  # which would join the bias again
+    # Any compiler that takes torch's headers knows these, and torch takes seconds to try each one out.
+    options |= {"cpp.vec_isa_ok": True} if torch.backends.cpu.get_cpu_capability().startswith("AVX") else {}
+    try:
+        return _inductor.compile(copy.deepcopy(module), examples, options)
+    except Exception as error:
+        for library in re.findall(rf"{re.escape(cache_dir())}/[\w/.]+\.so\b", str(error)):
+            Path(library).unlink(missing_ok=True)
+    with utils.fresh_cache():
+        return _inductor.compile(module, examples, options)
+
+
+def _leaves(nest: dict[str, Any] | tuple[Any, ...], found: list[Any]) -> list[Any]:
+    for part in nest.values() if isinstance(nest, dict) else nest:
+        if isinstance(part, (dict, tuple)):
+            _leaves(part, found)
+        else:
+            found.append(part)
+    return found
+
+
+def _mapped(nest: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(nest, dict):
+        return {name: _mapped(part, change) for name, part in nest.items()}
+    if isinstance(nest, tuple):
+        return tuple.__new__(type(nest), [_mapped(part, change) for part in nest])
+    return change(nest)

@@ -1,1 +1,0 @@
-"""Runs: from a request to a folder, through the one training loop."""

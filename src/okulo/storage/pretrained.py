@@ -1,0 +1,44 @@
+"""Read the runs from which a new run takes pretrained parts."""
+
+from pathlib import Path
+
+from okulo.config.run_config import Config
+from okulo.core.errors import UsageError
+from okulo.core.settings.base import Settings, flag
+from okulo.core.trainer import Borrowed
+from okulo.storage import checkpoints, folder, loading
+
+
+def borrow(settings: Settings) -> dict[str, Borrowed]:
+    """The best checkpoint of every run that a setting names."""
+    borrowed = {}
+    for name, run in lenders(settings).items():
+        try:
+            borrowed[name] = _read(*folder.single(run))
+        except UsageError as error:
+            raise UsageError(f"{flag(name)}: {error}") from None
+    return borrowed
+
+
+def lenders(settings: Settings) -> dict[str, str]:
+    return {name: run for name, run in settings if run and settings.traits(name).borrows}
+
+
+def _read(path: Path, config: Config) -> Borrowed:
+    checkpoint = checkpoints.required(path)
+    try:
+        about = checkpoint.about_policy()
+        if stage := about.get("stage"):
+            raise UsageError(
+                f"{path} is still in its {stage}. To finish it: okulo resume {folder.quoted(path)}"
+            )
+        weights = checkpoint.weights("last" if about["best_step"] is None else "best")
+        return Borrowed(
+            str(path),
+            dict(config.agent),
+            checkpoint.spaces(),
+            weights,
+            lambda: loading.load_policy(config, checkpoint)[0],
+        )
+    except (KeyError, TypeError) as error:
+        raise checkpoint.misfit(error) from error

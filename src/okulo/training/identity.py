@@ -1,0 +1,122 @@
+"""Find out what identifies a job's env, wrappers, encoder, footage and borrowed weights."""
+
+import contextlib
+import hashlib
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from gymnasium.envs.registration import EnvSpec
+
+from okulo.config.describing import Description, digest
+from okulo.config.job import Job
+from okulo.config.parts import BEHAVIOUR, UNKNOWN, Parts
+from okulo.config.run_config import Config
+from okulo.core import media
+from okulo.core.errors import UsageError
+from okulo.core.settings.base import flag
+from okulo.envs.footage import Footage
+from okulo.storage import checkpoints, folder, loading
+from okulo.storage.pretrained import lenders
+
+# Envs write to captured lists and globals. What training made of such a value, and what it was before.
+_written_by_training: dict[tuple[str, str], str] = {}
+
+
+def identified(job: Job, saved: Config | None, rereads_lenders: bool) -> Job:
+    """The job with its parts recorded. A run holds what it has borrowed, so a lender may be gone."""
+    classes = _env_classes(job)
+    before = _code_and_values(job, classes)
+    findings = job.source.probe()
+    after = _code_and_values(job, classes)
+    parts = {name: _written_by_training.get((name, text), text) for name, text in before.items()}
+    parts |= {name: UNKNOWN for name, text in after.items() if before.get(name) != text}
+    parts[BEHAVIOUR] = findings.behaviour
+    if isinstance(job.game, Footage):
+        parts["footage"] = _footage(job.game.path)
+    if job.encoder is not None and not isinstance(job.encoder, torch.nn.Module):
+        parts |= _made_encoder(job)
+    for name, run in _lenders(job.config).items():
+        key, weights = f"the weights of {flag(name)}", _weights(run) if rereads_lenders else None
+        parts[key] = weights or (saved.parts if saved else {}).get(key, UNKNOWN)
+    return replace(job, config=replace(job.config, parts=parts), gatherers=findings.gatherers)
+
+
+@contextlib.contextmanager
+def forgiving_writes(job: Job) -> Iterator[None]:
+    """A log that an env has filled must not make the next call in this process another experiment."""
+    classes = _env_classes(job)
+    try:
+        yield
+    finally:
+        for name, text in _code_and_values(job, classes).items():
+            if (recorded := job.config.parts.get(name, text)) != text:
+                _written_by_training[name, text] = recorded
+
+
+def _env_classes(job: Job) -> list[type]:
+    """A factory's code may name its env only by an id."""
+    if isinstance(job.game, Footage) or job.source.is_built_in:
+        return []
+    return [type(layer) for layer in replace(job, wrappers=()).source.layers().values()]
+
+
+def _code_and_values(job: Job, classes: list[type]) -> Parts:
+    seed, game = job.config.run.seed, job.game
+    env, wrappers, encoder = Description(seed), Description(seed), Description(seed)
+    if isinstance(game, EnvSpec):
+        for name, value in game.kwargs.items():
+            env.add(name, value)
+        env.add("max_episode_steps", game.max_episode_steps)
+        for wrapper in game.additional_wrappers:
+            env.add(wrapper.name, wrapper.kwargs)
+        if callable(game.entry_point):
+            env.add_callable(game.entry_point)
+    elif not isinstance(game, Footage):
+        env.add_callable(game)
+    for kind in classes:
+        env.follow(kind)
+    for number, wrap in enumerate(job.wrappers, 1):
+        wrappers.add_callable(wrap, f"{number} " if len(job.wrappers) > 1 else "")
+    described = {"env": env} | ({"wrapper": wrappers} if job.wrappers else {})
+    if job.encoder is not None:
+        encoder.add_callable(job.encoder)
+        described["encoder"] = encoder
+    parts = {f"{part} {name}": text for part, own in described.items() for name, text in own.values.items()}
+    return parts | {f"{part} code": own.code for part, own in described.items()}
+
+
+def _made_encoder(job: Job) -> Parts:
+    """The layers and shapes of the module that the user's function makes."""
+    made, description = list[Any](), Description(job.config.run.seed)
+
+    def make(shape: Any) -> Any:
+        made.append(job.encoder(shape))  # type: ignore[misc]
+        return made[-1]
+
+    with torch.random.fork_rng(devices=[]), contextlib.suppress(UsageError):  # training will say why not
+        torch.default_generator.manual_seed(0)
+        loading.trainer_type(job.config, None).make_policy(job.config.agent, job.source.spaces(), make)
+        description.add("layers", made[0])
+    return {"encoder layers": description.values.get("layers", UNKNOWN)}
+
+
+def _footage(path: Path) -> str:
+    checksums = []
+    for file in media.files_in(path):
+        with file.open("rb") as stream:
+            checksums.append(hashlib.file_digest(stream, "sha256").digest())
+    return digest(*checksums)
+
+
+def _lenders(config: Config) -> dict[str, str]:
+    return lenders(config.agent) | ({"vision": config.vision} if config.vision else {})
+
+
+def _weights(run: str) -> str | None:
+    with contextlib.suppress(UsageError):
+        checksums = checkpoints.required(folder.single(run)[0]).checksums
+        return f"#{checksums.get('best.safetensors', checksums['last.safetensors']):08x}"
+    return None

@@ -1,0 +1,184 @@
+"""Drive a population. Each member is an ordinary run, which the one loop trains a stint at a time."""
+
+import contextlib
+import math
+import statistics
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from okulo.config.job import Job
+from okulo.core import seeding
+from okulo.core.errors import UsageError, warn
+from okulo.core.signals import Stop
+from okulo.launch.executors import Crew
+from okulo.launch.single import rehearse
+from okulo.storage import folder, transfer
+from okulo.storage.files import write_durably
+from okulo.storage.journal import JOURNAL, Entry, Journal
+from okulo.storage.metrics import MetricsLog
+from okulo.training import budget
+from okulo.training.budget import Standing, Stint
+from okulo.training.progress import Report, Status
+from okulo.tuning import lineage
+from okulo.tuning.tuner import Result, Tuner, ranking
+
+SEEDS_APART = 10_000
+_SECONDS_BETWEEN_PICTURES = 60
+
+
+def launch_population(job: Job, path: Path, crew: Crew, report: Report, stop: Stop) -> int:
+    """Returns 0 when the members are finished, or the signal that stopped them."""
+    with contextlib.closing(folder.Claim(path, job.config)) as claim:
+        population = _Population(job, path)
+        claim.begin()
+        population.run(crew, report, stop)
+    return stop.signal
+
+
+def inherit(donor: Path, heir: Path, job: Job) -> None:
+    """The heir is to go on from all that the donor has learned, with the settings of `job`."""
+    transfer.clone(donor, heir)
+    write_durably(heir / folder.CONFIG, job.config.as_toml().encode())
+
+
+class _Population:
+    """Each step is written to the journal before it is taken, and can be taken twice."""
+
+    def __init__(self, job: Job, path: Path) -> None:
+        assert job.config.tuning
+        self._job, self._path, self._settings = job, path, job.config.tuning
+        self._members, seed = range(self._settings.population), job.config.run.seed
+        self._paths = [folder.member_path(path, member) for member in self._members]
+        self._budget = [job.config.run.steps, getattr(job.config.agent, "stop_after", 0)]
+        self._tuner = Tuner(self._settings, seed)
+        if saved := Journal.read(path):
+            self._journal = saved
+            self._tuner.restore(saved.tuner)
+            self._check_members()
+        elif self._paths[0].parent.exists():
+            raise UsageError(
+                f"{path} has lost its {JOURNAL}. Each folder in its members/ is a run by itself."
+            )
+        else:
+            seeds = [seed + SEEDS_APART * member for member in self._members]
+            self._journal = Journal(seeds, [0] * len(seeds), self._tuner.state(), donors=[None] * len(seeds))
+            rehearse(self._job_of(0))
+
+    def run(self, crew: Crew, report: Report, stop: Stop) -> None:
+        journal, drawn = self._journal, time.monotonic()
+        journal.write(self._path)
+        step = max((entry.steps for entries in journal.rounds[-1:] for entry in entries), default=0)
+        with contextlib.closing(MetricsLog(self._path, step, journal.metrics_size)) as log:
+            while not (stop or self._is_over):
+                if self._tuner.round < len(journal.rounds):
+                    self._decide()
+                if journal.is_copying:
+                    self._copy()
+                started = time.monotonic()
+                entries = self._play(crew, report, stop)
+                if not stop:
+                    self._record(entries, log, time.monotonic() - started)
+                if journal.rounds and time.monotonic() - drawn > _SECONDS_BETWEEN_PICTURES:
+                    lineage.draw(journal, self._settings.space, self._path / "media")
+                    drawn = time.monotonic()
+        if not stop and all(entry.score is None for entry in journal.rounds[-1]):
+            warn("No member has finished an episode, so nothing was tuned and none is best. Raise --steps.")
+        if journal.rounds:
+            lineage.draw(journal, self._settings.space, self._path / "media")
+
+    @property
+    def _is_over(self) -> bool:
+        rounds = self._journal.rounds
+        return bool(rounds) and all(self._has_ended(entry) or entry.failure for entry in rounds[-1])
+
+    def _has_ended(self, entry: Entry) -> bool:
+        return entry.steps >= self._budget[0] or (entry.is_over and self._journal.budget == self._budget)
+
+    def _check_members(self) -> None:
+        """One that has lost its checkpoints would begin again, and hand that on."""
+        journal = self._journal
+        for member, entry in enumerate(journal.rounds[-1] if journal.rounds and not self._is_over else ()):
+            is_replaced = entry.failure or (journal.is_copying and journal.donors[member] is not None)
+            if not is_replaced and budget.standing(self._paths[member]) is None:
+                raise UsageError(f"{self._paths[member]} has lost its checkpoints. Restore it to go on.")
+
+    def _job_of(self, member: int) -> Job:
+        journal, settings, config = self._journal, self._settings, self._job.config
+        job = replace(self._job, config=replace(config, tuning=None))
+        job = job.with_values(seed=journal.seeds[member], **self._tuner.points[member])
+        start = self._start(member, len(journal.rounds), journal.donors[member])
+        stint = Stint(episodes=settings.score_episodes, branch=journal.branches[member])
+        if ready := settings.ready_steps(config.run.steps):
+            return replace(job, stint=replace(stint, steps=(start.steps // ready + 1) * ready))
+        return replace(job, stint=replace(stint, seconds=start.seconds + settings.ready_seconds))
+
+    def _start(self, member: int, round_: int, donor: int | None) -> Standing:
+        """Where a member began that round, counted from 0."""
+        if round_ == 0:
+            return Standing()
+        before = self._journal.rounds[round_ - 1][member if donor is None else donor]
+        return Standing(before.steps, before.seconds)
+
+    def _decide(self) -> None:
+        journal, number, results = self._journal, len(self._journal.rounds), []
+        for member, entry in enumerate(journal.rounds[-1]):
+            start = self._start(member, number - 1, entry.donor)
+            spent = (
+                entry.seconds - start.seconds if self._settings.ready_seconds else entry.steps - start.steps
+            )
+            results.append(Result(entry.score, spent, bool(entry.failure), self._has_ended(entry)))
+        alive = [entry for entry in journal.rounds[-1] if not entry.failure]
+        rounds = math.ceil(number * self._budget[0] / max(1, statistics.fmean(x.steps for x in alive)))
+        donors = self._tuner.tell(results, rounds)
+        for member, donor in donors.items():
+            journal.seeds[member] = journal.seeds[donor]
+            journal.branches[member] = seeding.derive(self._job.config.run.seed, "branch", number, member)
+        journal.donors = [donors.get(member) for member in self._members]
+        journal.tuner, journal.is_copying = self._tuner.state(), bool(donors)
+        journal.write(self._path)
+
+    def _copy(self) -> None:
+        for member, donor in enumerate(self._journal.donors):
+            if donor is not None:
+                inherit(self._paths[donor], self._paths[member], self._job_of(member))
+        self._journal.is_copying = False
+        self._journal.write(self._path)
+
+    def _play(self, crew: Crew, report: Report, stop: Stop) -> list[Entry]:
+        paths, number = self._paths, len(self._journal.rounds)
+        jobs = {f"member {x}": (crew.placed(self._job_of(x), x), paths[x]) for x in self._members}
+
+        def note(status: Status) -> None:
+            report(status._replace(note=f"round {number + 1}  {status.note}"))
+
+        errors = crew.run_all(jobs, note, tolerant=True)
+        if stop:
+            return []
+        if errors[0] and all(errors):
+            raise type(errors[0])(
+                f"Every member failed in round {number + 1}. Member 0: {errors[0]}"
+            ) from errors[0]
+        entries = []
+        for member, (error, donor) in enumerate(zip(errors, self._journal.donors, strict=True)):
+            if error:
+                warn(f"Member {member} drops out of round {number + 1}, and is replaced. {error}")
+            now = self._start(member, number, donor) if error else budget.standing(paths[member])
+            assert now
+            entries.append(Entry(self._tuner.points[member], donor, *now, str(error or "")))
+        return entries
+
+    def _record(self, entries: list[Entry], log: MetricsLog, seconds: float) -> None:
+        journal, number = self._journal, len(self._journal.rounds)
+        best = ranking([Result(x.score, has_failed=bool(x.failure)) for x in entries], self._members)[0]
+        steps = sum(x.steps - self._start(member, number, x.donor).steps for member, x in enumerate(entries))
+        row = {"step": entries[best].steps, "steps_per_second": round(steps / seconds, 1)}
+        row |= {"round": number + 1, "best_member": best, "train/score": entries[best].score}  # type: ignore[dict-item]
+        for member, entry in enumerate(entries):
+            row |= {
+                f"{name}/member-{member}": x for name, x in {"score": entry.score, **entry.settings}.items()
+            }
+        log.write({name: value for name, value in row.items() if isinstance(value, int | float)})
+        journal.rounds.append(entries)
+        journal.best, journal.budget, journal.metrics_size = best, self._budget, log.sync()
+        journal.write(self._path)

@@ -79,12 +79,12 @@ def pictures(out: Path) -> None:
     """The same row of what `okulo keypoints` draws, for the first seed of each."""
     from okulo.methods.keypoints.command import show
 
-    subjects = [("permakey", env, "none") for env in (PACMAN, SEAQUEST, SCENES)]
-    subjects += [("permakey", f"ALE/{game}-v5", "none") for game in OTHER_GAMES]
-    subjects += [("pointnet", PACMAN, "none"), ("transporter", PACMAN, "none")]
-    subjects += [("permakey", PACMAN, "both"), ("transporter", PACMAN, "both")]
+    cases = [("permakey", env, "none") for env in (PACMAN, SEAQUEST, SCENES)]
+    cases += [("permakey", f"ALE/{game}-v5", "none") for game in OTHER_GAMES]
+    cases += [("pointnet", PACMAN, "none"), ("transporter", PACMAN, "none")]
+    cases += [("permakey", PACMAN, "both"), ("transporter", PACMAN, "both")]
     tiles = []
-    for model, env, bars in subjects:
+    for model, env, bars in cases:
         run, _ = vision(model, env, bars, SEEDS[0], out)
         show([str(run.path)], str(file := run.path / "media" / "keypoints.png"), frames=2)
         tiles.append(layout.captioned(np.asarray(Image.open(file))[-252:], f"{model}, {env}"))

@@ -7,17 +7,17 @@ import numpy as np
 
 from okulo.core import seeding
 from okulo.core.envs import Episode
-from okulo.core.evaluator import Trial
+from okulo.core.evaluator import EvalSpec
 from okulo.envs import registry
 from okulo.envs.worlds.play import WorldEnvs, make_world
 from okulo.envs.worlds.world import World
 from okulo.evaluation.saved import fresh_seed
 from okulo.methods.ltl.formula import FALSE, TRUE, Formula, progress
 from okulo.methods.ltl.grounding.walks import Walker
-from okulo.methods.ltl.reward import Referee
+from okulo.methods.ltl.reward import LTLRewardWrapper
 from okulo.methods.ltl.task_sets import source_of
 
-MOST_ENVS = Trial().most_envs
+MOST_ENVS = EvalSpec().most_envs
 
 
 def shortest(
@@ -45,12 +45,14 @@ def shortest(
 
 
 def optimum(env: str, tasks: str, episodes: int, gamma: float, width: int, seed: int = 0) -> dict[str, float]:
-    worlds, referee = _referee(env, tasks, gamma, seed)
+    worlds, reward_wrapper = _referee(env, tasks, gamma, seed)
     results = []
     for _ in range(episodes // MOST_ENVS):
-        for layout, start, task in zip(worlds.layouts, worlds.positions.tolist(), referee.tasks, strict=True):
+        for layout, start, task in zip(
+            worlds.layouts, worlds.positions.tolist(), reward_wrapper.tasks, strict=True
+        ):
             results.append(shortest(worlds.world, layout, start, task.formula, width))
-        referee.restart(np.ones(MOST_ENVS, bool))
+        reward_wrapper.restart(np.ones(MOST_ENVS, bool))
     return {
         "success_rate": statistics.fmean(steps is not None for steps, _ in results),
         "discounted_return": statistics.fmean(gamma ** (steps - 1) if steps else 0 for steps, _ in results),
@@ -61,21 +63,21 @@ def optimum(env: str, tasks: str, episodes: int, gamma: float, width: int, seed:
 def random_walk(
     env: str, tasks: str, episodes: int, gamma: float, seed: int = 0, hold: int = 1
 ) -> dict[str, float]:
-    worlds, referee = _referee(env, tasks, gamma, seed)
+    worlds, reward_wrapper = _referee(env, tasks, gamma, seed)
     walker, quota = (
         Walker(worlds.spaces.actions, MOST_ENVS, np.random.default_rng(seed)),
         episodes // MOST_ENVS,
     )
     by_env: dict[int, list[Episode]] = defaultdict(list)
     while any(len(by_env[index]) < quota for index in range(MOST_ENVS)):
-        for episode in referee.step(walker.act(hold)).episodes:
+        for episode in reward_wrapper.step(walker.act(hold)).episodes:
             by_env[episode.env].append(episode)
     rows = [episode.measures for share in by_env.values() for episode in share[:quota]]
     return {name: statistics.fmean(row[name] for row in rows) for name in rows[0]}
 
 
-def _referee(env: str, tasks: str, gamma: float, seed: int) -> tuple[WorldEnvs, Referee]:
+def _referee(env: str, tasks: str, gamma: float, seed: int) -> tuple[WorldEnvs, LTLRewardWrapper]:
     seed = fresh_seed(seed)
     worlds = WorldEnvs(make_world(**registry.find(env).kwargs), MOST_ENVS, seed)
     source = source_of([tasks], worlds.spaces.propositions, seeding.derive(seed, "tasks"))
-    return worlds, Referee(worlds, source, gamma, 0, revealed=False)
+    return worlds, LTLRewardWrapper(worlds, source, gamma, 0, revealed=False)

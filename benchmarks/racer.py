@@ -58,7 +58,7 @@ def okulo_run(work: Workload, watch: Stopwatch, seed: int, threads: int, device:
     Loop.run = run
     watch.watch(Agent, "play", "env")
     watch.watch(OffPolicyAgent, "_replay_once", "learning")
-    watch.watch(PPO, "work", "learning")
+    watch.watch(PPO, "train_step", "learning")
     watch.watch(Collector, "collect", "learning", sign=-1)
     settings = work.ours | {"num_envs": work.num_envs, "steps": work.warm + work.timed, "seed": seed}
     settings |= {"threads": threads, "device": device, "compile": choice, "eval_every": 0}

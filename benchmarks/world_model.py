@@ -105,7 +105,7 @@ def coin(out: Path) -> None:
             world, data = model_and_data(run)
             windows = data.windows(np.resize(data.starts[data.ahead[data.starts] >= 10], 200), 10)
             dreamed = world.replay(windows, np.random.default_rng(0))
-            frames = world.lens.colours(dreamed.cells)
+            frames = world.tokenizer.colours(dreamed.cells)
             heads, tails = ((frames == games.Coin.face(side)).all((2, 3, 4)) for side in (True, False))
             shares = heads.mean(), tails.mean(), (dreamed.rewards == heads).mean()
             print(f"{model} {run.seed}: heads, tails, paid to match: {listed(shares, 3)}")
@@ -120,7 +120,7 @@ def ball_figures(world: Any, data: Experience) -> str:
     """Over rollouts without a point, whose real ball shows in the stack's last two frames and at the end."""
 
     def find(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        is_ball = (world.lens.colours(cells)[..., 9:48, :, :] == 236).all(-1)  # between the walls
+        is_ball = (world.tokenizer.colours(cells)[..., 9:48, :, :] == 236).all(-1)  # between the walls
         count = is_ball.sum((-2, -1))
         sums = np.stack([(is_ball * axis).sum((-2, -1)) for axis in np.indices(is_ball.shape[-2:])], -1)
         return count > 0, sums / count.clip(min=1)[..., None]

@@ -12,10 +12,10 @@ def measure(preset: str | None, model: str) -> None:
     given = {"model": model, "steps": 200, "rounds": 1, "threads": 1, "device": "cpu"}
     with built(plan("simple", "ALE/Pong-v5", given, preset=preset), Workers(), None) as (trainer, _):
         while trainer.ended_round is None:
-            trainer.work()
+            trainer.train_step()
         settings, world, rng = trainer.settings, trainer.policy.model, np.random.default_rng(0)
         update = machine.milliseconds(
-            lambda _: trainer.fitter.update(settings, 0, 1, rng), 1 if preset else 50
+            lambda _: trainer.model_trainer.update(settings, 0, 1, rng), 1 if preset else 50
         )
         data, count = trainer.archive.training, settings.dream_envs
         stacks = data.stacks(data.starts[:count])

@@ -63,16 +63,16 @@ def make_trainer(method, env, wrappers=(), **settings):
         method, env, settings, config_file=settings.pop("config", None), wrappers=wrappers, encoder=encoder
     )
     run = job.config.run
-    envs, extension = job.source.for_training(run.seed), loading.extension(job.config)
+    envs, loss_term = job.source.for_training(run.seed), loading.loss_term(job.config)
     context = Context(
-        envs, run.seed, run.steps, encoder=encoder, extension=extension, compiles=run.compile == "on"
+        envs, run.seed, run.steps, encoder=encoder, loss_term=loss_term, compiles=run.compile == "on"
     )
     return job.config.method.trainer(job.config.agent, context)
 
 
 def work_until(trainer, steps):
     while trainer.steps < steps:
-        trainer.work()
+        trainer.train_step()
     return trainer
 
 

@@ -116,7 +116,7 @@ def test_a_restored_game_goes_on_identically(name, settings):
     envs, restored = (source(f"ALE/{name}-v5", **settings).for_training(0) for _ in range(2))
     for steps in (1, 350, 40, 3):
         trace(envs, steps)
-        restored.restore(envs.state())
+        restored.load_state_dict(envs.state_dict())
         np.testing.assert_equal(trace(restored, 150), trace(envs, 150))
 
 
@@ -127,7 +127,7 @@ def test_a_wrapped_game_is_restored_by_replay():
 
     envs, restored = make(), make()
     trace(envs, 300)
-    restored.restore(envs.state())
+    restored.load_state_dict(envs.state_dict())
     np.testing.assert_equal(trace(restored, 100), trace(envs, 100))
 
 

@@ -9,7 +9,7 @@ import torch
 from helpers import assert_same_run, contents, flat, make_trainer, metrics, small, train, work_until
 
 import okulo
-from okulo.buffers.frame_cache import Mirror
+from okulo.buffers.frame_cache import DeviceFrameCache
 from okulo.config.job import plan
 from okulo.core.errors import OkuloWarning, UsageError
 from okulo.core.settings.tuning import ClusterSettings
@@ -45,7 +45,7 @@ def test_the_traced_agent_learns_what_the_plain_one_does(traced, method, env, se
     plain, fast = (make_trainer(method, env, compile=x, **FALLING | settings) for x in ("off", "on"))
     before = flat(plain.policy)
     while plain.steps < 128:
-        assert fast.work().metrics == pytest.approx(plain.work().metrics, rel=1e-3, abs=1e-4)
+        assert fast.train_step().metrics == pytest.approx(plain.train_step().metrics, rel=1e-3, abs=1e-4)
     assert (flat(plain.policy) - before).abs().max() > 1e-3
     torch.testing.assert_close(flat(fast.policy), flat(plain.policy), rtol=1e-4, atol=1e-4)
     assert fast.rng.bit_generator.state == plain.rng.bit_generator.state
@@ -65,11 +65,11 @@ def test_acting_in_numpy_takes_the_actions_of_torch(monkeypatch, method, env, se
     settings = {"lr": 0.01, "env_kwargs": "max_episode_steps=8"} | settings
     fast = make_trainer(method, env, **settings)
     before = flat(fast.policy)
-    assert fast.policy.shortcut(4)
+    assert fast.policy.numpy_actor(4)
     assert not torch.equal(flat(work_until(fast, 256).policy), before)
     monkeypatch.setattr("okulo.nn.numpy_actor._MOST_PRODUCTS", 0)
     plain = work_until(make_trainer(method, env, **settings), 256)
-    assert plain.policy.shortcut(4) is None
+    assert plain.policy.numpy_actor(4) is None
     assert torch.equal(flat(fast.policy), flat(plain.policy))
 
 
@@ -77,11 +77,11 @@ def test_acting_in_numpy_takes_the_actions_of_torch(monkeypatch, method, env, se
 def test_frames_mirrored_on_the_device_give_the_same_batches(monkeypatch, method):
     settings = {"buffer_size": 60, "frame_stack": 2, "gradient_steps": 1, "train_every": 8}
     plain = work_until(make_trainer(method, POLE, **settings), 160)
-    monkeypatch.setattr(Mirror, "if_it_fits", Mirror)
+    monkeypatch.setattr(DeviceFrameCache, "if_it_fits", DeviceFrameCache)
     earlier, mirrored = (work_until(make_trainer(method, POLE, **settings), x) for x in (96, 128))
-    mirrored.restore(earlier.state())
+    mirrored.load_state_dict(earlier.state_dict())
     assert torch.equal(flat(work_until(mirrored, 160).policy), flat(plain.policy))
-    assert mirrored.replay._mirror.copied > 160
+    assert mirrored.replay._frame_cache.copied > 160
 
 
 def test_a_changed_setting_reaches_the_compiled_update(traced):
@@ -172,6 +172,6 @@ def test_bfloat16_changes_the_features_by_rounding_alone():
     full, half = (make_trainer("ppo", "okulo/Catch-v0", bfloat16=x) for x in (False, True))
     values, rounded = (x.collector.collect(x.settings).steps.values[:4] for x in (full, half))
     assert 0 < (values - rounded).abs().max() < 0.02
-    assert half.work().metrics["gradient_norm"] > 0
+    assert half.train_step().metrics["gradient_norm"] > 0
     with pytest.raises(UsageError, match="--bfloat16 has no effect"):
         make_trainer("ppo", POLE, bfloat16=True)

@@ -175,7 +175,7 @@ def test_the_loss_is_the_published_one_and_spares_the_clean_side():
     batch = trainer.collector.collect(trainer.settings).whole()
     clean, other = (torch.randn(64, 1, 4, requires_grad=True) for _ in range(2))
     value, other_value = (torch.randn(64, requires_grad=True) for _ in range(2))
-    loss, _ = trainer.extension.loss(
+    loss, _ = trainer.loss_term.loss(
         lambda _: (other, other_value), batch.inputs, trainer.policy.head, clean, value
     )
     # -log pi(a | f(s)), in the mean over a from pi(s)
@@ -189,7 +189,7 @@ def test_the_loss_is_the_published_one_and_spares_the_clean_side():
     torch.testing.assert_close(tuple(found), wanted)
     assert of_clean is of_value is None
     assert (
-        trainer.extension.loss(lambda _: (clean, value), batch.inputs, trainer.policy.head, clean, value)[0]
+        trainer.loss_term.loss(lambda _: (clean, value), batch.inputs, trainer.policy.head, clean, value)[0]
         == 0
     )
 
@@ -209,7 +209,7 @@ def test_only_rad_shows_ppo_the_augmented_images():
     for objective in ("drac", "rad"):
         trainer = work_until(make_trainer("drac", DOORS, objective=objective), 64)
         batch = trainer.collector.collect(trainer.settings).whole()
-        inputs, others = trainer.extension.views(batch.inputs)
+        inputs, others = trainer.loss_term.views(batch.inputs)
         _, terms, ratios = trainer.loss(batch._replace(inputs=inputs, others=others), 0.2)
         assert torch.allclose(ratios, torch.ones(64)) == ("aug_policy_loss" in terms) == (objective == "drac")
 
@@ -229,8 +229,8 @@ def test_ucb_tries_every_arm_and_then_weighs_reward_against_rarity():
 def test_ucb_pays_an_augmentation_with_the_next_rollouts_returns():
     trainer = make_trainer("drac", DOORS, augmentation="ucb")
     for reward in range(9):
-        chosen = trainer.extension.begin(trainer.settings, torch.tensor([-reward, 3.0 * reward]))
-    paid = trainer.extension.state()["bandit"]["rewards"]
+        chosen = trainer.loss_term.begin(trainer.settings, torch.tensor([-reward, 3.0 * reward]))
+    paid = trainer.loss_term.state_dict()["bandit"]["rewards"]
     assert paid == {name: [index + 1] for index, name in enumerate(AUGMENTATIONS)}
     assert [name for name, share in chosen.items() if share] == ["augmentation/color-jitter"]
 
@@ -241,7 +241,7 @@ def test_the_bandits_settings_act(change):
     for settings in ({}, change):
         trainer = make_trainer("drac", DOORS, augmentation="ucb", **settings)
         rewards = torch.tensor([0.0, 9, *[1] * 7, *[0.5] * 5])
-        choices.append([trainer.extension.begin(trainer.settings, reward) for reward in rewards])
+        choices.append([trainer.loss_term.begin(trainer.settings, reward) for reward in rewards])
     assert choices[0] != choices[1]
 
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from okulo.config.job import plan
-from okulo.core.settings.agents import OptimizerSettings
+from okulo.core.settings.optimizer import OptimizerSettings
 from okulo.core.settings.run import EnvSettings
 from okulo.core.spaces import Actions, Part, Spaces
 from okulo.core.workers import Workers
@@ -20,13 +20,13 @@ from okulo.methods.simple.adafactor import Adafactor
 from okulo.methods.simple.archive import Archive
 from okulo.methods.simple.experience import NO_ACTION, Experience, Rows
 from okulo.methods.simple.model import Dreamed, WorldModel
-from okulo.methods.simple.model_env import Dream
-from okulo.methods.simple.model_trainer import Fitter, clipped_errors, feedback_chance, rate
+from okulo.methods.simple.model_env import WorldModelEnv
+from okulo.methods.simple.model_trainer import WorldModelTrainer, clipped_errors, feedback_chance, rate
 from okulo.methods.simple.muon import Muon
 from okulo.methods.simple.palette import Palette
 from okulo.methods.simple.recorder import Recorder
 from okulo.methods.simple.settings import SimpleSettings
-from okulo.methods.simple.tokenizer import Lens, keep_rarest
+from okulo.methods.simple.tokenizer import FrameTokenizer, keep_rarest
 
 
 def screen(height, width, stack=1, actions=6):
@@ -40,7 +40,7 @@ def recorded(env, steps, num_envs=2, stack=3, seed=0, clip_rewards=False, **sett
     envs = EnvSource("toy", env, own).for_training(seed)
     torch.manual_seed(seed)
     model = WorldModel(SimpleSettings(**settings), envs.spaces)
-    return model, walked(Recorder(envs, model.lens, Workers()), steps)
+    return model, walked(Recorder(envs, model.tokenizer, Workers()), steps)
 
 
 def walked(envs, steps):
@@ -56,16 +56,16 @@ def fitted(env, steps, updates, stack=2, seed=0, **settings):
     training, held_out = (Experience(x, stack) for x in (recorder.take(), walked(recorder, 60).take()))
     model.admit_rewards(training.rows.rewards)
     own, rng = SimpleSettings(**settings), np.random.default_rng(0)
-    fitter = Fitter(model, own, Workers())
-    fitter.study(training)
+    model_trainer = WorldModelTrainer(model, own, Workers())
+    model_trainer.study(training)
     for done in range(updates):
-        fitter.update(own, done, updates, rng)
+        model_trainer.update(own, done, updates, rng)
     return model, held_out
 
 
-def read_clock(lens, cells):
+def read_clock(tokenizer, cells):
     """The time and the last action that frames of the Clock show."""
-    frames = lens.colours(cells)
+    frames = tokenizer.colours(cells)
     return frames[..., 0, :, 0].argmax(-1), frames[..., 1, :, 1].argmax(-1)
 
 
@@ -79,24 +79,24 @@ def test_one_pixel_survives_at_any_frame_size_over_a_gradient(height, width, dat
     row, column = (data.draw(st.integers(0, side - 1)) for side in (height, width))
     frame = np.zeros((1, height, width, 3), np.uint8)
     frame[..., 2], frame[..., 1] = np.linspace(0, 255, width), np.linspace(0, 255, height)[:, None]
-    lens = Lens(SimpleSettings(), screen(height, width))
-    lens.look({"observation": frame}, Workers())
+    tokenizer = FrameTokenizer(SimpleSettings(), screen(height, width))
+    tokenizer.look({"observation": frame}, Workers())
     frame[0, row, column] = 255, 0, 0  # it appears only once the gradient has taken what room it can
-    seen = lens.colours(lens.look({"observation": frame}, Workers()))[0]
+    seen = tokenizer.colours(tokenizer.look({"observation": frame}, Workers()))[0]
     assert max(seen.shape[:2]) <= 56
-    assert seen[row // lens.cell_size, column // lens.cell_size].tolist() == [255, 0, 0]
+    assert seen[row // tokenizer.cell_size, column // tokenizer.cell_size].tolist() == [255, 0, 0]
 
 
 def test_few_colours_are_kept_exactly_and_only_learning_adds_one():
-    lens, rng = Lens(SimpleSettings(), screen(9, 7)), np.random.default_rng(0)
+    tokenizer, rng = FrameTokenizer(SimpleSettings(), screen(9, 7)), np.random.default_rng(0)
     colours = np.array([(0, 0, 0), (200, 72, 72), (198, 108, 58), (180, 122, 48)], np.uint8)
     frames = {"observation": colours[rng.integers(3, size=(2, 9, 7))]}
-    cells = lens.look(frames, Workers())
-    assert np.array_equal(lens.colours(cells), frames["observation"])
+    cells = tokenizer.look(frames, Workers())
+    assert np.array_equal(tokenizer.colours(cells), frames["observation"])
     newer = {"observation": np.broadcast_to(colours[3], (1, 9, 7, 3))}
-    assert (lens.colours(lens.look(newer)) == colours[2]).all()
-    assert (lens.colours(lens.look(newer, Workers())) == colours[3]).all()
-    assert np.array_equal(lens.look(frames), cells)
+    assert (tokenizer.colours(tokenizer.look(newer)) == colours[2]).all()
+    assert (tokenizer.colours(tokenizer.look(newer, Workers())) == colours[3]).all()
+    assert np.array_equal(tokenizer.look(frames), cells)
 
 
 @given(st.lists(st.lists(st.integers(-50, 50), max_size=20), min_size=1, max_size=6))
@@ -123,7 +123,7 @@ def test_windows_hold_successive_steps_of_one_episode_and_the_split_loses_none(s
         for data in (Experience(part, stack) for part in parts):
             windows = data.windows(data.starts, 4)
             (times, _), (later, actions) = (
-                read_clock(model.lens, x) for x in (windows.stacks, windows.steps.cells)
+                read_clock(model.tokenizer, x) for x in (windows.stacks, windows.steps.cells)
             )
             now, real = times[:, -1:], windows.real
             assert np.array_equal(times, np.maximum(0, now + np.arange(1 - stack, 1)))
@@ -147,7 +147,9 @@ def test_dreams_start_uniformly_over_steps_or_as_told():
     assert np.array_equal(drawn, starts)
     assert 850 < counts.min() < counts.max() < 1150
     assert set(archive.starts(5000, True, 0.0, rng)) == set(starts[100:])
-    assert not read_clock(model.lens, archive.training.stacks(archive.starts(99, True, 1.0, rng))[0])[0].any()
+    assert not read_clock(model.tokenizer, archive.training.stacks(archive.starts(99, True, 1.0, rng))[0])[
+        0
+    ].any()
 
 
 @pytest.mark.parametrize("classes", [5, 256])
@@ -197,7 +199,7 @@ def test_the_published_layers(model, widths, millions):
     with torch.device("meta"):
         policy = job.config.method.trainer.make_policy(job.config.agent, job.source.spaces(), None)
         network = policy.model.network
-        maps = network.encoder.maps(torch.zeros(1, 4, *policy.model.lens.shape))
+        maps = network.encoder.maps(torch.zeros(1, 4, *policy.model.tokenizer.shape))
     sizes = [(105, 80), (53, 40), (27, 20), (14, 10), (7, 5), (4, 3), (2, 2)]
     assert [x.shape[1:] for x in maps] == [(*size, width) for size, width in zip(sizes, widths, strict=True)]
     assert sum(x.numel() for x in network.parameters()) / 1e6 == pytest.approx(millions, rel=0.06)
@@ -214,10 +216,11 @@ def test_the_loss_falls_on_one_batch(network, model):
     world, recorder = recorded(toy_screens.Clock, 9, stack=2, **given)
     data, settings, rng = Experience(recorder.take(), 2), SimpleSettings(**given), np.random.default_rng(0)
     world.admit_rewards(data.rows.rewards)
-    fitter, data.starts = Fitter(world, settings, Workers()), data.starts[1:2]
-    fitter.study(data)
+    model_trainer, data.starts = WorldModelTrainer(world, settings, Workers()), data.starts[1:2]
+    model_trainer.study(data)
     losses = [
-        fitter.update(settings, 0, 1, rng)["pixel_loss"] for _ in range(120 if network == "small" else 2)
+        model_trainer.update(settings, 0, 1, rng)["pixel_loss"]
+        for _ in range(120 if network == "small" else 2)
     ]
     assert losses[-1] < (0.01 if network == "small" else 0.98) * losses[0]
 
@@ -245,7 +248,7 @@ def test_only_the_stochastic_model_dreams_both_sides_of_a_coin(model, seed, upda
     windows = data.windows(np.resize(data.starts, 300), 2)
     blind = windows._replace(steps=windows.steps._replace(cells=None, rewards=None, terminated=None))
     dreamed = world.replay(blind, np.random.default_rng(0))
-    faces = world.lens.colours(dreamed.cells)[:, :, 2:6, 2:6]
+    faces = world.tokenizer.colours(dreamed.cells)[:, :, 2:6, 2:6]
     heads, tails = ((faces[..., x] == 255).mean((2, 3)) for x in (1, 2))  # shares of a face's cells
     assert low <= (heads > tails).mean() <= high
     assert np.maximum(heads, tails).mean() > 0.95  # a face shows one side, and no blend of the two
@@ -256,10 +259,10 @@ def true_clock(model):
     """Put the Clock of length 5 itself in the network's place."""
 
     def dream(stacks, actions, rng, bonus=0.0):
-        time = read_clock(model.lens, stacks[:, -1])[0] + 1
+        time = read_clock(model.tokenizer, stacks[:, -1])[0] + 1
         frames, rows = np.zeros((len(time), 1, 8, 8, 3), np.uint8), np.arange(len(time))
         frames[rows, 0, 0, time % 8, 0] = frames[rows, 0, 1, actions[:, -1] + 5, 1] = 255
-        return Dreamed(model.lens.look({"observation": frames}), np.float32(10) * time, time == 5)
+        return Dreamed(model.tokenizer.look({"observation": frames}), np.float32(10) * time, time == 5)
 
     model.dream = dream
     model.admit_rewards(np.arange(10, 60, 10))
@@ -299,7 +302,9 @@ def test_a_reward_that_the_model_never_met_is_a_miss():
 def test_a_dream_ends_where_the_model_says_and_is_cut_without_ending():
     model, recorder = recorded(lambda: toy_screens.Clock(5), 10)
     data = Experience(recorder.take(), 3)
-    dream = Dream(true_clock(model), 2, lambda envs, rng: data.stacks(data.starts[[0, 3]][envs]), None)
+    dream = WorldModelEnv(
+        true_clock(model), 2, lambda envs, rng: data.stacks(data.starts[[0, 3]][envs]), None
+    )
     dream.begin(horizon=3)
     steps = [dream.step(np.array([5, 7])) for _ in range(3)]
     assert [x.reward.tolist() for x in steps] == [[10, 40], [20, 50], [30, 40]]

@@ -94,7 +94,7 @@ def test_an_env_that_reuses_its_array_does_not_change_what_was_handed_out():
 def test_restored_envs_go_on_identically(env):
     with envs_of(env, frame_stack=2) as envs, envs_of(env, frame_stack=2) as restored:
         trace(envs, 37)
-        restored.restore(envs.state())
+        restored.load_state_dict(envs.state_dict())
         np.testing.assert_equal(trace(restored, 50), trace(envs, 50))
 
 
@@ -105,7 +105,7 @@ def test_an_env_that_cannot_be_replayed_starts_new_episodes_with_a_warning():
     ):
         trace(envs, 2)
         with pytest.warns(okulo.OkuloWarning, match="resume is not exact"):
-            restored.restore(envs.state())
+            restored.load_state_dict(envs.state_dict())
         assert restored.first.all()
         assert np.array_equal(*restored.observation["observation"].swapaxes(0, 1))
 

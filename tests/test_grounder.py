@@ -16,7 +16,7 @@ from okulo.core.envs import Step
 from okulo.envs.worlds.bootcamp import Bootcamp
 from okulo.envs.worlds.play import WorldEnvs
 from okulo.methods.ltl.formula import FALSE, LETTERS, TRUE, progress
-from okulo.methods.ltl.grounding.buffer import Diary
+from okulo.methods.ltl.grounding.buffer import EpisodeBuffer
 from okulo.methods.ltl.grounding.machine import reward_loss, reward_probabilities
 from okulo.methods.ltl.syntax import parse
 from okulo.methods.ltl.task import read_task
@@ -63,10 +63,10 @@ def test_the_sparse_backward_pass_equals_the_plain_one(shape):
 
 def diary_of(**settings):
     trainer = make_trainer("grounder", GRID, num_envs=1, grounder_learning_starts=1, **PLANES | settings)
-    return Diary(trainer.settings, trainer.policy.spaces, 1)
+    return EpisodeBuffer(trainer.settings, trainer.policy.spaces, 1)
 
 
-def write(diary, values, reward=0, ending="terminated"):
+def write(buffer, values, reward=0, ending="terminated"):
     for time, value in enumerate(values, start=1):
         ends = {
             name: np.array([name == ending and time == len(values)])
@@ -74,36 +74,36 @@ def write(diary, values, reward=0, ending="terminated"):
         }
         seen = {"observation": np.full((1, 7, 7, 6), value, np.uint8)}
         step = Step(seen, reward * ends["terminated"], ends["terminated"], ends["truncated"], [])
-        diary.write(step, [read_task("F a", LETTERS)], ends["belief"])
+        buffer.write(step, [read_task("F a", LETTERS)], ends["belief"])
 
 
-def replayed(diary, entries):
-    frames = [diary.unpack([entry.frames])[0]["observation"] for entry in entries]
+def replayed(buffer, entries):
+    frames = [buffer.unpack([entry.frames])[0]["observation"] for entry in entries]
     return [
         (x[entry.order, 0, 0, 0].tolist(), entry.reward) for x, entry in zip(frames, entries, strict=True)
     ]
 
 
 def test_the_diary_keeps_rewarded_and_mistaken_episodes_only():
-    diary = diary_of(grounder_max_steps=4)
-    write(diary, [1, 2, 1, 3], +1)
-    write(diary, [4, 4], ending="truncated")
-    write(diary, [5] * 6, ending=None)
-    assert len(diary.state()["orders"]) == 4  # it has let go of the episode that is too long
-    write(diary, [5], +1)
-    write(diary, [6], -1)
-    write(diary, [7, 8], ending="belief")
-    assert replayed(diary, diary.training) == [([1, 2, 1, 3], 1), ([6], -1), ([7, 8], 0)]
-    assert diary.unpack([diary.training[0].frames])[1] == [3]
+    buffer = diary_of(grounder_max_steps=4)
+    write(buffer, [1, 2, 1, 3], +1)
+    write(buffer, [4, 4], ending="truncated")
+    write(buffer, [5] * 6, ending=None)
+    assert len(buffer.state_dict()["orders"]) == 4  # it has let go of the episode that is too long
+    write(buffer, [5], +1)
+    write(buffer, [6], -1)
+    write(buffer, [7, 8], ending="belief")
+    assert replayed(buffer, buffer.training) == [([1, 2, 1, 3], 1), ([6], -1), ([7, 8], 0)]
+    assert buffer.unpack([buffer.training[0].frames])[1] == [3]
 
 
 @given(st.lists(st.lists(st.integers(0, 255), min_size=1, max_size=5), max_size=30))
 def test_every_fifth_episode_validates_and_the_oldest_go(episodes):
-    diary, restored = diary_of(grounder_buffer_size=8), diary_of(grounder_buffer_size=8)
+    buffer, restored = diary_of(grounder_buffer_size=8), diary_of(grounder_buffer_size=8)
     for values in episodes:
-        write(diary, values, +1)
-    write(diary, [9, 9], ending=None)
-    restored.restore(diary.state())
+        write(buffer, values, +1)
+    write(buffer, [9, 9], ending=None)
+    restored.load_state_dict(buffer.state_dict())
     write(restored, [3], +1)
     everything = [(values, 1) for values in [*episodes, [9, 9, 3]]]
     assert replayed(restored, restored.validation) == everything[4::5][-2:]
@@ -122,8 +122,8 @@ def test_accumulation_averages_the_gradients_of_its_batches():
         trainer = make_trainer(
             "grounder", GRID, grounder_batches=batches, grounder_accumulation=batches, **sizes
         )
-        trainer.work()
-        return trainer.school.lessons.state()["optimizer"]
+        trainer.train_step()
+        return trainer.school.lessons.state_dict()["optimizer"]
 
     one, three = after(1), after(3)
     assert one["updates"] == three["updates"] == 1
@@ -140,7 +140,7 @@ def test_early_stopping_ends_the_run_with_the_best_weights():
     trainer = make_trainer("grounder", GRID, **settings)
     weights = []
     while not trainer.finished:
-        trainer.work()
+        trainer.train_step()
         weights.append(flat(trainer.policy))
     assert [torch.equal(weights[0], x) for x in weights] == [True, False, True]
     run = okulo.train(
@@ -156,7 +156,7 @@ def test_early_stopping_compares_weights_on_the_same_episodes():
     bias = list(trainer.policy.parameters())[-1]
     lessons.loss = lambda entries, kind: 10 * lessons.rounds + 10 * bias.sum()
     for _ in range(3):
-        losses.append(trainer.work().metrics["grounder/validation_loss"])
+        losses.append(trainer.train_step().metrics["grounder/validation_loss"])
     assert losses == sorted(losses)
     assert not trainer.finished
 

@@ -17,7 +17,7 @@ from okulo.methods.ltl.formula import LETTERS, show
 from okulo.methods.ltl.held_out import Selection, TrainingTasks, held_out_from
 from okulo.methods.ltl.met import MetFormulas
 from okulo.methods.ltl.networks.task_encoders import FormulaReader
-from okulo.methods.ltl.reward import Referee
+from okulo.methods.ltl.reward import LTLRewardWrapper
 from okulo.methods.ltl.split import is_held_out
 from okulo.methods.ltl.task import read_task
 from okulo.methods.ltl.task_observation import codes_in
@@ -111,13 +111,13 @@ def test_the_per_set_split_drops_test_draws_only_where_another_set_trained_on_th
 @pytest.fixture
 def played(monkeypatch):
     """The tasks of every episode that a referee has begun."""
-    tasks, step = set(), Referee.step
+    tasks, step = set(), LTLRewardWrapper.step
 
     def watched(self, actions):
         tasks.update(task.formula for task in self.tasks)
         return step(self, actions)
 
-    monkeypatch.setattr(Referee, "step", watched)
+    monkeypatch.setattr(LTLRewardWrapper, "step", watched)
     return tasks
 
 
@@ -157,13 +157,13 @@ def test_evaluation_uses_held_out_tasks_or_says_that_it_does_not(played, setting
 def test_the_held_out_trial_comes_last_and_has_its_name_to_itself():
     Path("held_out.txt").write_text("F a")
     trainer = make_trainer("ltl", BOOTCAMP, evaluators="ga211,held_out.txt")
-    trials = trainer.examiner(trainer.settings, trainer.policy).validation()
-    assert [(x.name, x.about["tasks"], x.about["held_out"]) for x in trials] == [
+    eval_specs = trainer.evaluator(trainer.settings, trainer.policy).validation()
+    assert [(x.name, x.about["tasks"], x.about["held_out"]) for x in eval_specs] == [
         ("ga211", "ga211", False),
         ("held_out-2", "F a", True),
         ("held_out", "ga211test", True),
     ]
-    assert [x.temperature for x in trials] == [0, 0, None]  # only an evaluator overrides the run's
+    assert [x.temperature for x in eval_specs] == [0, 0, None]  # only an evaluator overrides the run's
 
 
 def test_the_filter_forgets_nothing_and_seldom_errs():
@@ -184,7 +184,7 @@ def test_the_record_holds_all_that_the_task_encoder_read(monkeypatch):
     monkeypatch.setattr(FormulaReader, "forward", watched)
     trainer = make_trainer("ltl", GRID, tasks="e33", grounder_empty_bias=-3)
     while trainer.steps < 512:
-        trainer.work()
+        trainer.train_step()
         assert all(code in trainer.policy.met for code in read)
     tests = {f.code for f in listed("e33test")}
     assert {code for code in tests if code in trainer.policy.met} == tests & read != set()

@@ -23,11 +23,11 @@ from okulo.methods.ltl.formula import LETTERS, TOKENS, decode, show
 from okulo.methods.ltl.networks.compositional import Tree
 from okulo.methods.ltl.networks.graph import GraphEncoder, operands_of
 from okulo.methods.ltl.networks.task_encoders import FormulaReader, lookahead
-from okulo.methods.ltl.progression import Follower
-from okulo.methods.ltl.reward import Referee
+from okulo.methods.ltl.progression import ProgressionWrapper
+from okulo.methods.ltl.reward import LTLRewardWrapper
 from okulo.methods.ltl.settings import GrounderSettings, LTLSettings
 from okulo.methods.ltl.task import read_task
-from okulo.methods.ltl.task_observation import TASK, brief, codes_in
+from okulo.methods.ltl.task_observation import TASK, codes_in, task_observation
 from okulo.methods.ltl.task_sets import examples, source_of
 from okulo.methods.ltl.trainer import LTLTrainer
 
@@ -39,8 +39,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*is out of date")
 def follower_of(task, progression="full", reader=None, max_steps=75, limit=0):
     """In the bootcamp, where a test chooses the true symbols. `reader` lists the believed ones."""
     world = WorldEnvs(make_world("bootcamp", letters=5, max_steps=max_steps), 1, 0)
-    referee = Referee(world, source_of([task], LETTERS[:5], 0), 0.9, limit, revealed=reader is None)
-    return Follower(referee, progression, reader and (lambda _: np.array([reader.pop(0)])))
+    reward_wrapper = LTLRewardWrapper(
+        world, source_of([task], LETTERS[:5], 0), 0.9, limit, revealed=reader is None
+    )
+    return ProgressionWrapper(reward_wrapper, progression, reader and (lambda _: np.array([reader.pop(0)])))
 
 
 def told(observation):
@@ -118,7 +120,7 @@ def test_a_perfect_grounder_makes_full_progression_equal_real(monkeypatch):
 
 
 def tokens_of(formulas):
-    return torch.from_numpy(brief("full", [], formulas, 5))
+    return torch.from_numpy(task_observation("full", [], formulas, 5))
 
 
 ENCODERS = [
@@ -196,12 +198,12 @@ def test_the_compositional_tree_keeps_envs_and_episodes_apart():
     formulas = [read_task(x, LETTERS).formula for x in ("F(a & F b)", "!c U a", "F(a & F b)")]
     first = torch.zeros(4, 3, dtype=torch.bool)
     first[2, 1] = True
-    memory = torch.zeros(3, Tree.memory_size)
+    memory = torch.zeros(3, Tree.rnn_state_size)
     together = tree.unroll(features.flatten(0, 1), tokens_of(formulas * 4), memory, first.flatten())[0].view(
         4, 3, -1
     )
     for env, start in [(0, 0), (1, 2), (2, 0)]:
-        memory = torch.zeros(1, Tree.memory_size)
+        memory = torch.zeros(1, Tree.rnn_state_size)
         for time in range(start, 4):
             output, memory = tree.unroll(features[time, env, None], tokens_of([formulas[env]]), memory, None)
             torch.testing.assert_close(output[0], together[time, env])
@@ -480,7 +482,7 @@ def test_parts_are_borrowed_frozen_or_trained_on(staged):
 
 
 def test_a_run_that_is_still_pretraining_lends_nothing(monkeypatch):
-    monkeypatch.setattr(LTLTrainer, "finished", property(lambda self: self.rehearsed > 0))
+    monkeypatch.setattr(LTLTrainer, "finished", property(lambda self: self.simulated_steps > 0))
     donor = train("ltl", GRID, out="donor", bootcamp_steps=10_000)
     with pytest.raises(UsageError, match="donor is still in its bootcamp"):
         train("ltl", GRID, task_encoder_from=donor)

@@ -118,8 +118,8 @@ def test_reinforce_loss_by_hand():
     set_linear(trainer.policy.head.linear, [[0.0], [1.0]], [0.0, 0.3])  # the odds of action 1 are e^(s + 0.3)
     play, taken = trainer.play, []
     trainer.play = lambda actions: taken.append(actions.item()) or play(actions)
-    trainer.work()
-    loss = trainer.work().metrics["policy_loss"]
+    trainer.train_step()
+    loss = trainer.train_step().metrics["policy_loss"]
     first, second = (
         a * (s + 0.3) - math.log(1 + math.exp(s + 0.3)) for a, s in zip(taken, (-1, 1), strict=True)
     )

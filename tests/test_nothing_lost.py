@@ -139,12 +139,12 @@ def test_no_transition_is_drawn_from_a_lost_row(seed, stack, steps, alpha, data)
     old, new, newer = (Replay(spaces, 2, 80, alpha) for _ in range(3))
     for time in range(steps):
         add(old, time)
-    state = old.state()
+    state = old.state_dict()
     for chunk in state["ring"]["chunks"]:
         chunk["rows"] = None if data.draw(st.integers(0, 3)) == 0 else chunk["rows"]
-    new.restore(state)
+    new.load_state_dict(state)
     add(new, steps)
-    newer.restore(new.state())
+    newer.load_state_dict(new.state_dict())
     for memory in (new, newer):
         drawn = memory.sample(200, 2, 1.0, rng)
         before, after = (x["x"].reshape(200, stack) for x in (drawn.observations, drawn.next_observations))

@@ -313,16 +313,16 @@ def test_a_curriculum_resumes_exactly():
 def test_restored_envs_go_on_identically(env, steps):
     with envs_of(env, [Bonus]) as envs, envs_of(env, [Bonus]) as restored, envs_of(env, [Bonus]) as again:
         play(envs, steps)
-        restored.restore(envs.state())
+        restored.load_state_dict(envs.state_dict())
         play(again, 11)
-        again.restore(restored.state())
+        again.load_state_dict(restored.state_dict())
         np.testing.assert_equal([play(restored, 20), play(again, 20)], [play(envs, 20)] * 2)
 
 
 def test_an_env_with_its_own_state_is_not_replayed_and_constants_are_not_saved():
     with envs_of(OwnState) as envs:
         play(envs, 20)
-        assert len(envs.state()["inner"]["players"][0]["actions"]) == 0
+        assert len(envs.state_dict()["inner"]["players"][0]["actions"]) == 0
 
     class Served(Curriculum):
         ports = itertools.count(8000)
@@ -333,8 +333,8 @@ def test_an_env_with_its_own_state_is_not_replayed_and_constants_are_not_saved()
 
     with envs_of(Served, num_envs=1) as envs, envs_of(Served, num_envs=1) as restored:
         play(envs, 20)
-        restored.restore(envs.state())
-        one, other = (x.inner._leader.layers["Served"] for x in (envs, restored))
+        restored.load_state_dict(envs.state_dict())
+        one, other = (x.inner._first.layers["Served"] for x in (envs, restored))
         assert (other.episodes, other.port > one.port) == (one.episodes, True)
 
 
@@ -358,8 +358,8 @@ def test_what_cannot_be_saved_gets_a_warning_and_the_rest_is_kept(env, says):
     with envs_of(env) as envs, envs_of(env) as restored:
         play(envs, 12)
         with pytest.warns(OkuloWarning, match=says):
-            restored.restore(envs.state())
-        assert env is Cycling or restored.inner._leader.layers["Clock"].episodes == 4 + 1
+            restored.load_state_dict(envs.state_dict())
+        assert env is Cycling or restored.inner._first.layers["Clock"].episodes == 4 + 1
 
 
 def test_a_state_that_is_not_plain_is_refused_by_name():

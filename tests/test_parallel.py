@@ -32,7 +32,7 @@ def tensors(state):
 def test_workers_keep_identical_weights_on_different_experience(method):
     few = {"batch_episodes": 1} if method == "reinforce" else {}  # so that a worker often has none
     run = train(method, workers=2, normalize_observations=True, **walk(method), **few)
-    one, other = (checkpoints.newest(run.path).state(rank)["trainer"] for rank in (0, 1))
+    one, other = (checkpoints.newest(run.path).state_dict(rank)["trainer"] for rank in (0, 1))
     assert one["steps"] == other["steps"] == run.steps == 256
     assert one["rng"] != other["rng"]
     assert one["envs"]["inner"]["players"][0]["rewards"] != other["envs"]["inner"]["players"][0]["rewards"]

@@ -123,4 +123,6 @@ def test_a_frame_stack_recalls_a_cue():
 def test_sac_reaches_its_target_entropy():
     trainer = make_trainer("sac", toy_envs.Target, lr=0.01, target_entropy=-0.5, entropy_coef=0.2)
     work_until(trainer, 1400)
-    assert np.mean([trainer.work().metrics["entropy"] for _ in range(100)]) == pytest.approx(-0.5, abs=0.15)
+    assert np.mean([trainer.train_step().metrics["entropy"] for _ in range(100)]) == pytest.approx(
+        -0.5, abs=0.15
+    )

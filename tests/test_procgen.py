@@ -87,7 +87,7 @@ def test_every_game_goes_on_exactly_from_its_state(game, monkeypatch):
     while len(envs._pools) < 2:
         envs._next_games(np.array([1], np.int32))
     play(envs, 5)
-    other.restore(copy.deepcopy(envs.state()))
+    other.load_state_dict(copy.deepcopy(envs.state_dict()))
     assert np.array_equal(screens(envs.observation), screens(other.observation))
     for ours, theirs in zip(play(envs, 30), play(other, 30), strict=True):
         assert np.array_equal(screens(ours.next_observation), screens(theirs.next_observation))
@@ -99,7 +99,7 @@ def test_a_state_that_does_not_repeat_starts_new_games_with_a_warning():
     envs, other = batch("chaser", seed=0), batch("chaser", seed=1)
     play(envs, 3)
     with pytest.warns(okulo.OkuloWarning, match="not exact"):
-        other.restore(envs.state())
+        other.load_state_dict(envs.state_dict())
     assert other.first.all()
 
 

@@ -115,8 +115,8 @@ def test_a_restored_memory_goes_on_identically(num_envs, stack, steps, alpha):
         replay = Replay(envs.spaces, num_envs, 40, alpha)
         fill(replay, envs, steps)
         if restored:
-            state, replay = replay.state(), Replay(envs.spaces, num_envs, 40, alpha)
-            replay.restore(state)
+            state, replay = replay.state_dict(), Replay(envs.spaces, num_envs, 40, alpha)
+            replay.load_state_dict(state)
         fill(replay, envs, 3)
         results.append(replay.sample(200, 3, 0.9, np.random.default_rng(0)))
     np.testing.assert_equal(*map(tuple, results))

@@ -13,7 +13,7 @@ from helpers import assert_same_run, flat, same_weights, train
 import okulo
 from okulo.config.job import plan
 from okulo.core import media
-from okulo.core.settings.agents import DRQNSettings, SightSettings
+from okulo.core.settings.agents import DRQNSettings, KeypointAgentSettings
 from okulo.core.settings.run import EnvSettings
 from okulo.core.workers import Workers
 from okulo.envs.source import EnvSource
@@ -101,10 +101,12 @@ def test_a_node_is_the_mean_feature_within_the_masks_radius():
     features = torch.zeros(1, 2, 200, 200)
     distances = torch.cartesian_prod(*[torch.linspace(-0.995, 0.995, 200)] * 2).norm(dim=1).view(200, 200)
     features[0, 0], features[0, 1] = distances < 0.191, distances > 0.188
-    y, x, inside, rim = nodes(Sight(torch.zeros(1, 1, 2), features, None), SightSettings())[0, 0]
+    y, x, inside, rim = nodes(Sight(torch.zeros(1, 1, 2), features, None), KeypointAgentSettings())[0, 0]
     assert (y, x, inside, 0 < rim < 0.05) == (0, 0, 1, True)
     assert (
-        nodes(Sight(torch.zeros(1, 1, 2), features, None), SightSettings(keypoint_std=0.001)).isfinite().all()
+        nodes(Sight(torch.zeros(1, 1, 2), features, None), KeypointAgentSettings(keypoint_std=0.001))
+        .isfinite()
+        .all()
     )
 
 
@@ -155,8 +157,11 @@ def test_vision_runs_once_a_frame_and_replay_holds_what_it_would_see_again(eyes,
     )
     with built(job, Workers(), None) as (trainer, _):
         while trainer.steps < 66:
-            trainer.work()
-    frames, rows = np.concatenate(looked), trainer.agent.replay.state()["ring"]["chunks"][0]["rows"].read()
+            trainer.train_step()
+    frames, rows = (
+        np.concatenate(looked),
+        trainer.agent.replay.state_dict()["ring"]["chunks"][0]["rows"].read(),
+    )
     assert trainer.agent.updates > 20
     assert len(frames) == 66 + 2 * 4  # and the opening frame of each episode
     with torch.no_grad():
@@ -194,7 +199,7 @@ def test_every_setting_of_sight_acts(eyes):
         "graph_rounds": 2,
         "batch_norm": True,
     }
-    assert {*values, "vision"} == {*SightSettings.model_fields}
+    assert {*values, "vision"} == {*KeypointAgentSettings.model_fields}
     for encoder in ("gnn", "cnn"):
         settings = {"vision": eyes, "encoder": encoder, "steps": 40, "eval_every": 0}
         plain = train("drqn", CATCH, out=encoder, **settings)
@@ -207,7 +212,7 @@ def test_every_setting_of_sight_acts(eyes):
 @pytest.mark.usefixtures("forking")
 def test_workers_stay_identical(eyes):
     run = train("drqn", CATCH, vision=eyes, workers=2, batch_norm=True)
-    one, other = (checkpoints.newest(run.path).state(rank)["trainer"] for rank in (0, 1))
+    one, other = (checkpoints.newest(run.path).state_dict(rank)["trainer"] for rank in (0, 1))
     assert all(all(map(torch.equal, one[x].values(), other[x].values())) for x in ("policy", "target"))
     assert not np.array_equal(one["envs"]["seen"]["keypoints"], other["envs"]["seen"]["keypoints"])
 
@@ -238,7 +243,10 @@ def test_what_does_not_fit_is_refused(eyes, cli):
         ((CATCH, "--vision", "player"), "--vision: player is a run of ppo, which has no keypoints"),
         ((CATCH, "--vision", "nowhere"), "--vision: nowhere is not a run"),
         (("CartPole-v1", "--vision", eyes), "A vision needs images"),
-        (("ALE/Pong-v5", "--vision", eyes, "--grayscale"), "sees colour, and this env's frames are grey"),
+        (
+            ("ALE/Pong-v5", "--vision", eyes, "--grayscale"),
+            "sees colour, and this env's frames are grey",
+        ),
         ((CATCH, "--encoder", "gnn"), "Add --vision"),
         ((CATCH, "--vision", eyes, "--encoder", "atari"), "must be gnn or cnn"),
         ((CATCH, "--vision", eyes, "--encoder", "cnn", "--graph-rounds", 2), "without --encoder gnn"),

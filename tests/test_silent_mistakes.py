@@ -30,9 +30,9 @@ from helpers import (
 )
 
 import okulo
-from okulo.core.evaluator import Trial
+from okulo.core.evaluator import EvalSpec
 from okulo.core.registry import METHODS
-from okulo.core.settings.agents import SightSettings
+from okulo.core.settings.agents import KeypointAgentSettings
 from okulo.core.settings.run import EnvSettings
 from okulo.envs.source import EnvSource
 from okulo.evaluation import scoring
@@ -60,7 +60,7 @@ def test_ppos_first_ratio_is_one(continuous, settings):
     trainer.loss = lambda *arguments: (result := loss(*arguments), ratios.append(result[2]))[0]
     for _ in range(3):
         ratios.clear()
-        trainer.work()
+        trainer.train_step()
         torch.testing.assert_close(ratios[0], torch.ones(32))
         assert not torch.allclose(ratios[-1], torch.ones(32))
 
@@ -150,7 +150,7 @@ SETTINGS = [
     for method in AGENTS
     for name in [*METHODS[method].settings.model_fields, *EnvSettings.model_fields]
     # The first must change nothing: see test_envs. The others need images: see test_sighted, test_compile.
-    if name not in ("env_processes", "hang_seconds", "bars", "bfloat16", *SightSettings.model_fields)
+    if name not in ("env_processes", "hang_seconds", "bars", "bfloat16", *KeypointAgentSettings.model_fields)
 ]
 
 
@@ -175,7 +175,7 @@ def history(method, name, plain):
     """What becomes of the plain trainer, which most settings share."""
     if (key := (method, name == "encoder", plain.settings)) not in _HISTORIES:
         twin = work_until(trainer_for(method, name), 64)
-        _HISTORIES[key] = {"state at 64": twin.state()}
+        _HISTORIES[key] = {"state at 64": twin.state_dict()}
         _HISTORIES[key] |= {steps: flat(work_until(plain, steps).policy) for steps in (128, 192)}
     return _HISTORIES[key]
 
@@ -200,7 +200,7 @@ def test_a_setting_changed_during_a_run_acts_or_is_refused(method, name):
         return
     changed.change(**change)
     unchanged = history(method, name, plain)
-    changed.restore(unchanged["state at 64"])
+    changed.load_state_dict(unchanged["state at 64"])
     assert not torch.equal(unchanged[192], flat(work_until(changed, 192).policy))
 
 
@@ -252,7 +252,7 @@ def test_each_env_plays_a_fixed_quota():
 
     policy = make_trainer("ppo", toy_envs.Toy).policy
     assert (
-        scoring.score(policy, EnvSource("toy", OfFixedLength, EnvSettings()), Trial(episodes=20), 0).mean
+        scoring.score(policy, EnvSource("toy", OfFixedLength, EnvSettings()), EvalSpec(episodes=20), 0).mean
         == 50.5
     )
 
@@ -272,7 +272,9 @@ def test_a_loaded_policy_acts_the_same_in_a_new_process(monkeypatch):
     expected, built = {}, []
     for method in AGENTS:
         trainer = METHODS[method].trainer
-        monkeypatch.setattr(trainer, "work", lambda self, work=trainer.work: built.append(self) or work(self))
+        monkeypatch.setattr(
+            trainer, "train_step", lambda self, work=trainer.train_step: built.append(self) or work(self)
+        )
         continuous = {"env_kwargs": "continuous=true"} if method in ON_POLICY else {}
         train(method, out=method, lr=0.01, **walk(method) | continuous, **stateful(method))
         expected[method] = [np.ravel(built[-1].policy.act(x)).tolist() for x in observations]

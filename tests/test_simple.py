@@ -96,9 +96,9 @@ def test_resuming_after_any_unit_of_work_is_exact(settings):
 
     unbroken, trainer, stages = work_until(new(), 66), new(), set()
     while trainer.steps < 66:
-        stages.add(trainer.work().stage)
-        state, trainer = trainer.state(), new()
-        trainer.restore(state)
+        stages.add(trainer.train_step().stage)
+        state, trainer = trainer.state_dict(), new()
+        trainer.load_state_dict(state)
     assert stages == {"model", "dream", "train"}
     assert torch.equal(flat(trainer.policy), flat(unbroken.policy))
     assert trainer.validate() == unbroken.validate()
@@ -175,7 +175,7 @@ def test_a_shared_encoder_is_trained_by_both_and_steady_in_a_dream():
     seen = []
     while trainer.steps < 132:
         before = flat(models), flat(agents)
-        stage = trainer.work().stage
+        stage = trainer.train_step().stage
         seen.append(
             (stage, not torch.equal(before[0], flat(models)), not torch.equal(before[1], flat(agents)))
         )
@@ -209,7 +209,7 @@ def test_every_setting_acts_and_a_live_one_also_when_changed(name):
         if later:
             work_until(trainer, 11).change(**later)
         while trainer.steps < 88 and not trainer.finished:
-            trainer.work()
+            trainer.train_step()
         return trainer.settings, flat(trainer.policy).tolist()
 
     base = {"model": "stochastic"} if name == "latent_bits" else {}
@@ -302,7 +302,7 @@ def planner_in(env, **settings):
     planner = Planner(
         policy, DreamEvalSettings(**{"plan_with": "random", "plan_rollouts": 6} | settings), 0.5
     )
-    planner.emulators = Emulators(envs, lambda: job.source.for_planning(0), policy.model.lens)
+    planner.emulators = Emulators(envs, lambda: job.source.for_planning(0), policy.model.tokenizer)
     return planner, envs
 
 
@@ -436,7 +436,7 @@ def test_workers_share_a_palette_and_a_model_and_keep_their_own_data(cli):
     assert (
         cli("train", "simple", CLOCK, "--out", "run", *flags(small("simple", workers=2, steps=132)))[0] == 0
     )
-    states = [checkpoints.newest(Path("run")).state(rank)["trainer"] for rank in range(2)]
+    states = [checkpoints.newest(Path("run")).state_dict(rank)["trainer"] for rank in range(2)]
     torch.testing.assert_close(*((x["model"], x["player"]["policy"]) for x in states), rtol=0, atol=0)
     assert states[0]["archive"]["rounds"][0]["data"].key != states[1]["archive"]["rounds"][0]["data"].key
     assert steps_of((data := okulo.world_model.load_data("run")).training + data.held_out) == 44

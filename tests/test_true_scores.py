@@ -19,12 +19,12 @@ from okulo.config.job import plan
 from okulo.core.envs import Episode
 from okulo.core.errors import OkuloWarning, UsageError
 from okulo.core.settings.run import AtariSettings
-from okulo.core.trainer import Work
+from okulo.core.trainer import StepResult
 from okulo.envs import resumable
 from okulo.envs.atari import AtariGame
 from okulo.envs.registry import find
 from okulo.evaluation import scoring
-from okulo.storage.metrics import Tally
+from okulo.storage.metrics import MetricAggregator
 
 WALK = "toy_envs:Walk-v0"
 ATARI = {"steps": 16, "num_envs": 1, "screen_size": 14, "encoder": "patches", "eval_every": 0}
@@ -123,9 +123,9 @@ def test_a_temperature_of_zero_is_kept_and_simple_samples_where_ppo_does():
     def temperatures(method, env, **settings):
         job = plan(method, env, settings)
         policy = job.config.method.trainer.make_policy(job.config.agent, job.source.spaces(), None)
-        examiner = job.config.method.trainer.examiner(job.config.agent, policy)
+        evaluator = job.config.method.trainer.evaluator(job.config.agent, policy)
         return [
-            scoring.settled(x, job.config).temperature for x in (*examiner.validation(), examiner.test(()))
+            scoring.settled(x, job.config).temperature for x in (*evaluator.validation(), evaluator.test(()))
         ]
 
     doors = "okulo/Doors-v0"
@@ -211,19 +211,21 @@ def test_scores_of_different_envs_have_no_common_mean(cli):
     st.lists(st.lists(st.integers(-9, 9), min_size=1, max_size=6), min_size=1, max_size=3),
 )
 def test_the_spread_of_training_scores_is_exact_at_any_size(offset, workers):
-    tallies = [Tally() for _ in workers]
-    for tally, scores in zip(tallies, workers, strict=True):
-        tally.add(Work({}, [Episode(0, offset + score, 1) for score in scores]))
+    aggregators = [MetricAggregator() for _ in workers]
+    for aggregator, scores in zip(aggregators, workers, strict=True):
+        aggregator.add(StepResult({}, [Episode(0, offset + score, 1) for score in scores]))
     expected = statistics.pstdev(score for scores in workers for score in scores)
-    assert Tally.combine(tallies)["train/score_std"] == pytest.approx(expected, abs=1e-5)
+    assert MetricAggregator.combine(aggregators)["train/score_std"] == pytest.approx(expected, abs=1e-5)
 
 
 def test_a_tally_of_format_1_goes_on():
-    tally = Tally(
+    aggregator = MetricAggregator(
         {"sums": {"train/score": [4.0, 2]}, "ranges": {"train/score": [10.0, 1.0, 3.0]}, "gauges": {}}
     )
-    tally.add(Work({}, [Episode(0, 8.0, 1)]))
-    assert Tally.combine([tally])["train/score_std"] == pytest.approx(statistics.pstdev([1, 3, 8]))
+    aggregator.add(StepResult({}, [Episode(0, 8.0, 1)]))
+    assert MetricAggregator.combine([aggregator])["train/score_std"] == pytest.approx(
+        statistics.pstdev([1, 3, 8])
+    )
 
 
 @pytest.mark.filterwarnings("ignore:(No reward of these|The grounder learned nothing)")

@@ -41,11 +41,11 @@ from okulo.config.job import plan
 from okulo.core.registry import METHODS
 from okulo.core.signals import Stop
 from okulo.core.workers import Workers
-from okulo.launch.executors import Crew
+from okulo.launch.executors import Executor
 from okulo.launch.single import built, launch
 from okulo.storage import checkpoints, folder, transfer
 from okulo.storage.journal import Journal
-from okulo.training.budget import Stint
+from okulo.training.budget import TrainBudget
 from okulo.training.loop import Loop
 from okulo.tuning import population
 
@@ -55,7 +55,7 @@ TUNABLE = [*AGENTS, *ENVS]
 pytestmark = pytest.mark.filterwarnings("ignore:The grounder learned nothing")
 
 
-class InTurn(Crew):
+class InTurn(Executor):
     """In this process, which saves seconds."""
 
     def __init__(self, size, stop):
@@ -71,7 +71,7 @@ class InTurn(Crew):
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch, request):
     if "processes" not in request.node.name:
-        monkeypatch.setattr(api, "LocalCrew", InTurn)
+        monkeypatch.setattr(api, "LocalExecutor", InTurn)
     if "pictures" not in request.node.name:
         monkeypatch.setattr(population.lineage, "draw", lambda *_: None)
 
@@ -102,13 +102,13 @@ def test_a_copy_has_its_donors_weights_and_moments_and_each_new_setting(method):
     given |= {"bootcamp_steps": 0, "warmup_steps": 64} if method == "ltl" else {}
     job = plan(method, given.pop("env"), given, config_file=given.pop("config", None))
     launch(
-        replace(job, stint=Stint(steps=128 if method != "simple" else 200)),
+        replace(job, budget=TrainBudget(steps=128 if method != "simple" else 200)),
         Path("donor"),
         lambda _: None,
         Stop(),
     )
     saved = checkpoints.newest(Path("donor"))
-    learned = tensors(saved.state(0)["trainer"])
+    learned = tensors(saved.state_dict(0)["trainer"])
     assert any(
         key.endswith("optimizer/square") and x.any()
         for key, x in saved._arrays("worker-0.safetensors").items()
@@ -123,13 +123,13 @@ def test_a_copy_has_its_donors_weights_and_moments_and_each_new_setting(method):
     with built(heirs, Workers(), copy) as (heir, envs), built(job, Workers(), saved) as (donor, _):
         Loop(heirs, heir, envs, Workers(), copy)
         Loop(job, donor, envs, Workers(), saved)
-        assert all(torch.equal(*pair) for pair in zip(tensors(heir.state()), learned, strict=True))
+        assert all(torch.equal(*pair) for pair in zip(tensors(heir.state_dict()), learned, strict=True))
         donor.change(**changes)
         for name in changes:
             assert getattr(heir.settings, name) == getattr(donor.settings, name) != getattr(agent, name), name
         before = flat(heir.policy)
         while heir.steps < 384:
-            assert heir.work().metrics == donor.work().metrics
+            assert heir.train_step().metrics == donor.train_step().metrics
         assert torch.equal(flat(heir.policy), flat(donor.policy))
         assert not torch.equal(flat(heir.policy), before)
 
@@ -317,7 +317,7 @@ def test_killed_processes_change_nothing(monkeypatch):
     os.kill(process.pid, signal.SIGTERM)
     assert "To go on: okulo resume killed" in process.communicate()[1]
     assert logged_step("killed") < 2240
-    monkeypatch.setattr(api, "LocalCrew", InTurn)
+    monkeypatch.setattr(api, "LocalExecutor", InTurn)
     assert_same_population(okulo.resume("killed", progress=False), tune("ppo", WALK, "whole", **settings))
 
 

@@ -200,7 +200,7 @@ def history(tuner, rounds):
 def test_a_restored_tuner_makes_the_same_picks(search):
     tuner, other = Tuner(settings(search=search), 0), Tuner(settings(search=search), 1)
     history(tuner, 3)
-    other.restore(json.loads(json.dumps(tuner.state())))
+    other.load_state_dict(json.loads(json.dumps(tuner.state_dict())))
     assert history(tuner, 3) == history(other, 3)
 
 

@@ -99,7 +99,7 @@ def test_pointnet_starts_with_a_fresh_adam_and_only_then_can_an_epoch_be_best(mo
     settings = {"readout": "pointnet", "pointnet_starts": 0.5, "steps": 64, "batch_size": 8, "lr": 0.01}
     trainer = work_until(make_trainer("permakey", CATCH, **settings), 32)
     before = trainer.optimizer.flat.clone()
-    trainer.work()
+    trainer.train_step()
     assert (trainer.optimizer.flat - before).abs().max() == pytest.approx(0.01, rel=0.01)
     monkeypatch.setattr(type(trainer), "validate", lambda self: {"loss": self.steps})
     assert okulo.evaluate(train("permakey", CATCH, eval_every=8, **settings), 1).about["step"] == 32
@@ -212,13 +212,13 @@ def test_the_paper_networks_lower_their_losses_on_one_batch(method, decoder):
     trainer, rows = make_trainer(method, SPRITES, **settings), []
     for _ in range(8):
         trainer.rng = np.random.default_rng(0)
-        rows.append(trainer.work().metrics)
+        rows.append(trainer.train_step().metrics)
     assert all(rows[-1][name] < rows[0][name] for name in rows[0] if "loss" in name)
 
 
 def test_the_vaes_code_is_not_thrown_off_and_a_vanished_deviation_can_recover():
     trainer = make_trainer("permakey", SPRITES, decoder="conv")
-    assert max(trainer.work().metrics["kl"] for _ in range(5)) < 20
+    assert max(trainer.train_step().metrics["kl"] for _ in range(5)) < 20
     code = trainer.vision.autoencoder.code
     with torch.no_grad():
         code.weight.zero_()
@@ -340,7 +340,7 @@ def test_evaluation_leaves_a_vision_alone():
 
 def test_workers_end_early_together_with_one_vision():
     run = train("permakey", CATCH, workers=2, steps=50_000, eval_every=32, patience=1, lr=0.3)
-    one, other = (checkpoints.newest(run.path).state(rank)["trainer"]["policy"] for rank in (0, 1))
+    one, other = (checkpoints.newest(run.path).state_dict(rank)["trainer"]["policy"] for rank in (0, 1))
     assert run.steps < 50_000
     assert all(map(torch.equal, one.values(), other.values()))
 

@@ -148,7 +148,7 @@ def test_an_episodes_map_does_not_depend_on_the_play_before():
 def test_restarts_are_saved_and_restored(env, settings):
     one, other = envs_of(env, **settings), envs_of(env, **settings)
     play(one, 30)
-    other.restore(one.state())
+    other.load_state_dict(one.state_dict())
     np.testing.assert_equal(play(one, 30), play(other, 30))
 
 

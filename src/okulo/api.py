@@ -22,9 +22,9 @@ from okulo.envs.streams import numpy_state_kept
 from okulo.evaluation import saved, scoring
 from okulo.evaluation import video as videos
 from okulo.launch import distributed
-from okulo.launch.cluster import RayCrew
+from okulo.launch.cluster import RayExecutor
 from okulo.launch.copies import launch_copies
-from okulo.launch.executors import LocalCrew, at_once
+from okulo.launch.executors import LocalExecutor, at_once
 from okulo.launch.placing import fit_machine
 from okulo.launch.single import launch
 from okulo.storage import folder, loading
@@ -249,8 +249,8 @@ def _start(
     run = _carry_out(job, path, cluster, progress)
     if (file or render) and not distributed.is_follower():
         policy = saved.stored_policy(run.copies[0] if run.copies else run)
-        trial = scoring.settled(loading.examiner(job.config, policy).test(()), job.config)
-        saved.watch(policy, saved.fit(policy, job).source.on_all_levels(), trial, file, render)
+        eval_spec = scoring.settled(loading.evaluator(job.config, policy).test(()), job.config)
+        saved.watch(policy, saved.fit(policy, job).source.on_all_levels(), eval_spec, file, render)
     return run
 
 
@@ -281,26 +281,30 @@ def _explaining_full_disk(path: Path) -> Iterator[None]:
 
 def _carry_out(job: Job, path: Path, cluster: ClusterSettings, progress: bool) -> Run:
     if job.config.run.video_every:
-        job.source.for_filming(seed=0).close()
+        job.source.for_video(seed=0).close()
     trust.remember(job.config.env)
     stop = Stop()
     with contextlib.ExitStack() as stack:
         stack.enter_context(_explaining_full_disk(path))
         stack.enter_context(identity.forgiving_writes(job))
-        crew = None
+        executor = None
         if job.config.jobs > 1:  # before the signals are taken, since Ray sets its own handlers
-            crew = RayCrew(cluster, stop) if cluster.ray else LocalCrew(at_once(job.config), stop)
-            stack.callback(crew.close)
+            executor = RayExecutor(cluster, stop) if cluster.ray else LocalExecutor(at_once(job.config), stop)
+            stack.callback(executor.close)
         stack.enter_context(stop.on_signals())
         report = stack.enter_context(display(progress and not distributed.is_follower()))
-        if crew and job.config.tuning:
+        if executor and job.config.tuning:
             from okulo.tuning.population import (
                 launch_population,  # only a population pays for importing SciPy
             )
 
-            signal = launch_population(job, path, crew, report, stop)
+            signal = launch_population(job, path, executor, report, stop)
         else:
-            signal = launch_copies(job, path, crew, report, stop) if crew else launch(job, path, report, stop)
+            signal = (
+                launch_copies(job, path, executor, report, stop)
+                if executor
+                else launch(job, path, report, stop)
+            )
     if signal:
         given = cluster.model_dump(exclude_defaults=True).items()
         flags = "".join(f" {flag(name)} {shlex.quote(str(value))}" for name, value in given)

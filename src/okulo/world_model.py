@@ -8,7 +8,7 @@ import numpy as np
 from okulo.methods.simple.experience import NO_ACTION, Experience, Rows
 from okulo.methods.simple.rounds import Rounds
 from okulo.methods.simple.settings import DreamSettings
-from okulo.methods.simple.tokenizer import Lens
+from okulo.methods.simple.tokenizer import FrameTokenizer
 from okulo.storage.folder import PathLike
 
 __all__ = ["Data", "Rollout", "load_data"]
@@ -50,18 +50,20 @@ def load_data(run: PathLike, round: int | str = "last") -> Data:
     """
     kept = Rounds(Path(run).expanduser())
     number = kept.number(DreamSettings.of({"round": round}).round)
-    lens = kept.lens()
-    return Data(number, *(_rollouts(rows, lens) for rows in kept.data(number)))
+    tokenizer = kept.tokenizer()
+    return Data(number, *(_rollouts(rows, tokenizer) for rows in kept.data(number)))
 
 
-def _rollouts(rows: Rows, lens: Lens) -> tuple[Rollout, ...]:
-    experience, rollouts = Experience(rows, lens.stack), []
+def _rollouts(rows: Rows, tokenizer: FrameTokenizer) -> tuple[Rollout, ...]:
+    experience, rollouts = Experience(rows, tokenizer.stack), []
     for start in experience.starts[~rows.is_step[experience.starts]]:
         end = start + experience.ahead[start] + 1
         steps = rows.take(slice(start + 1, end))
-        actions = lens.spaces.actions.to_env(steps.actions[:, None])
+        actions = tokenizer.spaces.actions.to_env(steps.actions[:, None])
         marks = bool(rows.actions[start] == NO_ACTION), bool(steps.terminated[-1])
         rollouts.append(
-            Rollout(lens.colours(rows.cells[start:end]), actions, steps.rewards, steps.raw_rewards, *marks)
+            Rollout(
+                tokenizer.colours(rows.cells[start:end]), actions, steps.rewards, steps.raw_rewards, *marks
+            )
         )
     return tuple(rollouts)

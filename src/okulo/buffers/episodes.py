@@ -39,10 +39,10 @@ class EpisodeBuffer:
         self._whole, self.finished = [], 0
         return dict(zip(self._names, parts, strict=True)), actions, rewards, last
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {"open": [self._columns(rows) for rows in self._open], "whole": self._columns(self._whole)}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         def rows(columns: list[np.ndarray]) -> list[_Row]:
             return list(zip(*(column.copy() for column in columns), strict=True))
 

@@ -12,7 +12,7 @@ from okulo.core.policy import to_device
 _SHARE_OF_FREE_MEMORY, _ROWS_AT_ONCE = 0.5, 4096
 
 
-class Mirror:
+class DeviceFrameCache:
     def __init__(self, ring: Ring, names: list[str], device: torch.device) -> None:
         self._ring, self._device, self.copied = ring, device, 0
         self._columns = {x: torch.empty_like(torch.from_numpy(ring.columns[x]), device=device) for x in names}

@@ -50,10 +50,10 @@ class Priorities:
         priorities = self._leaves[slots]
         return ((priorities.min() / priorities) ** beta).astype(np.float32)
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {"leaves": self._leaves, "highest": self._highest}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._leaves[:], self._highest = state["leaves"], state["highest"]
         self._sum_up(np.arange(0, len(self._leaves), _FAN_OUT))
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from okulo.buffers.frame_cache import Mirror
+from okulo.buffers.frame_cache import DeviceFrameCache
 from okulo.buffers.priorities import Priorities
 from okulo.buffers.ring import Ring
 from okulo.core.envs import Step
@@ -84,11 +84,13 @@ class Replay:
         self._following = np.full(self._ring.size, _NONE)
         self._latest = np.full(num_envs, _NONE)
         self.priorities = None if alpha is None else Priorities(self._ring.size, alpha)
-        self._mirror: Mirror | None = None
+        self._frame_cache: DeviceFrameCache | None = None
 
-    def mirror_on(self, device: torch.device) -> None:
+    def cache_frames_on(self, device: torch.device) -> None:
         """If that is a GPU with room for the frames, observations are drawn as tensors on it."""
-        self._mirror = Mirror.if_it_fits(self._ring, [f"frame/{name}" for name in self._parts], device)
+        self._frame_cache = DeviceFrameCache.if_it_fits(
+            self._ring, [f"frame/{name}" for name in self._parts], device
+        )
 
     def add(self, observation: Observations, first: np.ndarray, actions: np.ndarray, step: Step) -> None:
         """Record that standard `actions` answered `observation` and led to `step`."""
@@ -127,16 +129,16 @@ class Replay:
         returns = self._returns(slots[:steps], n_step, gamma)[:3]
         return Windows(slots[0], self._stacks(slots[exists]), places, exists[1 : steps + 1], *returns, ends)
 
-    def state(self) -> State:
-        priorities = self.priorities.state() if self.priorities else None
-        return {"ring": self._ring.state(), "latest": self._latest, "priorities": priorities}
+    def state_dict(self) -> State:
+        priorities = self.priorities.state_dict() if self.priorities else None
+        return {"ring": self._ring.state_dict(), "latest": self._latest, "priorities": priorities}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         ring = self._ring
-        ring.restore(state["ring"])
+        ring.load_state_dict(state["ring"])
         self._latest = state["latest"].copy()
-        if self._mirror:
-            self._mirror.copied = 0
+        if self._frame_cache:
+            self._frame_cache.copied = 0
         rows = ring.numbers()
         previous = ring.columns["previous"][rows % ring.size]
         linked = ring.columns["is_step"][rows % ring.size] & (previous >= ring.count - ring.size)
@@ -148,7 +150,7 @@ class Replay:
         if self.priorities:
             leaves = state["priorities"]["leaves"].copy()
             leaves[np.flatnonzero(self._following == _NONE)] = 0
-            self.priorities.restore(state["priorities"] | {"leaves": leaves})
+            self.priorities.load_state_dict(state["priorities"] | {"leaves": leaves})
 
     def _needs_lost_rows(self, rows: np.ndarray) -> np.ndarray:
         """Whether the stack that ends at each row has a frame that is lost."""
@@ -214,7 +216,11 @@ class Replay:
         history[:, -1] = slots
         for index in reversed(range(self._depth - 1)):
             history[:, index] = columns["previous"][history[:, index + 1]] % self._ring.size
-        take: Any = self._mirror.take if self._mirror else lambda name, rows: columns[name].take(rows, axis=0)
+        take: Any = (
+            self._frame_cache.take
+            if self._frame_cache
+            else lambda name, rows: columns[name].take(rows, axis=0)
+        )
         return {
             name: take(f"frame/{name}", slots if part.stack == 1 else history[:, -part.stack :])
             for name, part in self._parts.items()

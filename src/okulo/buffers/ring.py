@@ -34,7 +34,7 @@ class Ring:
     def numbers(self) -> np.ndarray:
         return np.arange(max(0, self.count - self.size), self.count)
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         """Chunks end at fixed rows, so only the newest can differ from one that was saved before."""
         oldest, chunks = max(0, self.count - self.size), []
         for start in range(oldest - oldest % self._chunk_rows, self.count, self._chunk_rows):
@@ -43,7 +43,7 @@ class Ring:
             chunks.append({"end": end, "rows": Chunk(f"rows-{start}-{end}", read)})
         return {"count": self.count, "chunks": chunks, "lost": [x for x in self.lost if x[1] > oldest]}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self.count, self.lost = state["count"], list(state.get("lost", ()))
         for chunk in state["chunks"]:  # oldest first: the oldest may hold rows that newer ones overwrite
             end = chunk["end"]

@@ -24,10 +24,10 @@ _BYTES_SHUFFLED_AT_ONCE = 1 << 20  # a larger rollout is gathered a batch at a t
 
 
 class Batch(NamedTuple):
-    """Sequences of steps, flattened with time first. `memory` precedes each sequence."""
+    """Sequences of steps, flattened with time first. `rnn_state` precedes each sequence."""
 
     inputs: Inputs
-    memory: Tensor
+    rnn_state: Tensor
     first: Tensor
     actions: Tensor
     log_probs: Tensor
@@ -39,19 +39,19 @@ class Batch(NamedTuple):
 
     def pieces(self, size: int) -> Iterator[tuple["Batch", float]]:
         """Whole sequences, about `size` steps at a time, each with its share of the batch."""
-        count = len(self.memory)
+        count = len(self.rnn_state)
         sequences = np.arange(len(self.first)).reshape(-1, count)
         for chosen in np.array_split(np.arange(count), min(count, -(-len(self.first) // size))):
             yield self.select(sequences[:, chosen]), len(chosen) / count
 
     def select(self, sequences: np.ndarray) -> "Batch":
         """Those rows, given as one sequence in each column."""
-        index = to_device(sequences.ravel(), self.memory.device)
+        index = to_device(sequences.ravel(), self.rnn_state.device)
         inputs, others = (
             {name: x.index_select(0, index) for name, x in y.items()} for y in (self.inputs, self.others)
         )
-        memory = self.memory.index_select(0, index[: sequences.shape[1]])
-        return Batch._make([inputs, memory, *(x.index_select(0, index) for x in self[2:-1]), others])
+        rnn_state = self.rnn_state.index_select(0, index[: sequences.shape[1]])
+        return Batch._make([inputs, rnn_state, *(x.index_select(0, index) for x in self[2:-1]), others])
 
     def split(self, count: int) -> Iterator["Batch"]:
         """Near-equal views of a batch of single steps."""
@@ -68,17 +68,17 @@ class Rollout:
     episodes: list[Episode]
 
     def whole(self) -> Batch:
-        return self.steps._replace(memory=self.steps.memory[: self.num_envs])
+        return self.steps._replace(rnn_state=self.steps.rnn_state[: self.num_envs])
 
     def minibatches(self, size: int, length: int, rng: np.random.Generator) -> Iterator[Batch]:
         """One pass in random order, in near-equal batches of at most `size` steps, or of one sequence.
 
         Sequences are `length` steps long, or the next length that divides the rollout.
         """
-        memory = self.steps.memory
-        total = len(memory) // self.num_envs
+        rnn_state = self.steps.rnn_state
+        total = len(rnn_state) // self.num_envs
         length = next(n for n in range(min(length, total), total + 1) if total % n == 0)
-        rows = np.arange(len(memory)).reshape(-1, length, self.num_envs)
+        rows = np.arange(len(rnn_state)).reshape(-1, length, self.num_envs)
         sequences = rows.transpose(1, 0, 2).reshape(length, -1)  # one in each column
         sequences = sequences[:, rng.permutation(sequences.shape[1])]
         count = -(-sequences.shape[1] // max(1, size // length))
@@ -112,31 +112,33 @@ class Collector:
     ) -> None:
         self._policy, self._play, self._rng = policy, weakly(play), rng
         self._envs, self._device, self._workers = context.envs, context.device, context.workers
-        self._memory = torch.zeros(self._envs.num_envs, policy.training_memory_size, device=self._device)
+        self._rnn_state = torch.zeros(
+            self._envs.num_envs, policy.training_rnn_state_size, device=self._device
+        )
         self._running_returns = np.zeros(self._envs.num_envs, np.float32)
         self._return_moments = RunningMoments(())
         self._decide = compiled(self.decide)
 
-    def decide(self, inputs: Inputs, memory: Tensor, noise: Tensor) -> tuple[Tensor, ...]:
+    def decide(self, inputs: Inputs, rnn_state: Tensor, noise: Tensor) -> tuple[Tensor, ...]:
         """The actions; then, unless they can wait, the head's parameters, the values and any memory."""
         policy = self._policy
         if policy.values_can_wait:
-            return (policy.head.sample(policy.distribution(inputs, memory)[0], noise),)
-        parameters, values, memory = policy.forward(inputs, memory)
-        decision = policy.head.sample(parameters, noise), parameters, values
-        return (*decision, memory) if policy.memory_size else decision
+            return (policy.head.sample(policy.distribution(inputs, rnn_state)[0], noise),)
+        dist_params, values, rnn_state = policy(inputs, rnn_state)
+        decision = policy.head.sample(dist_params, noise), dist_params, values
+        return (*decision, rnn_state) if policy.rnn_state_size else decision
 
     def _actor(
         self, observations: Inputs, noises: Tensor, hold: int, notes: list[tuple[Tensor, ...]]
     ) -> Callable[[int], np.ndarray]:
         """From a time to its actions. It fills `observations`, and notes what cannot be worked out later."""
         envs, policy = self._envs, self._policy
-        if policy.values_can_wait and (shortcut := policy.shortcut(envs.num_envs)):
+        if policy.values_can_wait and (numpy_actor := policy.numpy_actor(envs.num_envs)):
             ((name, rows),), draws = ((name, x.numpy()) for name, x in observations.items()), noises.numpy()
 
             def quickly(time: int) -> np.ndarray:
                 rows[time] = envs.observation[name]
-                return (shortcut(envs.observation)[:, None] + draws[time // hold]).argmax(2)
+                return (numpy_actor(envs.observation)[:, None] + draws[time // hold]).argmax(2)
 
             return quickly
         places, each = {name: x.unbind() for name, x in observations.items()}, noises.unbind()
@@ -145,12 +147,12 @@ class Collector:
             inputs = {
                 name: x[time].copy_(torch.from_numpy(envs.observation[name])) for name, x in places.items()
             }
-            memory = self._memory
-            if policy.memory_size:
-                memory = memory * torch.as_tensor(~envs.first, device=self._device)[:, None]
-            actions, *more = self._decide(inputs, memory, each[time // hold])
-            self._memory = more[2] if policy.memory_size else memory
-            notes.append((memory, *more[:2]))
+            rnn_state = self._rnn_state
+            if policy.rnn_state_size:
+                rnn_state = rnn_state * torch.as_tensor(~envs.first, device=self._device)[:, None]
+            actions, *more = self._decide(inputs, rnn_state, each[time // hold])
+            self._rnn_state = more[2] if policy.rnn_state_size else rnn_state
+            notes.append((rnn_state, *more[:2]))
             return actions.cpu().numpy()
 
         return act
@@ -179,9 +181,9 @@ class Collector:
 
         inputs, action = {name: x.flatten(0, 1) for name, x in observations.items()}, self._flat(actions)
         if policy.values_can_wait:
-            parameters, value, memory = policy.forward(inputs, self._memory.repeat(shape[0], 1))
+            dist_params, value, rnn_state = policy(inputs, self._rnn_state.repeat(shape[0], 1))
         else:
-            memory, parameters, value = map(torch.cat, zip(*notes, strict=True))
+            rnn_state, dist_params, value = map(torch.cat, zip(*notes, strict=True))
         values = value.view(shape).cpu().numpy()
         np.copyto(next_values[:-1], values[1:], where=~truncated[:-1])
         if settings.normalize_rewards:
@@ -189,20 +191,22 @@ class Collector:
         discounts = {"gamma": settings.gamma, "gae_lambda": settings.gae_lambda}
         advantages = generalized_advantages(rewards, values, next_values, terminated, truncated, **discounts)
         targets = self._flat(advantages), self._flat(advantages + values), value
-        batch = Batch(inputs, memory, self._flat(first), action, head.log_prob(parameters, action), *targets)
+        batch = Batch(
+            inputs, rnn_state, self._flat(first), action, head.log_prob(dist_params, action), *targets
+        )
         return Rollout(batch, envs.num_envs, episodes)
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         moments = dict(self._return_moments.state_dict())
-        return {"memory": self._memory, "running_returns": self._running_returns, "moments": moments}
+        return {"memory": self._rnn_state, "running_returns": self._running_returns, "moments": moments}
 
-    def restore(self, state: State) -> None:
-        self._memory = state["memory"].to(self._device, copy=True)
+    def load_state_dict(self, state: State) -> None:
+        self._rnn_state = state["memory"].to(self._device, copy=True)
         self._running_returns = state["running_returns"].copy()
         self._return_moments.load_state_dict(state["moments"])
 
     def _value(self, observations: Observations) -> np.ndarray:
-        return self._policy.forward(to_inputs(observations, self._device), self._memory)[1].cpu().numpy()
+        return self._policy(to_inputs(observations, self._device), self._rnn_state)[1].cpu().numpy()
 
     def _flat(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).flatten(0, 1).to(self._device, copy=True)

@@ -15,7 +15,7 @@ from okulo.config import presets
 from okulo.config.job import plan
 from okulo.config.run_config import groups_of, owners_of
 from okulo.core.errors import UsageError, suggest
-from okulo.core.registry import METHODS, Method, find_method
+from okulo.core.registry import METHODS, MethodSpec, find_method
 from okulo.core.settings.base import Settings, flag
 from okulo.core.settings.run import EvalSettings, ReportSettings, ShowSettings
 from okulo.core.settings.tuning import ClusterSettings
@@ -109,7 +109,9 @@ def _overview(argv: Sequence[str]) -> NoReturn:
 
 
 def _train(parser: _Parser, words: Sequence[str]) -> None:
-    method: Method | None = next((METHODS[word.lower()] for word in words if word.lower() in METHODS), None)
+    method: MethodSpec | None = next(
+        (METHODS[word.lower()] for word in words if word.lower() in METHODS), None
+    )
     if words and not words[0].startswith("-"):
         method = find_method(words[0])
     command = parser.prog
@@ -141,7 +143,7 @@ def _train(parser: _Parser, words: Sequence[str]) -> None:
     _add_settings(parser, ClusterSettings, {})
 
 
-def _tuned_defaults(method: Method, words: Sequence[str]) -> dict[str, Any]:
+def _tuned_defaults(method: MethodSpec, words: Sequence[str]) -> dict[str, Any]:
     if words[0].lower() == method.name and not words[1].startswith("-"):
         with contextlib.suppress(UsageError):  # help is for those whose command is not right yet
             return plan(method.name, words[1], {}).config.values()

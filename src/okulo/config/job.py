@@ -13,7 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 from okulo.config import migration, presets, searches
 from okulo.config.run_config import Config, check_names, groups_of, read_settings
 from okulo.core.errors import UsageError
-from okulo.core.registry import Method, find_method
+from okulo.core.registry import MethodSpec, find_method
 from okulo.core.settings.base import Settings, flag
 from okulo.core.settings.run import AtariSettings, LevelSettings, ProcgenSettings
 from okulo.core.settings.tuning import TuneSettings
@@ -27,7 +27,7 @@ from okulo.envs.statistics import Gatherers, Statistics
 
 if TYPE_CHECKING:
     from okulo.core.trainer import CustomEncoder
-    from okulo.training.budget import Stint
+    from okulo.training.budget import TrainBudget
 
 _PATH = re.compile(r"^[./~]|/$|\.\w{2,4}$")  # what no env's id looks like
 # The groups of settings that only some envs have: a setting that marks such an env, and words for the others.
@@ -54,7 +54,7 @@ class Job:
     wrappers: Sequence[EnvWrapper] = ()
     encoder: "CustomEncoder | None" = None
     callback: Callback | None = None
-    stint: "Stint | None" = None
+    budget: "TrainBudget | None" = None
     gatherers: Gatherers = field(default_factory=Gatherers)
     statistics: Statistics = field(default_factory=dict)
     """To evaluate a saved policy: those of the wrappers that it trained behind."""
@@ -158,7 +158,7 @@ def plan(
     return Job(config, game, wrappers, encoder)
 
 
-def find_game(env: str | os.PathLike[str] | EnvFactory, method: Method) -> tuple[Game, str]:
+def find_game(env: str | os.PathLike[str] | EnvFactory, method: MethodSpec) -> tuple[Game, str]:
     """The env's spec, factory or footage, and its name in the usual spelling."""
     if isinstance(env, str | os.PathLike):
         env = os.fspath(env)

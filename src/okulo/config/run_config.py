@@ -15,7 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 from okulo.config import migration
 from okulo.config.parts import Event, Parts
 from okulo.core.errors import UsageError, suggest
-from okulo.core.registry import METHODS, Method, find_method
+from okulo.core.registry import METHODS, MethodSpec, find_method
 from okulo.core.settings.agents import PolicyGradientSettings
 from okulo.core.settings.base import Settings, flag
 from okulo.core.settings.files import read_located
@@ -32,7 +32,7 @@ _MAY_DIFFER = ("steps", "device", "threads", "compile", "env_processes", "hang_s
 
 @dataclass(frozen=True)
 class Config:
-    method: Method
+    method: MethodSpec
     env: str
     run: RunSettings
     envs: EnvSettings
@@ -46,7 +46,7 @@ class Config:
     history: tuple[Event, ...] = ()
 
     @classmethod
-    def of(cls, method: Method, env: str, values: Mapping[str, Any], origins: Mapping[str, str]) -> Self:
+    def of(cls, method: MethodSpec, env: str, values: Mapping[str, Any], origins: Mapping[str, str]) -> Self:
         """A group that only some envs have is there if its settings are among `values`."""
         run, envs = RunSettings.of(values, origins), EnvSettings.of(values, origins)
         atari = AtariSettings.of(values, origins) if "sticky_actions" in values else None
@@ -164,7 +164,7 @@ def read_settings(path: Path) -> tuple[dict[str, Any], dict[str, Any], dict[str,
     return header, values, {name: origins[name] for name in values}
 
 
-def groups_of(method: Method | None, tunes: bool = False) -> list[type[Settings]]:
+def groups_of(method: MethodSpec | None, tunes: bool = False) -> list[type[Settings]]:
     groups: list[type[Settings]] = [TuneSettings] if tunes else []
     groups += [RunSettings, EnvSettings]
     return [*groups, method.settings, AtariSettings, LevelSettings, ProcgenSettings] if method else groups
@@ -176,7 +176,7 @@ def owners_of(name: str) -> list[str]:
 
 
 def check_names(
-    method: Method, values: Mapping[str, Any], origins: Mapping[str, str], tunes: bool = False
+    method: MethodSpec, values: Mapping[str, Any], origins: Mapping[str, str], tunes: bool = False
 ) -> None:
     known = [name for group in groups_of(method, tunes) for name in group.model_fields]
     for name in values:

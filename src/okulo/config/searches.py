@@ -7,7 +7,7 @@ from typing import Any, cast
 from okulo.config import presets
 from okulo.config.run_config import Config
 from okulo.core.errors import UsageError, suggest
-from okulo.core.registry import METHODS, Method
+from okulo.core.registry import METHODS, MethodSpec
 from okulo.core.settings.base import flag
 from okulo.core.settings.files import read_located
 from okulo.core.settings.space import Choices, Range, Space, parse_space
@@ -18,7 +18,7 @@ from okulo.core.spaces import Spaces
 MAX_ROUNDS = 10_000
 
 
-def check_tunable(method: Method) -> None:
+def check_tunable(method: MethodSpec) -> None:
     if not presets.space(method.name):
         others = ", ".join(name for name in METHODS if presets.space(name))
         raise UsageError(f"{method.name} trains no policy, so it has no score to tune by. Tune: {others}.")

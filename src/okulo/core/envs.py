@@ -78,10 +78,10 @@ class Envs(ABC):
         return {}
 
     @abstractmethod
-    def state(self) -> State: ...
+    def state_dict(self) -> State: ...
 
     @abstractmethod
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         """Go on from `state`. An env that cannot starts a new episode instead, and sets `first`."""
 
     @abstractmethod

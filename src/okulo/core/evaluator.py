@@ -10,7 +10,7 @@ from okulo.core.policy import Policy
 
 
 @dataclass(frozen=True)
-class Trial:
+class EvalSpec:
     """One set of episodes to play."""
 
     name: str = ""
@@ -18,7 +18,7 @@ class Trial:
     """0 leaves the number to the run or the request."""
     temperature: float | None = None
     """None leaves it to the run or the request, too."""
-    prepare: Callable[[Envs, int, bool], Envs] = lambda envs, seed, filming: envs
+    prepare: Callable[[Envs, int, bool], Envs] = lambda envs, seed, recording: envs
     """Wraps the envs in whatever the policy was trained behind."""
     about: Mapping[str, Any] = field(default_factory=dict)
     noops: bool = True
@@ -26,7 +26,7 @@ class Trial:
     most_envs: int = 10
 
 
-class Examiner:
+class Evaluator:
     """As it stands, it suits any agent that plays the env as it is."""
 
     criterion = "mean"
@@ -39,15 +39,15 @@ class Examiner:
     def __init__(self, settings: Any, policy: Policy) -> None:
         self.settings, self.policy = settings, policy
 
-    def validation(self) -> list[Trial]:
+    def validation(self) -> list[EvalSpec]:
         """The trials of a run's periodic evaluation."""
-        return [Trial()]
+        return [EvalSpec()]
 
-    def test(self, tasks: tuple[str, ...]) -> Trial:
+    def test(self, tasks: tuple[str, ...]) -> EvalSpec:
         """The trial of `okulo eval`."""
         if tasks:
             raise UsageError("--task and --tasks are for runs of ltl and grounder; this one follows none.")
-        return Trial()
+        return EvalSpec()
 
     def inspect(self, make_envs: Callable[[int], Envs], seed: int) -> dict[str, float]:
         """Scores of the policy's parts, given a way to make any number of fresh envs."""

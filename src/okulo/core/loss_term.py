@@ -14,7 +14,7 @@ Forward = Callable[[Inputs], tuple[Tensor, Tensor]]
 """The head's parameters and the values, for other inputs in a batch's place."""
 
 
-class Extension(ABC):
+class LossTerm(ABC):
     """The agent calls it, and saves it with its own state."""
 
     @abstractmethod
@@ -27,7 +27,7 @@ class Extension(ABC):
 
     @abstractmethod
     def loss(
-        self, forward: Forward, others: Inputs, head: Any, parameters: Tensor, values: Tensor
+        self, forward: Forward, others: Inputs, head: Any, dist_params: Tensor, values: Tensor
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """One more term and its metrics, given what the agent has computed. It draws nothing."""
 
@@ -36,7 +36,7 @@ class Extension(ABC):
         """For `Trainer.pictures`."""
 
     @abstractmethod
-    def state(self) -> State: ...
+    def state_dict(self) -> State: ...
 
     @abstractmethod
-    def restore(self, state: State) -> None: ...
+    def load_state_dict(self, state: State) -> None: ...

@@ -24,7 +24,7 @@ class Policy(nn.Module, ABC):
     Call `act` with each observation of an episode, and `reset` between episodes.
     """
 
-    memory_size = 0
+    rnn_state_size = 0
     """Numbers that it carries from one step to the next, for each env."""
 
     def __init__(self, spaces: Spaces) -> None:
@@ -39,7 +39,7 @@ class Policy(nn.Module, ABC):
 
     def reset(self, seed: int | None = None) -> None:
         """Forget the episode so far. `seed` makes sampled actions repeatable."""
-        self._memory: Tensor | None = None
+        self._rnn_state: Tensor | None = None
         self._stacks: Observations = {}
         if seed is not None:
             self._rng = np.random.default_rng(seed)
@@ -54,31 +54,31 @@ class Policy(nn.Module, ABC):
         parts = self.spaces.parts
         self._stacks = {name: self._prepare(name, part, observation) for name, part in parts.items()}
         batch = self._complete({name: array[None] for name, array in self._stacks.items()})
-        first = np.array([self._memory is None])
-        actions, self._memory = self.act_in_batch(batch, first, self._memory, temperature, self._rng)
+        first = np.array([self._rnn_state is None])
+        actions, self._rnn_state = self.act_in_batch(batch, first, self._rnn_state, temperature, self._rng)
         return actions[0].item() if self.spaces.actions.kind == "discrete" else np.asarray(actions[0])
 
     def act_in_batch(
         self,
         observations: Observations,
         first: np.ndarray,
-        memory: Tensor | None,
+        rnn_state: Tensor | None,
         temperature: float,
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, Tensor]:
         """Actions for a batch from `Envs`, and the memory for the next call. The policy is unchanged."""
         device = next(self.parameters()).device
-        if memory is None:
-            memory = torch.zeros(len(first), self.memory_size, device=device)
-        elif self.memory_size:
-            memory = memory * torch.as_tensor(~first, device=device)[:, None]
+        if rnn_state is None:
+            rnn_state = torch.zeros(len(first), self.rnn_state_size, device=device)
+        elif self.rnn_state_size:
+            rnn_state = rnn_state * torch.as_tensor(~first, device=device)[:, None]
         with torch.no_grad():
-            actions, memory = self.decide(to_inputs(observations, device), memory, temperature, rng)
-        return self.spaces.actions.to_env(actions.cpu().numpy()), memory
+            actions, rnn_state = self.decide(to_inputs(observations, device), rnn_state, temperature, rng)
+        return self.spaces.actions.to_env(actions.cpu().numpy()), rnn_state
 
     @abstractmethod
     def decide(
-        self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
+        self, inputs: Inputs, rnn_state: Tensor, temperature: float, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
         """Standard actions [N, size] and the next memory [N, memory_size]. Temperature 0 draws nothing."""
 

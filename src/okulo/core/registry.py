@@ -24,7 +24,7 @@ _ANY = ("discrete", "multi-discrete", "continuous", "unbounded continuous")
 
 
 @dataclass(frozen=True)
-class Method:
+class MethodSpec:
     name: str
     about: str
     settings: type[Settings]
@@ -76,36 +76,36 @@ class Method:
 METHODS = {
     method.name: method
     for method in (
-        Method("ppo", "proximal policy optimisation", agents.PPOSettings, "methods.ppo.ppo.PPO", _ANY),
-        Method("a2c", "advantage actor-critic", agents.A2CSettings, "methods.a2c.a2c.A2C", _ANY),
-        Method(
+        MethodSpec("ppo", "proximal policy optimisation", agents.PPOSettings, "methods.ppo.ppo.PPO", _ANY),
+        MethodSpec("a2c", "advantage actor-critic", agents.A2CSettings, "methods.a2c.a2c.A2C", _ANY),
+        MethodSpec(
             "reinforce",
             "Monte Carlo policy gradient",
             agents.ReinforceSettings,
             "methods.reinforce.reinforce.Reinforce",
             _ANY,
         ),
-        Method("dqn", "deep Q-learning", agents.DQNSettings, "methods.dqn.dqn.DQN", ("discrete",)),
-        Method(
+        MethodSpec("dqn", "deep Q-learning", agents.DQNSettings, "methods.dqn.dqn.DQN", ("discrete",)),
+        MethodSpec(
             "drqn", "recurrent deep Q-learning", agents.DRQNSettings, "methods.drqn.drqn.DRQN", ("discrete",)
         ),
-        Method(
+        MethodSpec(
             "ddpg",
             "deep deterministic policy gradient",
             agents.DDPGSettings,
             "methods.ddpg.ddpg.DDPG",
             ("continuous",),
         ),
-        Method("td3", "twin delayed DDPG", agents.TD3Settings, "methods.td3.td3.TD3", ("continuous",)),
-        Method("sac", "soft actor-critic", agents.SACSettings, "methods.sac.sac.SAC", ("continuous",)),
-        Method(
+        MethodSpec("td3", "twin delayed DDPG", agents.TD3Settings, "methods.td3.td3.TD3", ("continuous",)),
+        MethodSpec("sac", "soft actor-critic", agents.SACSettings, "methods.sac.sac.SAC", ("continuous",)),
+        MethodSpec(
             "drac",
             "PPO that learns to ignore an augmentation",
             drac.DrACSettings,
             "methods.ppo.ppo.PPO",
             _ANY,
         ),
-        Method(
+        MethodSpec(
             "ltl",
             "follow LTL instructions",
             ltl.LTLSettings,
@@ -114,7 +114,7 @@ METHODS = {
             labelled=True,
             settle=requests.settle,
         ),
-        Method(
+        MethodSpec(
             "grounder",
             "learn what symbols mean from reward",
             ltl.GrounderSettings,
@@ -123,9 +123,13 @@ METHODS = {
             labelled=True,
             settle=requests.settle,
         ),
-        Method("permakey", "find keypoints where pixels surprise", vision.PermaKeySettings, _VISION, _ANY),
-        Method("transporter", "find keypoints where things move", vision.TransporterSettings, _VISION, _ANY),
-        Method(
+        MethodSpec(
+            "permakey", "find keypoints where pixels surprise", vision.PermaKeySettings, _VISION, _ANY
+        ),
+        MethodSpec(
+            "transporter", "find keypoints where things move", vision.TransporterSettings, _VISION, _ANY
+        ),
+        MethodSpec(
             "simple",
             "learn a model of the env, and learn to act inside it",
             dreams.SimpleSettings,
@@ -136,7 +140,7 @@ METHODS = {
 }
 
 
-def find_method(name: str) -> Method:
+def find_method(name: str) -> MethodSpec:
     if method := METHODS.get(str(name).strip().lower()):
         return method
     hint = suggest(str(name), METHODS, f"Choose from: {', '.join(METHODS)}.")

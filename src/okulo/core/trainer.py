@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from okulo.core.envs import Envs, Episode
-from okulo.core.evaluator import Examiner
-from okulo.core.loss_term import Extension
+from okulo.core.evaluator import Evaluator
+from okulo.core.loss_term import LossTerm
 from okulo.core.policy import Policy
 from okulo.core.spaces import Spaces
 from okulo.core.state import State
@@ -21,7 +21,7 @@ CustomEncoder = nn.Module | Callable[[Any], nn.Module]
 """A module, or a function from the input's shape to one."""
 
 
-class Borrowed(NamedTuple):
+class Pretrained(NamedTuple):
     """Another run's policy, from which a new run takes a pretrained part."""
 
     run: str
@@ -44,18 +44,18 @@ class Context:
     encoder: CustomEncoder | None = None
     policy: Policy | None = None
     """For an agent that serves another method: the policy to train, instead of making its own."""
-    borrowed: Mapping[str, Borrowed] = field(default_factory=dict)
+    pretrained: Mapping[str, Pretrained] = field(default_factory=dict)
     """By the setting that names the run. Empty on resuming, when the checkpoint holds those parts."""
     resuming: bool = False
     """Whether `restore` will follow, so that whatever the state holds need not be prepared."""
-    extension: Callable[[Any, "Context"], Extension] | None = None
+    loss_term: Callable[[Any, "Context"], LossTerm] | None = None
     """Makes what another method adds to PPO's loss, from the settings and the context that PPO has."""
     compiles: bool = False
-    borrow: Callable[[], Mapping[str, Borrowed]] = dict
+    borrow: Callable[[], Mapping[str, Pretrained]] = dict
     """Reads those runs again, for a trainer that has lost what it took from them."""
 
 
-class Work(NamedTuple):
+class StepResult(NamedTuple):
     metrics: dict[str, float]
     """Logged as their means."""
     episodes: list[Episode]
@@ -73,7 +73,7 @@ class Stage(NamedTuple):
     total: int
 
 
-class Film(NamedTuple):
+class Video(NamedTuple):
     name: str
     frames: Iterator[np.ndarray]
     fps: float
@@ -85,7 +85,7 @@ class Trainer(ABC):
     policy: Policy
     steps: int
     """Real environment steps so far, over all envs and workers."""
-    examiner: type[Examiner] = Examiner
+    evaluator: type[Evaluator] = Evaluator
     has_rounds = False
     """Whether it works in rounds. It is then evaluated and filmed only where one ends, and saved there."""
 
@@ -95,7 +95,7 @@ class Trainer(ABC):
         return None
 
     @property
-    def rehearsed(self) -> int:
+    def simulated_steps(self) -> int:
         """Steps in a simulator of its own. They bring logs and checkpoints due, but not the run's end."""
         return 0
 
@@ -127,7 +127,7 @@ class Trainer(ABC):
         return None
 
     @abstractmethod
-    def work(self) -> Work:
+    def train_step(self) -> StepResult:
         """Do the smallest piece of work after which `state` is complete."""
 
     @property
@@ -139,7 +139,7 @@ class Trainer(ABC):
         """Figures on data that it holds out, for the periodic evaluation. It changes nothing."""
         return {}
 
-    def film(self) -> Film | None:
+    def film(self) -> Video | None:
         """What the periodic video is to show, if not the policy at play. It changes nothing."""
         return None
 
@@ -148,11 +148,11 @@ class Trainer(ABC):
         return iter(())
 
     @abstractmethod
-    def state(self) -> State:
+    def state_dict(self) -> State:
         """All that the future depends on, the envs included and the settings left out."""
 
     @abstractmethod
-    def restore(self, state: State) -> None: ...
+    def load_state_dict(self, state: State) -> None: ...
 
     @abstractmethod
     def change(self, **settings: Any) -> None:

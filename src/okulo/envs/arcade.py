@@ -17,9 +17,9 @@ class Arcade(Envs):
     side: ClassVar[int]
     buttons: ClassVar[int]
 
-    def __init__(self, num_envs: int, filming: bool) -> None:
+    def __init__(self, num_envs: int, recording: bool) -> None:
         self.num_envs, self.spaces = num_envs, describe(*self.gymnasium_spaces())
-        self._film: list[np.ndarray] | None = [] if filming else None
+        self._film: list[np.ndarray] | None = [] if recording else None
 
     @classmethod
     def gymnasium_spaces(cls) -> tuple[gymnasium.spaces.Box, gymnasium.spaces.Discrete[Any]]:
@@ -48,7 +48,9 @@ class ArcadeEnv(gymnasium.Env[np.ndarray, int]):
         self.observation_space, self.action_space = kind.gymnasium_spaces()
 
     @abstractmethod
-    def batch(self, num_envs: int, seed: int, filming: bool = False, max_steps: int | None = None) -> Arcade:
+    def batch(
+        self, num_envs: int, seed: int, recording: bool = False, max_steps: int | None = None
+    ) -> Arcade:
         """Any number of this game. An episode that the game would let go on is cut at `max_steps`."""
 
     def reset(

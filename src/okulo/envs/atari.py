@@ -101,11 +101,11 @@ class AtariGame(gymnasium.Env[np.ndarray, int]):
     def render(self) -> Any:
         return self._ale.getScreenRGB()
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         emulator = np.frombuffer(self._ale.cloneState(include_rng=True).serialize(), np.uint8)
         return {"emulator": emulator, "held": self._held, "rng": self.np_random.bit_generator.state}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._ale.restoreState(type(self._power_on)(state["emulator"].tobytes()))
         self._held = state["held"]
         self.np_random.bit_generator.state = state["rng"]

@@ -28,10 +28,10 @@ def cover(places: np.ndarray, kind: str, height: int, width: int) -> np.ndarray:
 class Bars(Wrapper):
     """Paints over every image that is observed, at new places in each step."""
 
-    def __init__(self, inner: Envs, kind: str, seed: int, filming: bool = False) -> None:
+    def __init__(self, inner: Envs, kind: str, seed: int, recording: bool = False) -> None:
         super().__init__(inner)
         self._kind, self._rng = kind, seeding.stream(seed, "bars")
-        self._filmed: list[np.ndarray] | None = [] if filming else None
+        self._filmed: list[np.ndarray] | None = [] if recording else None
         self._move()
         self._look()
 
@@ -52,11 +52,15 @@ class Bars(Wrapper):
             return None
         return self._painted(tour[0], self._rng.random((len(tour[1]), 2))), tour[1]
 
-    def state(self) -> State:
-        return {"inner": self.inner.state(), "places": self._places, "rng": self._rng.bit_generator.state}
+    def state_dict(self) -> State:
+        return {
+            "inner": self.inner.state_dict(),
+            "places": self._places,
+            "rng": self._rng.bit_generator.state,
+        }
 
-    def restore(self, state: State) -> None:
-        self.inner.restore(state["inner"])
+    def load_state_dict(self, state: State) -> None:
+        self.inner.load_state_dict(state["inner"])
         self._places, self._rng.bit_generator.state = state["places"].copy(), state["rng"]
         self._look()
 

@@ -27,8 +27,8 @@ class CatchEnvs(Arcade):
     _drift: np.ndarray
     _paddle: np.ndarray
 
-    def __init__(self, num_envs: int, seed: int, filming: bool = False) -> None:
-        super().__init__(num_envs, filming)
+    def __init__(self, num_envs: int, seed: int, recording: bool = False) -> None:
+        super().__init__(num_envs, recording)
         self._rng = np.random.default_rng(seed)
         self._start()
 
@@ -48,11 +48,11 @@ class CatchEnvs(Arcade):
         episodes = [Episode(env, score, LENGTH) for env, score in enumerate(reward.tolist())]
         return Step(seen, reward, ~never, never, episodes)
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         positions = np.stack([self._ball, self._drift, self._paddle])
         return {"time": self._time, "positions": positions, "rng": self._rng.bit_generator.state}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._time = state["time"]
         self._ball, self._drift, self._paddle = state["positions"].copy()
         self._rng.bit_generator.state = state["rng"]
@@ -79,5 +79,7 @@ class CatchEnv(ArcadeEnv):
     def __init__(self, render_mode: str | None = None) -> None:
         super().__init__(CatchEnvs, render_mode)
 
-    def batch(self, num_envs: int, seed: int, filming: bool = False, max_steps: int | None = None) -> Arcade:
-        return CatchEnvs(num_envs, seed, filming)
+    def batch(
+        self, num_envs: int, seed: int, recording: bool = False, max_steps: int | None = None
+    ) -> Arcade:
+        return CatchEnvs(num_envs, seed, recording)

@@ -38,9 +38,9 @@ class DoorsEnvs(Arcade):
     side, buttons, fps = CELLS * CELL, len(MOVES), FPS
 
     def __init__(
-        self, num_envs: int, seed: int, filming: bool, max_steps: int | None, levels: LevelSettings
+        self, num_envs: int, seed: int, recording: bool, max_steps: int | None, levels: LevelSettings
     ) -> None:
-        super().__init__(num_envs, filming)
+        super().__init__(num_envs, recording)
         self._rng, self._levels = np.random.default_rng(seed), levels
         self._length = min(LENGTH, max_steps or LENGTH)
         self._rooms = np.zeros((num_envs, 5), np.int64)  # the layout, and the steps taken
@@ -60,10 +60,10 @@ class DoorsEnvs(Arcade):
             self._start(ended)
         return Step(seen, reward, terminated, truncated, episodes)
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {"rooms": self._rooms, "rng": self._rng.bit_generator.state}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._rooms, self._rng.bit_generator.state = state["rooms"].copy(), state["rng"]
         self._show()
 
@@ -92,5 +92,7 @@ class DoorsEnv(ArcadeEnv):
         super().__init__(DoorsEnvs, render_mode)
         self._levels = LevelSettings.of({"num_levels": num_levels, "start_level": start_level})
 
-    def batch(self, num_envs: int, seed: int, filming: bool = False, max_steps: int | None = None) -> Arcade:
-        return DoorsEnvs(num_envs, seed, filming, max_steps, self._levels)
+    def batch(
+        self, num_envs: int, seed: int, recording: bool = False, max_steps: int | None = None
+    ) -> Arcade:
+        return DoorsEnvs(num_envs, seed, recording, max_steps, self._levels)

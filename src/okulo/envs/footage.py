@@ -92,11 +92,13 @@ class FootageEnvs(Envs):
         part = Part("image", reel.frames.shape[1:], "uint8", channels_last=True, scale=255.0)
         self.spaces = Spaces({"observation": part}, Actions("discrete", (), "int64", (0,), (0,)))
         starts = np.flatnonzero(self._reel.first)
-        self.restore({"at": starts[np.arange(num_envs) % len(starts)], "played": np.zeros(num_envs, int)})
+        self.load_state_dict(
+            {"at": starts[np.arange(num_envs) % len(starts)], "played": np.zeros(num_envs, int)}
+        )
 
     def step(self, actions: np.ndarray) -> Step:
         before, played = self.observation["observation"], self._played + 1
-        self.restore({"at": (self._at + 1) % len(self._reel.first), "played": played})
+        self.load_state_dict({"at": (self._at + 1) % len(self._reel.first), "played": played})
         ended = self.first
         episodes = [Episode(int(env), 0.0, int(played[env])) for env in np.flatnonzero(ended)]
         self._played[ended] = 0
@@ -105,10 +107,10 @@ class FootageEnvs(Envs):
             {"observation": reached}, np.zeros(self.num_envs, np.float32), ended & False, ended, episodes
         )
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {"at": self._at, "played": self._played}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._at, self._played = state["at"].copy(), state["played"].copy()
         self.observation, self.first = (
             {"observation": self._reel.frames[self._at]},

@@ -12,7 +12,7 @@ from okulo.core.seeding import derive
 from okulo.core.spaces import Observations
 from okulo.core.state import State
 from okulo.core.usercode import explain, notes_of, with_traceback
-from okulo.envs.resumable import Player, Recipe
+from okulo.envs.resumable import EnvConfig, ResumableEnv
 from okulo.envs.statistics import Statistics, pooled
 from okulo.envs.streams import globals_kept
 
@@ -45,20 +45,20 @@ def _failure(index: int, error: Exception, when: str = "") -> EnvFailure:
 class GymEnvs(Envs):
     """Envs number `indices` of a batch, so that a batch plays the same however it is divided."""
 
-    def __init__(self, recipe: Recipe, seed: int, indices: range) -> None:
-        self.num_envs, self._recipe = len(indices), recipe
-        self._players: dict[int, Player] = {}
+    def __init__(self, env_config: EnvConfig, seed: int, indices: range) -> None:
+        self.num_envs, self._env_config = len(indices), env_config
+        self._envs: dict[int, ResumableEnv] = {}
         for index in indices:
             try:
                 with globals_kept():
-                    self._players[index] = player = Player(recipe, derive(seed, index))
-                    player.start(0)
+                    self._envs[index] = env = ResumableEnv(env_config, derive(seed, index))
+                    env.start(0)
             except Exception as error:
                 self.close()
                 if isinstance(error, OkuloError):
                     raise
                 raise _failure(index, error) from error
-        self._leader = leader = self._players[indices[0]]
+        self._first = leader = self._envs[indices[0]]
         self.spaces, self.fps, self.cut_at, self.bounds = (
             leader.spaces,
             leader.fps,
@@ -66,7 +66,7 @@ class GymEnvs(Envs):
             leader.bounds,
         )
         self._isolated: Callable[[], contextlib.AbstractContextManager[None]] = globals_kept
-        if all(player.is_standard for player in self._players.values()):
+        if all(env.is_standard for env in self._envs.values()):
             self._isolated = contextlib.nullcontext
         self.observation = self._current()
         self.first = np.ones(self.num_envs, bool)
@@ -74,9 +74,9 @@ class GymEnvs(Envs):
     def step(self, actions: np.ndarray) -> Step:
         results, episodes = [], []
         with self._isolated():
-            for (index, player), action in zip(self._players.items(), actions, strict=True):
+            for (index, env), action in zip(self._envs.items(), actions, strict=True):
                 try:
-                    *result, game = player.step(action)
+                    *result, game = env.step(action)
                 except Exception as error:
                     raise _failure(index, error) from error
                 results.append(result)
@@ -92,33 +92,33 @@ class GymEnvs(Envs):
 
     def restart(self, which: np.ndarray) -> None:
         with self._isolated():
-            for index, player in itertools.compress(self._players.items(), which):
+            for index, env in itertools.compress(self._envs.items(), which):
                 try:
-                    player.give_up()
+                    env.give_up()
                 except Exception as error:
                     raise _failure(index, error) from error
         self.observation, self.first = self._current(), self.first | which
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         states = []
-        for (index, player), first in zip(self._players.items(), self.first, strict=True):
+        for (index, env), first in zip(self._envs.items(), self.first, strict=True):
             try:
-                states.append(player.state() | {"first": bool(first)})
+                states.append(env.state_dict() | {"first": bool(first)})
             except Exception as error:
                 raise _failure(index, error, " while it was saved") from error
         return {"players": states}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         for problem in self.restore_quietly(state):
             warn(problem)
 
     def restore_quietly(self, state: State) -> set[str]:
         """Returns the warnings, which a child process leaves to its parent."""
         results = []
-        for (index, player), saved in zip(self._players.items(), state["players"], strict=True):
+        for (index, env), saved in zip(self._envs.items(), state["players"], strict=True):
             try:
                 with globals_kept():
-                    results.append(player.restore(saved))
+                    results.append(env.load_state_dict(saved))
             except Exception as error:
                 raise _failure(index, error, " while it was restored") from error
         returned, problems = zip(*results, strict=True)
@@ -127,20 +127,20 @@ class GymEnvs(Envs):
         return set(problems) - {""}
 
     def statistics(self) -> Statistics:
-        return pooled(self.statistics_of_each(), self._recipe.gatherers)
+        return pooled(self.statistics_of_each(), self._env_config.gatherers)
 
     def statistics_of_each(self) -> list[dict[str, State]]:
-        return [player.statistics.gather() for player in self._players.values()]
+        return [env.statistics.gather() for env in self._envs.values()]
 
     def frames(self) -> list[np.ndarray]:
-        return self._leader.camera.take() if self._leader.camera else []
+        return self._first.camera.take() if self._first.camera else []
 
     def close(self) -> None:
-        for player in self._players.values():
-            player.close()
+        for env in self._envs.values():
+            env.close()
 
     def _current(self) -> Observations:
-        return self._batch(tuple(player.observation for player in self._players.values()))
+        return self._batch(tuple(env.observation for env in self._envs.values()))
 
     def _batch(self, observations: tuple[list[np.ndarray], ...]) -> Observations:
         return dict(zip(self.spaces.parts, map(np.array, zip(*observations, strict=True)), strict=True))

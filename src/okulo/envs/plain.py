@@ -128,7 +128,7 @@ class Codec:
 
     def _contents(self, value: Any, depth: int) -> tuple[Any, ...] | None:
         kind = type(value)
-        if kind is np.ndarray and value.flags.writeable:
+        if kind is np.ndarray and (value.flags.writeable or id(value) not in self._labels):
             if value.dtype.hasobject:
                 return "objects", value.shape, self._items(value.ravel(), depth)
             return None if value.dtype.names else ("array", *self._array(value))

@@ -17,7 +17,7 @@ from okulo.core.children import SECONDS_TO_START, Channel, Child
 from okulo.core.errors import Died, OkuloError, UsageError
 from okulo.envs.gym import GymEnvs
 from okulo.envs.layers import Layers
-from okulo.envs.resumable import Player, Recipe
+from okulo.envs.resumable import EnvConfig, ResumableEnv
 from okulo.envs.statistics import Gatherers
 from okulo.envs.streams import globals_kept
 
@@ -36,11 +36,11 @@ class Findings(NamedTuple):
     gatherers: Gatherers = Gatherers()
 
 
-def probe(recipe: Recipe, in_child: bool, patience: float) -> Findings:
+def probe(env_config: EnvConfig, in_child: bool, patience: float) -> Findings:
     """An env that fails here is left to fail in training, which says where. `in_child` contains a crash."""
     if not in_child:
-        return _probe(recipe)
-    child = Child("the probe of the env", _serve, recipe)
+        return _probe(env_config)
+    child = Child("the probe of the env", _serve, env_config)
     with contextlib.closing(child), contextlib.suppress(Died):
         child.receive(max(patience, SECONDS_TO_START))
         while (message := child.receive(patience)) is None:
@@ -60,15 +60,15 @@ def agree(one: str, other: str) -> bool:
     return False
 
 
-def _serve(channel: Channel, recipe: Recipe) -> None:
+def _serve(channel: Channel, env_config: EnvConfig) -> None:
     channel.send(None)
-    channel.send(_probe(recipe, lambda: channel.send(None)))
+    channel.send(_probe(env_config, lambda: channel.send(None)))
 
 
-def _probe(recipe: Recipe, on_step: Callable[[], None] = lambda: None) -> Findings:
+def _probe(env_config: EnvConfig, on_step: Callable[[], None] = lambda: None) -> Findings:
     def played(count: int) -> set[str]:
         try:
-            return set(_side_by_side(recipe, count, on_step))
+            return set(_side_by_side(env_config, count, on_step))
         except OkuloError:
             return {UNKNOWN}
 
@@ -83,14 +83,15 @@ def _probe(recipe: Recipe, on_step: Callable[[], None] = lambda: None) -> Findin
             "Two of these envs disturb each other: each plays differently beside the other than alone. They "
             "share a simulator, a global or an attribute of their class. Make it anew in each env's __init__."
         )
-    return Findings(alone.pop() if together == alone else UNKNOWN, _gatherers(recipe, on_step))
+    return Findings(alone.pop() if together == alone else UNKNOWN, _gatherers(env_config, on_step))
 
 
-def _side_by_side(recipe: Recipe, count: int, on_step: Callable[[], None]) -> list[str]:
+def _side_by_side(env_config: EnvConfig, count: int, on_step: Callable[[], None]) -> list[str]:
     """The behaviour of so many envs with the same seed, which take their steps in turn."""
     with contextlib.ExitStack() as stack:
         envs = [
-            stack.enter_context(contextlib.closing(GymEnvs(recipe, _SEED, range(1)))) for _ in range(count)
+            stack.enter_context(contextlib.closing(GymEnvs(env_config, _SEED, range(1))))
+            for _ in range(count)
         ]
         sums, ends = np.zeros((count, 2, 2)), [bytearray() for _ in envs]
         for time, actions in enumerate(_actions(envs[0])):
@@ -109,7 +110,7 @@ def _side_by_side(recipe: Recipe, count: int, on_step: Callable[[], None]) -> li
     return texts if np.isfinite(sums).all() else [UNKNOWN]
 
 
-def _actions(envs: GymEnvs | Player) -> Iterator[np.ndarray]:
+def _actions(envs: GymEnvs | ResumableEnv) -> Iterator[np.ndarray]:
     rng, actions = seeding.stream(_SEED, "actions"), envs.spaces.actions
     return (actions.to_env(actions.random(1, rng)) for _ in range(STARTS + STEPS))
 
@@ -121,20 +122,24 @@ def _weighed(values: np.ndarray, time: int) -> tuple[float, float]:
         return float((weights * values).sum()), float(abs(values.astype(float)).sum())
 
 
-def _gatherers(recipe: Recipe, on_step: Callable[[], None]) -> Gatherers:
+def _gatherers(env_config: EnvConfig, on_step: Callable[[], None]) -> Gatherers:
     """A wrapper remembers if it makes something else of the same first observation after some steps."""
-    with contextlib.suppress(Exception), globals_kept(), contextlib.closing(Player(recipe, _SEED)) as player:
-        layers = player.layers
-        if player.is_standard or len(layers) == _FEWEST_LAYERS:
+    with (
+        contextlib.suppress(Exception),
+        globals_kept(),
+        contextlib.closing(ResumableEnv(env_config, _SEED)) as env,
+    ):
+        layers = env.layers
+        if env.is_standard or len(layers) == _FEWEST_LAYERS:
             return Gatherers()
-        player.start(0)
-        before = _first_observations(player, {})
-        for time, actions in enumerate(_actions(player)):
-            player.step(actions[0])
+        env.start(0)
+        before = _first_observations(env, {})
+        for time, actions in enumerate(_actions(env)):
+            env.step(actions[0])
             if time % 2:  # what it gathers may differ only between episodes
-                player.give_up()
+                env.give_up()
             on_step()
-        after = _first_observations(player, before)
+        after = _first_observations(env, before)
         normalizers = [name for name, layer in layers.items() if isinstance(layer, NormalizeObservation)]
         wrappers = [name for name in list(layers)[1:] if name in before and name in after]
         names = tuple(x for x in wrappers if x not in normalizers and not _same(before[x], after[x]))
@@ -143,7 +148,7 @@ def _gatherers(recipe: Recipe, on_step: Callable[[], None]) -> Gatherers:
     return Gatherers()
 
 
-def _first_observations(player: Player, earlier: dict[str, Any]) -> dict[str, Any]:
+def _first_observations(env: ResumableEnv, earlier: dict[str, Any]) -> dict[str, Any]:
     """What each layer returns from a reset, if the layers inside it return what they did `earlier`."""
     seen: dict[str, Any] = {}
 
@@ -155,10 +160,10 @@ def _first_observations(player: Player, earlier: dict[str, Any]) -> dict[str, An
 
         return record
 
-    for name, layer in player.layers.items():
+    for name, layer in env.layers.items():
         vars(layer)["reset"] = recording(name, layer.reset)
-    player.start(0)
-    for layer in player.layers.values():
+    env.start(0)
+    for layer in env.layers.values():
         del vars(layer)["reset"]
     return seen
 

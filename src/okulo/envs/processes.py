@@ -11,7 +11,7 @@ from okulo.core.errors import warn
 from okulo.core.spaces import Observations
 from okulo.core.state import State
 from okulo.envs.gym import GymEnvs
-from okulo.envs.resumable import Recipe
+from okulo.envs.resumable import EnvConfig
 from okulo.envs.statistics import Statistics, pooled
 
 _SECONDS_TO_CLOSE = 2
@@ -20,8 +20,10 @@ _SECONDS_TO_CLOSE = 2
 class ProcessEnvs(Envs):
     """Plays exactly as `GymEnvs` does, and has the same state."""
 
-    def __init__(self, recipe: Recipe, seed: int, num_envs: int, processes: int, patience: float) -> None:
-        self.num_envs, self._patience, self._gatherers = num_envs, patience, recipe.gatherers
+    def __init__(
+        self, env_config: EnvConfig, seed: int, num_envs: int, processes: int, patience: float
+    ) -> None:
+        self.num_envs, self._patience, self._gatherers = num_envs, patience, env_config.gatherers
         self._shares = [
             slice(num_envs * index // processes, num_envs * (index + 1) // processes)
             for index in range(processes)
@@ -30,7 +32,7 @@ class ProcessEnvs(Envs):
         try:
             for index, share in enumerate(self._shares):
                 indices = range(num_envs)[share]
-                self._children.append(Child(f"env process {index}", _serve, recipe, seed, indices))
+                self._children.append(Child(f"env process {index}", _serve, env_config, seed, indices))
             self.spaces, self.cut_at, self.bounds = self._collect(is_routine=False)[0]
         except BaseException:
             self.close()
@@ -47,11 +49,11 @@ class ProcessEnvs(Envs):
     def restart(self, which: np.ndarray) -> None:
         self._call("restart", [(which[share],) for share in self._shares])
 
-    def state(self) -> State:
-        states = self._call("state", [()] * len(self._shares))
+    def state_dict(self) -> State:
+        states = self._call("state_dict", [()] * len(self._shares))
         return {"players": [player for state in states for player in state["players"]]}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         shares = [({"players": state["players"][share]},) for share in self._shares]
         for problem in set().union(*self._call("restore_quietly", shares)):
             warn(problem)
@@ -85,8 +87,8 @@ def _join(shares: Sequence[Observations]) -> Observations:
     return {name: np.concatenate([share[name] for share in shares]) for name in shares[0]}
 
 
-def _serve(channel: Channel, recipe: Recipe, seed: int, indices: range) -> None:
-    envs = GymEnvs(recipe, seed, indices)
+def _serve(channel: Channel, env_config: EnvConfig, seed: int, indices: range) -> None:
+    envs = GymEnvs(env_config, seed, indices)
     try:
         channel.send(((envs.spaces, envs.cut_at, envs.bounds), envs.observation, envs.first))
         while request := channel.receive():

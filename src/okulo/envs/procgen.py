@@ -57,12 +57,12 @@ class ProcgenEnvs(Arcade):
         self,
         num_envs: int,
         seed: int,
-        filming: bool,
+        recording: bool,
         max_steps: int | None,
         make_pool: Callable[..., Any],
         bootstraps: bool,
     ) -> None:
-        super().__init__(num_envs, filming)
+        super().__init__(num_envs, recording)
         self._seed, self._max_steps, self._make_pool, self._bootstraps = (
             seed,
             max_steps,
@@ -92,14 +92,14 @@ class ProcgenEnvs(Arcade):
             self._observe(screens, first, first[0])
         return Step(seen, reward, terminated, truncated, episodes)
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {
             "games": self._games,
             "actions": [np.array(actions, np.uint8) for actions in self._actions],
             "screens": [zlib.crc32(screen) for screen in self.observation["observation"]],
         }
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         games, lengths = state["games"], np.array([len(actions) for actions in state["actions"]])
         screens = np.empty_like(self.observation["observation"])
         self._pools, self._games = {}, games - games % GAMES_PER_POOL - 1
@@ -183,6 +183,8 @@ class ProcgenEnv(ArcadeEnv):
             envpool.make_gymnasium, task, channel_first=False, num_threads=1, **levels, **switches
         )
 
-    def batch(self, num_envs: int, seed: int, filming: bool = False, max_steps: int | None = None) -> Arcade:
+    def batch(
+        self, num_envs: int, seed: int, recording: bool = False, max_steps: int | None = None
+    ) -> Arcade:
         bootstraps = self._settings.bootstrap_time_limit
-        return ProcgenEnvs(num_envs, seed, filming, max_steps, self._make_pool, bootstraps)
+        return ProcgenEnvs(num_envs, seed, recording, max_steps, self._make_pool, bootstraps)

@@ -30,13 +30,13 @@ _NOT_REPEATED = (
 
 
 @dataclass(frozen=True)
-class Recipe:
+class EnvConfig:
     """How to make one env, here or in another process."""
 
     make: EnvFactory
     wrappers: Sequence[EnvWrapper] = ()
     terminal_on_life_loss: bool = False
-    filming: bool = False
+    recording: bool = False
     max_steps: int | None = None
     """An episode is cut after so many. 0 cuts only those of an env without a limit, and None cuts none."""
     labelled: bool = False
@@ -75,7 +75,7 @@ class _Scorekeeper(gymnasium.Wrapper[Any, Any, Any, Any]):
         return result
 
 
-class Player:
+class ResumableEnv:
     """Plays one game after another, each from its own seed. Use it inside `streams.globals_kept`.
 
     Its state is the game's number and actions, which restoring replays, and the plain data that the env held
@@ -83,40 +83,40 @@ class Player:
     An env with `state_dict`, and a bare Atari game, need no replay.
     """
 
-    def __init__(self, recipe: Recipe, seed: int) -> None:
-        self._recipe, self._seed = recipe, seed
+    def __init__(self, env_config: EnvConfig, seed: int) -> None:
+        self._env_config, self._seed = env_config, seed
         self._actions: list[Any] = []
         self._make()
         game, env = self._scorekeeper.env, self._env
         self.name = game.spec.id if game.spec else type(game.unwrapped).__name__
         self.fps = float(env.metadata.get("render_fps") or 30)
-        self.spaces = describe(env.observation_space, env.action_space, recipe.centres_actions)
+        self.spaces = describe(env.observation_space, env.action_space, env_config.centres_actions)
         self.bounds = bounds_of(env.observation_space, self.spaces)
         shows_screen = isinstance(game, AtariGame) and game.shows_screen
         if shows_screen and env.observation_space is game.observation_space:
             parts = {name: replace(part, from_screen=True) for name, part in self.spaces.parts.items()}
             self.spaces = replace(self.spaces, parts=parts)
-        if recipe.labelled:
+        if env_config.labelled:
             self.spaces = replace(self.spaces, propositions=propositions_of(env, self.name))
-        self.camera = Camera(env, self.spaces) if recipe.filming else None
-        self.cut_at = _cut_at(recipe.max_steps, time_limit(self.layers))
+        self.camera = Camera(env, self.spaces) if env_config.recording else None
+        self.cut_at = _cut_at(env_config.max_steps, time_limit(self.layers))
 
     def _make(self) -> None:
-        recipe, streams = self._recipe, RandomStreams(self._seed)
+        env_config, streams = self._env_config, RandomStreams(self._seed)
         with streams.constructing():
-            game = _expect_env(recipe.make(), "The env factory")
+            game = _expect_env(env_config.make(), "The env factory")
             self._scorekeeper = _Scorekeeper(game)
             self._env: GymEnv = self._scorekeeper
-            for wrapper in recipe.wrappers:
+            for wrapper in env_config.wrappers:
                 self._env = _expect_env(wrapper(self._env), "A wrapper")
-            self._env = completed(self._env, recipe.statistics)
+            self._env = completed(self._env, env_config.statistics)
         self.layers = layers_of(self._env)
         self.is_standard = is_standard(self.layers)
         self.statistics = WrapperStatistics(
-            self.layers, [*recipe.gatherers.names, *recipe.statistics.get("layers", ())]
+            self.layers, [*env_config.gatherers.names, *env_config.statistics.get("layers", ())]
         )
         self._emulator = game if isinstance(game, AtariGame) and self._env is self._scorekeeper else None
-        self._replays = not (self._emulator or saves_itself(game.unwrapped))
+        self._replays = not (self._emulator or (saves_itself(game.unwrapped) and not self.is_standard))
         self._streams = None if self.is_standard else streams
         self._attributes: Attributes | None = None
         self._opening: Entries | None = None
@@ -151,7 +151,7 @@ class Player:
         self._rewards += reward
         self._see(seen)
         observation, game = self.observation, None
-        symbol = symbol_in(info, self.spaces.propositions) if self._recipe.labelled else None
+        symbol = symbol_in(info, self.spaces.propositions) if self._env_config.labelled else None
         is_cut = self._length == self.cut_at
         if terminated or truncated or is_cut:
             score, resets, opening = self._scorekeeper.score, self._scorekeeper.resets, self._opening
@@ -162,15 +162,15 @@ class Player:
                 self._begin(self._number + 1)
             else:
                 self._opening = opening
-        elif self._recipe.terminal_on_life_loss:
+        elif self._env_config.terminal_on_life_loss:
             terminated = info.get("life_lost", False)
         return Outcome(observation, reward, bool(terminated), bool(truncated or is_cut), symbol, game)
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         state = {"number": self._number, "observation": self.observation, "rewards": self._rewards}
         state["length"] = self._length
         if self._emulator:
-            return state | {"emulator": self._emulator.state()}
+            return state | {"emulator": self._emulator.state_dict()}
         state["actions"] = np.array(self._actions, self.spaces.actions.dtype)
         if self._attributes and self._streams:
             now, opening = self._attributes.snapshot(), self._opening
@@ -178,17 +178,17 @@ class Player:
             state["data"] = {
                 "opening": None if opening is None else self._attributes.changes(opening),
                 "now": self._attributes.changes(now.entries),
-                "streams": self._streams.state(),
+                "streams": self._streams.state_dict(),
                 "suffices": not self._replays or (now.is_whole and lacks_changes),
                 "iterators": now.iterators if self._number else [],
             }
         return state
 
-    def restore(self, state: State) -> tuple[bool, str]:
+    def load_state_dict(self, state: State) -> tuple[bool, str]:
         """Return to `state`, or start a new game. Gives whether it has returned, and any warning."""
         if self._emulator:
             self.start(state["number"])
-            self._emulator.restore(state["emulator"])
+            self._emulator.load_state_dict(state["emulator"])
             self._place_at(state)
             self._scorekeeper.score = state["rewards"]
             return True, ""
@@ -214,13 +214,13 @@ class Player:
         self._env.close()
 
     def _return_to(self, state: State, data: State | None) -> bool:
-        has_returned = self._replays and self._replay(state, data and data["opening"])
+        has_returned = (self._replays or not data) and self._replay(state, data and data["opening"])
         if data:
             assert self._attributes
             assert self._streams
             is_loaded = self._attributes.load(data["now"])
             has_returned = has_returned or (data["suffices"] and is_loaded)
-            self._streams.restore(data["streams"])
+            self._streams.load_state_dict(data["streams"])
             self._place_at(state)
         return has_returned
 
@@ -245,8 +245,8 @@ class Player:
 
     def _reset(self, number: int) -> None:
         seed = derive(self._seed, number) >> 32  # some envs need it to fit 32 bits
-        if self._recipe.statistics:
-            self.statistics.freeze(self._recipe.statistics)
+        if self._env_config.statistics:
+            self.statistics.freeze(self._env_config.statistics)
         if self._attributes and self._replays:
             self._opening = self._attributes.quick_snapshot()
         with self._streams or contextlib.nullcontext():

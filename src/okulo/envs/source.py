@@ -24,7 +24,7 @@ from okulo.envs.gym import EnvFailure, GymEnvs
 from okulo.envs.layers import EnvFactory, EnvWrapper, GymEnv, Layers
 from okulo.envs.probing import Findings, probe
 from okulo.envs.processes import ProcessEnvs
-from okulo.envs.resumable import Player, Recipe
+from okulo.envs.resumable import EnvConfig, ResumableEnv
 from okulo.envs.statistics import Gatherers, Statistics
 from okulo.envs.streams import globals_kept
 from okulo.envs.worlds.play import WorldEnvs, make_world
@@ -83,11 +83,16 @@ class EnvSource:
     def probe(self) -> Findings:
         if isinstance(self.game, Footage) or (self.is_built_in and not self.wrappers):
             return Findings()
-        return probe(self._recipe("training"), self.settings.env_processes > 0, self.settings.hang_seconds)
+        return probe(
+            self._env_config("training"), self.settings.env_processes > 0, self.settings.hang_seconds
+        )
 
-    def _closed_player(self) -> Player:
+    def _closed_player(self) -> ResumableEnv:
         try:
-            with globals_kept(), contextlib.closing(Player(self._recipe("evaluation"), seed=0)) as player:
+            with (
+                globals_kept(),
+                contextlib.closing(ResumableEnv(self._env_config("evaluation"), seed=0)) as player,
+            ):
                 return player
         except OkuloError:
             raise
@@ -121,7 +126,7 @@ class EnvSource:
         is_easy = isinstance(self.levels, ProcgenSettings) and self.levels.difficulty == "easy"
         return PROCGEN_GAMES[(cast(EnvSpec, self.game).kwargs | self._kwargs)["game"]] if is_easy else None
 
-    def for_filming(self, seed: int) -> Envs:
+    def for_video(self, seed: int) -> Envs:
         return self._make("filming", f"{self.name} on film", 1, seed, stride=1)
 
     @property
@@ -150,7 +155,7 @@ class EnvSource:
         envs: Envs
         cut_at = None if use == "training" else self.eval_max_steps or None
         if self.game.entry_point != WORLD:
-            game = cast(ArcadeEnv, _make_registered(self.game, self._kwargs, filming=False).unwrapped)
+            game = cast(ArcadeEnv, _make_registered(self.game, self._kwargs, recording=False).unwrapped)
             envs = game.batch(num_envs, seed, use == "filming", cut_at)
         else:
             world = make_world(**self.game.kwargs | self._kwargs)
@@ -169,9 +174,11 @@ class EnvSource:
             elif self._is_batched:
                 envs = self._batch(use, num_envs, seed)
             elif processes:
-                envs = ProcessEnvs(self._recipe(use), seed, num_envs, processes, self.settings.hang_seconds)
+                envs = ProcessEnvs(
+                    self._env_config(use), seed, num_envs, processes, self.settings.hang_seconds
+                )
             else:
-                envs = GymEnvs(self._recipe(use), seed, range(num_envs))
+                envs = GymEnvs(self._env_config(use), seed, range(num_envs))
             envs = Checked(envs, name, stride, warns)
         except EnvFailure as failure:
             raise failure.named(name, 0) from failure.__cause__
@@ -179,7 +186,7 @@ class EnvSource:
             envs = Bars(envs, self.settings.bars, seed, use == "filming")
         return FrameStack(envs, self.settings.frame_stack) if self.settings.frame_stack > 1 else envs
 
-    def _recipe(self, use: _Use) -> Recipe:
+    def _env_config(self, use: _Use) -> EnvConfig:
         make: EnvFactory
         assert not isinstance(self.game, Footage)
         kwargs = self._kwargs
@@ -189,12 +196,14 @@ class EnvSource:
             make = functools.partial(AtariGame, self.game, kwargs, self.atari)
         else:
             make = functools.partial(_make_registered, self.game, kwargs, use == "filming")
-        recipe = Recipe(make, self.wrappers, labelled=self.labelled, centres_actions=self.centres_actions)
+        env_config = EnvConfig(
+            make, self.wrappers, labelled=self.labelled, centres_actions=self.centres_actions
+        )
         if use == "training":
             ends_at_lives = bool(self.atari and self.atari.terminal_on_life_loss)
-            return replace(recipe, terminal_on_life_loss=ends_at_lives, gatherers=self.gatherers)
+            return replace(env_config, terminal_on_life_loss=ends_at_lives, gatherers=self.gatherers)
         return replace(
-            recipe, filming=use == "filming", max_steps=self.eval_max_steps, statistics=self.statistics
+            env_config, recording=use == "filming", max_steps=self.eval_max_steps, statistics=self.statistics
         )
 
 
@@ -214,11 +223,11 @@ def _check_apart(one: Layers, other: Layers) -> None:
         )
 
 
-def _make_registered(spec: EnvSpec, kwargs: dict[str, object], filming: bool) -> GymEnv:
-    if filming:
+def _make_registered(spec: EnvSpec, kwargs: dict[str, object], recording: bool) -> GymEnv:
+    if recording:
         with warnings.catch_warnings(), contextlib.suppress(TypeError, gymnasium.error.Error):
             warnings.simplefilter("ignore")  # an env that cannot render may still have images to show
-            return _make_registered(spec, kwargs | {"render_mode": "rgb_array"}, filming=False)
+            return _make_registered(spec, kwargs | {"render_mode": "rgb_array"}, recording=False)
     # Gymnasium's checker only warns; `Checked` stops, and names the env and the step.
     options: dict[str, Any] = {"disable_env_checker": True}
     options |= {name: x for name, x in kwargs.items() if name in _GYMNASIUMS_OWN}

@@ -111,7 +111,7 @@ class RandomStreams:
         for space in self._spaces:
             space._np_random = shared
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         """Outside `with`, like `restore`."""
         own, (version, words, spare) = self._globals, self._globals.python
         generators = list({id(x): x for x in self._generators}.values())
@@ -123,7 +123,7 @@ class RandomStreams:
             "shares": [generators.index(x) for x in self._generators],
         }
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         own, (version, words, spare) = self._globals, state["python"]
         own.python = version, tuple(words.tolist()), spare
         own.numpy = bit_generator_of(state["numpy"])

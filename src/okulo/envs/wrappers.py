@@ -33,11 +33,11 @@ class Wrapper(Envs):
     def statistics(self) -> State:
         return self.inner.statistics()
 
-    def state(self) -> State:
-        return self.inner.state()
+    def state_dict(self) -> State:
+        return self.inner.state_dict()
 
-    def restore(self, state: State) -> None:
-        self.inner.restore(state)
+    def load_state_dict(self, state: State) -> None:
+        self.inner.load_state_dict(state)
         self.observation, self.first = self.inner.observation, self.inner.first
 
     def frames(self) -> list[np.ndarray]:
@@ -74,11 +74,11 @@ class FrameStack(Wrapper):
         self.inner.restart(which)
         self._go_on_from(self.observation)
 
-    def state(self) -> State:
-        return {"inner": self.inner.state(), "stacks": self.observation}
+    def state_dict(self) -> State:
+        return {"inner": self.inner.state_dict(), "stacks": self.observation}
 
-    def restore(self, state: State) -> None:
-        self.inner.restore(state["inner"])
+    def load_state_dict(self, state: State) -> None:
+        self.inner.load_state_dict(state["inner"])
         self._go_on_from({name: stack.copy() for name, stack in state["stacks"].items()})
 
     def _go_on_from(self, stacks: Observations) -> None:
@@ -123,16 +123,16 @@ class Checked(Wrapper):
         except EnvFailure as failure:
             raise failure.named(self._name, self._steps) from failure.__cause__
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         try:
-            return {"inner": self.inner.state(), "steps": self._steps}
+            return {"inner": self.inner.state_dict(), "steps": self._steps}
         except EnvFailure as failure:
             raise failure.named(self._name, self._steps) from failure.__cause__
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._steps = state["steps"]
         try:
-            super().restore(state["inner"])
+            super().load_state_dict(state["inner"])
         except EnvFailure as failure:
             raise failure.named(self._name, self._steps) from failure.__cause__
 

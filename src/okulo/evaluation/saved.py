@@ -13,7 +13,7 @@ from okulo.config.job import Job, check_env_kwargs, check_wrappers, find_game, p
 from okulo.config.run_config import Config
 from okulo.core import machine, seeding
 from okulo.core.errors import UsageError, suggest, warn
-from okulo.core.evaluator import Trial
+from okulo.core.evaluator import EvalSpec
 from okulo.core.policy import Policy
 from okulo.core.settings.run import EvalSettings
 from okulo.core.trainer import CustomEncoder
@@ -23,7 +23,7 @@ from okulo.envs.source import EnvSource
 from okulo.envs.streams import numpy_state_kept
 from okulo.evaluation import scoring, variants
 from okulo.evaluation import video as videos
-from okulo.evaluation.scoring import Evaluation, Subject
+from okulo.evaluation.scoring import EvalCase, Evaluation
 from okulo.methods.keypoints import labelled
 from okulo.methods.ltl import requests
 from okulo.methods.simple.settings import DreamEvalSettings
@@ -151,7 +151,7 @@ def evaluate(
         unused |= dict.fromkeys(of_simple, True)
         runs = [(path, config) for path, config, _ in _members(run)]
         return labelled.evaluate(runs, Path(labels).expanduser(), settings, device, unused)
-    members, of_runs, jobs = _members(run), list[list[Subject]](), []
+    members, of_runs, jobs = _members(run), list[list[EvalCase]](), []
     if video is not None:
         footage = footage_of(config for _, config, _ in members)
         video = videos.path_of(video, [*footage, None if callable(env) else env])
@@ -163,36 +163,36 @@ def evaluate(
         job = job.with_values(eval_max_steps=settings.eval_max_steps or config.run.eval_max_steps)
         job = job.with_values(bars=settings.bars or config.envs.bars)
         jobs.append(job := fit(policy, job))
-        examiner = loading.examiner(config, policy)
-        trial = examiner.test(requests.asked_for(task, settings.tasks, policy.spaces.propositions))
-        about = {"run": str(path), "env": job.config.env, **about, **trial.about}
-        trial = replace(trial, episodes=settings.episodes, about=about)
-        of_runs.append(variants.of(path, job, examiner, trial, settings, of_simple))
+        evaluator = loading.evaluator(config, policy)
+        eval_spec = evaluator.test(requests.asked_for(task, settings.tasks, policy.spaces.propositions))
+        about = {"run": str(path), "env": job.config.env, **about, **eval_spec.about}
+        eval_spec = replace(eval_spec, episodes=settings.episodes, about=about)
+        of_runs.append(variants.of(path, job, evaluator, eval_spec, settings, of_simple))
     filmed = of_runs[0][0]
     videos.check(filmed.source, video, render)
 
     results = []
     with machine.torch_for_run(threads=1):
-        for subject, seed in [(x, seed) for run in of_runs for seed in settings.seeds for x in run]:
-            of_parts = subject.inspect(subject, fresh_seed(seed))  # first, since it may find a file damaged
-            result = scoring.score(subject.policy, subject.source, subject.trial, fresh_seed(seed))
+        for case, seed in [(x, seed) for run in of_runs for seed in settings.seeds for x in run]:
+            of_parts = case.inspect(case, fresh_seed(seed))  # first, since it may find a file damaged
+            result = scoring.score(case.policy, case.source, case.eval_spec, fresh_seed(seed))
             assert result is not None
             measures = result.measures | of_parts
-            about = {**subject.trial.about, "seed": seed, "temperature": subject.trial.temperature}
-            about |= _protocol(subject, result)
+            about = {**case.eval_spec.about, "seed": seed, "temperature": case.eval_spec.temperature}
+            about |= _protocol(case, result)
             results.append(replace(result, about=about, measures=measures))
-    watch(filmed.policy, filmed.source, filmed.trial, video, render, settings.seeds[0])
+    watch(filmed.policy, filmed.source, filmed.eval_spec, video, render, settings.seeds[0])
     if cut := sum(result.cut for result in results):
         warn(f"{cut} episodes were cut short, so their scores are bounds. --eval-max-steps lifts the limit.")
     return scoring.pool(results, not all(_same_env(jobs[0], job, env is not None) for job in jobs))
 
 
-def _protocol(subject: Subject, result: Evaluation) -> dict[str, str]:
-    source = subject.source
+def _protocol(case: EvalCase, result: Evaluation) -> dict[str, str]:
+    source = case.source
     if not source.atari:
         return {}
     kwargs, cut_at = getattr(source.game, "kwargs", {}) | source.settings.env_kwargs, max(result.lengths)
-    epsilon = scoring.epsilon_of(source, subject.trial)
+    epsilon = scoring.epsilon_of(source, case.eval_spec)
     return {"protocol": atari.protocol(source.atari, kwargs, epsilon, cut_at if result.cut else 0)}
 
 
@@ -225,13 +225,13 @@ def fit(policy: Policy, job: Job) -> Job:
 
 
 def watch(
-    policy: Policy, source: EnvSource, trial: Trial, video: Path | None, render: bool, seed: int = 0
+    policy: Policy, source: EnvSource, eval_spec: EvalSpec, video: Path | None, render: bool, seed: int = 0
 ) -> None:
     with machine.torch_for_run(threads=1):
         if video is not None:
-            videos.film(policy, source, video, trial, fresh_seed(seed))
+            videos.film(policy, source, video, eval_spec, fresh_seed(seed))
         if render:
-            videos.show(policy, source, trial, fresh_seed(seed))
+            videos.show(policy, source, eval_spec, fresh_seed(seed))
 
 
 def _encoder(given: CustomEncoder | None, known: Job | None) -> CustomEncoder | None:

@@ -13,7 +13,7 @@ from okulo.config.run_config import Config
 from okulo.core import seeding
 from okulo.core.envs import Envs, Episode, Step
 from okulo.core.errors import UsageError
-from okulo.core.evaluator import Examiner, Trial
+from okulo.core.evaluator import EvalSpec, Evaluator
 from okulo.core.policy import Policy
 from okulo.core.signals import Stop
 from okulo.envs.source import EnvSource
@@ -114,20 +114,22 @@ class Evaluation:
 
 
 @dataclass(frozen=True)
-class Subject:
+class EvalCase:
     """A policy, and one way to test it."""
 
     policy: Policy
     source: EnvSource
-    trial: Trial
-    inspect: Callable[["Subject", int], dict[str, float]]
+    eval_spec: EvalSpec
+    inspect: Callable[["EvalCase", int], dict[str, float]]
     """Scores of its parts, given a seed."""
 
 
-def settled(trial: Trial, config: Config) -> Trial:
+def settled(eval_spec: EvalSpec, config: Config) -> EvalSpec:
     """With the run's own episodes and temperature, where it names none."""
-    temperature = config.eval_temperature if trial.temperature is None else trial.temperature
-    return replace(trial, episodes=trial.episodes or config.run.eval_episodes, temperature=temperature)
+    temperature = config.eval_temperature if eval_spec.temperature is None else eval_spec.temperature
+    return replace(
+        eval_spec, episodes=eval_spec.episodes or config.run.eval_episodes, temperature=temperature
+    )
 
 
 def pool(parts: list[Evaluation], mixes_envs: bool = False) -> Evaluation:
@@ -170,9 +172,11 @@ def play(
     policy: Policy, envs: Envs, seed: int, temperature: float | None, epsilon: float = 0
 ) -> Iterator[Step]:
     """Step for ever. Draws on none of training's random streams."""
-    rng, slips, memory = seeding.stream(seed, "actions"), seeding.stream(seed, "epsilon"), None
+    rng, slips, rnn_state = seeding.stream(seed, "actions"), seeding.stream(seed, "epsilon"), None
     while True:
-        actions, memory = policy.act_in_batch(envs.observation, envs.first, memory, temperature or 0.0, rng)
+        actions, rnn_state = policy.act_in_batch(
+            envs.observation, envs.first, rnn_state, temperature or 0.0, rng
+        )
         if epsilon and (is_random := slips.random(len(actions)) < epsilon).any():
             actions[is_random] = envs.spaces.actions.to_env(
                 envs.spaces.actions.random(is_random.sum(), slips)
@@ -180,33 +184,33 @@ def play(
         yield envs.step(actions)
 
 
-def epsilon_of(source: EnvSource, trial: Trial) -> float:
+def epsilon_of(source: EnvSource, eval_spec: EvalSpec) -> float:
     """A policy that samples its actions needs none."""
-    return source.atari.epsilon if source.atari and not trial.temperature else 0.0
+    return source.atari.epsilon if source.atari and not eval_spec.temperature else 0.0
 
 
 @contextlib.contextmanager
-def prepared(envs: Envs, trial: Trial, seed: int, filming: bool) -> Iterator[Envs]:
+def prepared(envs: Envs, eval_spec: EvalSpec, seed: int, recording: bool) -> Iterator[Envs]:
     """`envs` behind the trial's wrappers, and closed afterwards."""
     try:
-        yield (envs := trial.prepare(envs, seed, filming))
+        yield (envs := eval_spec.prepare(envs, seed, recording))
     finally:
         envs.close()
 
 
 def score(
-    policy: Policy, source: EnvSource, trial: Trial, seed: int, stop: Stop | None = None
+    policy: Policy, source: EnvSource, eval_spec: EvalSpec, seed: int, stop: Stop | None = None
 ) -> Evaluation | None:
     """Each env plays a fixed share of the episodes: the first N to finish would favour short ones.
 
     Returns None if `stop` came first.
     """
-    episodes, count = trial.episodes, min(trial.episodes, trial.most_envs)
-    source = source if trial.noops else source.with_noops(0)
+    episodes, count = eval_spec.episodes, min(eval_spec.episodes, eval_spec.most_envs)
+    source = source if eval_spec.noops else source.with_noops(0)
     quotas = [len(share) for share in np.array_split(range(episodes), count)]
     by_env: list[list[Episode]] = [[] for _ in quotas]
-    with prepared(source.for_evaluation(count, seed), trial, seed, filming=False) as envs:
-        steps, cut = play(policy, envs, seed, trial.temperature, epsilon_of(source, trial)), 0
+    with prepared(source.for_evaluation(count, seed), eval_spec, seed, recording=False) as envs:
+        steps, cut = play(policy, envs, seed, eval_spec.temperature, epsilon_of(source, eval_spec)), 0
         while sum(map(len, by_env)) < episodes:
             if stop:
                 return None
@@ -222,6 +226,6 @@ def score(
     return Evaluation(scores, lengths, cut, None, (), figures, normalized, _counts=counts)
 
 
-def inspect(examiner: Examiner, source: EnvSource, seed: int) -> dict[str, float]:
+def inspect(evaluator: Evaluator, source: EnvSource, seed: int) -> dict[str, float]:
     seed = seeding.derive(seed, "inspection")
-    return examiner.inspect(lambda count: source.for_evaluation(count, seed), seed)
+    return evaluator.inspect(lambda count: source.for_evaluation(count, seed), seed)

@@ -12,12 +12,12 @@ from torch import Tensor
 
 from okulo.config.job import Job
 from okulo.core.errors import UsageError
-from okulo.core.evaluator import Examiner, Trial
+from okulo.core.evaluator import EvalSpec, Evaluator
 from okulo.core.policy import Inputs, Policy
 from okulo.core.settings.base import flag
 from okulo.core.settings.run import EvalSettings
 from okulo.evaluation import scoring
-from okulo.evaluation.scoring import Subject
+from okulo.evaluation.scoring import EvalCase
 
 
 class _Chance(Policy):
@@ -26,19 +26,19 @@ class _Chance(Policy):
         self.policy = policy  # for its device
 
     def decide(
-        self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
+        self, inputs: Inputs, rnn_state: Tensor, temperature: float, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
-        return torch.from_numpy(self.spaces.actions.random(len(memory), rng)), memory
+        return torch.from_numpy(self.spaces.actions.random(len(rnn_state), rng)), rnn_state
 
 
 def of(
     path: Path,
     job: Job,
-    examiner: Examiner,
-    trial: Trial,
+    evaluator: Evaluator,
+    eval_spec: EvalSpec,
     settings: EvalSettings,
     of_simple: Mapping[str, Any],
-) -> list[Subject]:
+) -> list[EvalCase]:
     """The first is the one that counts. The others are marked as its variants."""
     config, name = job.config, job.config.method.name
     if any(settings.temperature) and (settings.agent == "random" or not config.method.plays):
@@ -59,30 +59,31 @@ def of(
         what = flag(next(iter(of_simple))) if of_simple else "--agent planner"
         raise UsageError(f"{what} needs a world model, and {path} is a run of {name}. Train simple.")
 
-    def inspect(subject: Subject, seed: int) -> dict[str, float]:
-        return scoring.inspect(examiner, subject.source, seed)
+    def inspect(case: EvalCase, seed: int) -> dict[str, float]:
+        return scoring.inspect(evaluator, case.source, seed)
 
-    subjects = []
+    cases = []
     jobs = [job.with_values(noop_max=most) for most in dict.fromkeys(settings.noop_max)] or [job]
     usual = config.eval_temperature if settings.agent == "policy" else 0.0
     temperatures = dict.fromkeys(settings.temperature or [usual])
     all_levels = dict.fromkeys(settings.levels or _level_sets(job))
     for temperature, own, levels in itertools.product(temperatures, jobs, all_levels):
-        about = {**trial.about, **({"agent": settings.agent} if settings.agent != "policy" else {})}
+        about = {**eval_spec.about, **({"agent": settings.agent} if settings.agent != "policy" else {})}
         about |= {"levels": levels} if levels else {}
         source = own.source.on_all_levels() if levels == "unseen" else own.source
-        own_trial = replace(trial, temperature=temperature, about=about)
-        subjects.append(Subject(examiner.policy, source, own_trial, inspect))
+        own_spec = replace(eval_spec, temperature=temperature, about=about)
+        cases.append(EvalCase(evaluator.policy, source, own_spec, inspect))
     if config.method.has_world_model:
         from okulo.methods.simple import eval_variants
 
-        subjects = list(eval_variants.subjects(path, config, subjects, settings.agent, of_simple))
+        cases = list(eval_variants.cases(path, config, cases, settings.agent, of_simple))
     if settings.agent == "random":
-        subjects = [replace(x, policy=_Chance(x.policy)) for x in subjects]
+        cases = [replace(x, policy=_Chance(x.policy)) for x in cases]
     marked = (
-        replace(x, trial=replace(x.trial, about={**x.trial.about, "variant": True})) for x in subjects[1:]
+        replace(x, eval_spec=replace(x.eval_spec, about={**x.eval_spec.about, "variant": True}))
+        for x in cases[1:]
     )
-    return [subjects[0], *marked]
+    return [cases[0], *marked]
 
 
 def _level_sets(job: Job) -> list[str]:

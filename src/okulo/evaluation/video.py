@@ -13,7 +13,7 @@ import numpy as np
 
 from okulo.core.envs import Envs, Step
 from okulo.core.errors import UsageError, warn
-from okulo.core.evaluator import Trial
+from okulo.core.evaluator import EvalSpec
 from okulo.core.policy import Policy
 from okulo.envs.source import EnvSource
 from okulo.evaluation.scoring import epsilon_of, play, prepared
@@ -37,18 +37,18 @@ def check(source: EnvSource, video: Path | None, render: bool) -> None:
     if render:
         _open_display()
     if video or render:
-        source.for_filming(seed=0).close()
+        source.for_video(seed=0).close()
 
 
 def path_of(given: PathLike, inputs: Iterable[PathLike | None], run: Path | None = None) -> Path:
     return output_path(given, "--video", (".mp4", ".gif"), inputs, run)
 
 
-def film(policy: Policy, source: EnvSource, path: Path, trial: Trial, seed: int) -> None:
+def film(policy: Policy, source: EnvSource, path: Path, eval_spec: EvalSpec, seed: int) -> None:
     """Film whole episodes until there are ten seconds of them, or the trial has no more."""
-    with prepared(source.for_filming(seed), trial, seed, filming=True) as envs:
-        steps = play(policy, envs, seed, trial.temperature, epsilon_of(source, trial))
-        write(path, _frames(steps, envs, trial.episodes, _SHORTEST_FILM_SECONDS * envs.fps), envs.fps)
+    with prepared(source.for_video(seed), eval_spec, seed, recording=True) as envs:
+        steps = play(policy, envs, seed, eval_spec.temperature, epsilon_of(source, eval_spec))
+        write(path, _frames(steps, envs, eval_spec.episodes, _SHORTEST_FILM_SECONDS * envs.fps), envs.fps)
 
 
 def write(path: Path, frames: Iterator[np.ndarray], fps: float) -> None:
@@ -63,17 +63,17 @@ def write_picture(path: Path, picture: np.ndarray) -> None:
         Image.fromarray(picture).save(partial, format="png")
 
 
-def show(policy: Policy, source: EnvSource, trial: Trial, seed: int) -> None:
+def show(policy: Policy, source: EnvSource, eval_spec: EvalSpec, seed: int) -> None:
     """Play at natural speed in a window, until the episodes end or it is closed."""
     import pygame
 
-    with prepared(source.for_filming(seed), trial, seed, filming=True) as envs:
+    with prepared(source.for_video(seed), eval_spec, seed, recording=True) as envs:
         _open_display()
         pygame.display.set_caption(source.name)
         clock, window = pygame.time.Clock(), None
-        steps = play(policy, envs, seed, trial.temperature, epsilon_of(source, trial))
+        steps = play(policy, envs, seed, eval_spec.temperature, epsilon_of(source, eval_spec))
         try:
-            for frame in _frames(steps, envs, trial.episodes, math.inf):
+            for frame in _frames(steps, envs, eval_spec.episodes, math.inf):
                 window = window or pygame.display.set_mode(frame.shape[1::-1])
                 window.blit(pygame.surfarray.make_surface(frame.swapaxes(0, 1)), (0, 0))
                 pygame.display.flip()

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from okulo.core.spaces import Normalizer, Spaces
 from okulo.exporting.frames import Shrink
-from okulo.exporting.policies import PROPOSITION, Mind
+from okulo.exporting.policies import PROPOSITION, ExportPolicy
 
 STATE, ACTION, NEXT_STATE = "state", "action", "next_state"
 
@@ -19,11 +19,15 @@ class Actor(nn.Module):
     """
 
     def __init__(
-        self, mind: Mind, spaces: Spaces, screen: tuple[int, ...] | None, normalizer: Normalizer | None
+        self,
+        policy: ExportPolicy,
+        spaces: Spaces,
+        screen: tuple[int, ...] | None,
+        normalizer: Normalizer | None,
     ) -> None:
         super().__init__()
         self.normalizer = normalizer and nn.Buffer(torch.from_numpy(np.stack(normalizer)).float())
-        self.mind, self._parts, self._actions = mind, spaces.parts, spaces.actions
+        self.policy, self._parts, self._actions = policy, spaces.parts, spaces.actions
         self.examples = {name: np.zeros((2, *x.shape), x.dtype) for name, x in spaces.parts.items()}
         """Two rows of each input."""
         self.shrink = None
@@ -31,8 +35,8 @@ class Actor(nn.Module):
             if screen and part.from_screen:
                 self.shrink, self.examples[name] = Shrink(screen, part), np.zeros((2, *screen), np.uint8)
         older = [(x.stack - 1) * math.prod(x.shape) for x in spaces.parts.values() if x.stack > 1]
-        self._sizes = [mind.memory_size, *([1, *older] if older else [])]
-        if mind.is_told:
+        self._sizes = [policy.rnn_state_size, *([1, *older] if older else [])]
+        if policy.is_told:
             self.examples[self._free("proposition")] = np.zeros(2, np.int64)
         if sum(self._sizes):
             self.examples[self._free(STATE)] = np.zeros((2, sum(self._sizes)), np.float32)
@@ -47,8 +51,8 @@ class Actor(nn.Module):
     def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
         is_stateful = len(self.outputs) > 1
         state = given[-1] if is_stateful else torch.zeros(given[0].shape[0], 0)
-        memory, *rest = state.split(self._sizes, dim=1) if is_stateful else [state]
-        inputs = {PROPOSITION: given[len(self._parts)]} if self.mind.is_told else {}
+        rnn_state, *rest = state.split(self._sizes, dim=1) if is_stateful else [state]
+        inputs = {PROPOSITION: given[len(self._parts)]} if self.policy.is_told else {}
         kept = [torch.ones_like(x) for x in rest[:1]]
         for (name, part), frame in zip(self._parts.items(), given, strict=False):
             frame = frame if self.shrink is None else self.shrink(frame)
@@ -62,8 +66,12 @@ class Actor(nn.Module):
                 kept.append(stack[:, newest.shape[1] :])
                 frame = stack.reshape(-1, *part.stacked_shape)
             inputs[name] = frame.long() if part.kind == "categories" else frame.float()
-        standard, memory = self.mind(inputs, memory)
-        state = torch.cat([memory, *kept] if self.mind.memory_size else kept, dim=1) if is_stateful else state
+        standard, rnn_state = self.policy(inputs, rnn_state)
+        state = (
+            torch.cat([rnn_state, *kept] if self.policy.rnn_state_size else kept, dim=1)
+            if is_stateful
+            else state
+        )
         return (self._to_env(standard), state)[: len(self.outputs)]
 
     def _to_env(self, standard: Tensor) -> Tensor:

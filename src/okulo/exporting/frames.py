@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from okulo.core import images
 from okulo.core.spaces import Part
-from okulo.methods.simple.tokenizer import Lens
+from okulo.methods.simple.tokenizer import FrameTokenizer
 
 
 class Resize(nn.Module):
@@ -40,12 +40,16 @@ class Shrink(nn.Module):
 class Look(nn.Module):
     """`lens.shown(lens.look_at_stacks(...))` of a part's stacks."""
 
-    def __init__(self, lens: Lens, part: Part) -> None:
+    def __init__(self, tokenizer: FrameTokenizer, part: Part) -> None:
         super().__init__()
-        self._part, self._size, self._shape = part, lens.cell_size, lens.shape
-        self._shows_cells, self._channels, self._frame = lens.shows_cells, lens.channels, part.plane_shape
-        self.colours = nn.Buffer(torch.tensor(lens.palette.known)) if lens.palette else None
-        self.resize = Resize(self._frame[:2], lens.shape[:2])
+        self._part, self._size, self._shape = part, tokenizer.cell_size, tokenizer.shape
+        self._shows_cells, self._channels, self._frame = (
+            tokenizer.shows_cells,
+            tokenizer.channels,
+            part.plane_shape,
+        )
+        self.colours = nn.Buffer(torch.tensor(tokenizer.palette.known)) if tokenizer.palette else None
+        self.resize = Resize(self._frame[:2], tokenizer.shape[:2])
 
     def forward(self, stacks: Tensor) -> Tensor:
         part, (height, width, depth) = self._part, self._frame

@@ -12,36 +12,36 @@ from okulo.methods.common.agent import AgentPolicy
 from okulo.methods.ltl.formula import NOTHING, Formula
 from okulo.methods.ltl.policy import LTLPolicy
 from okulo.methods.ltl.task import Task, read_task
-from okulo.methods.ltl.task_observation import TASK, brief
+from okulo.methods.ltl.task_observation import TASK, task_observation
 from okulo.methods.simple.policy import SimplePolicy
 from okulo.methods.simple.tokenizer import FRAMES
 
 PROPOSITION = "(proposition)"
 
 
-class Mind(nn.Module):
+class ExportPolicy(nn.Module):
     is_told = False
     """Whether it needs the input `PROPOSITION`."""
 
     def __init__(self, agent: Policy) -> None:
         super().__init__()
-        self.agent, self.memory_size = agent, agent.memory_size
+        self.agent, self.rnn_state_size = agent, agent.rnn_state_size
 
-    def forward(self, inputs: Inputs, memory: Tensor) -> tuple[Tensor, Tensor]:
-        return self.agent.decide(inputs, memory, 0.0, None)  # type: ignore[arg-type]
+    def forward(self, inputs: Inputs, rnn_state: Tensor) -> tuple[Tensor, Tensor]:
+        return self.agent.decide(inputs, rnn_state, 0.0, None)  # type: ignore[arg-type]
 
 
-class _ThroughLens(Mind):
+class TokenizedExportPolicy(ExportPolicy):
     def __init__(self, policy: SimplePolicy) -> None:
         super().__init__(policy.agent)
         self._name, part = camera_of(policy.spaces)
-        self.look = Look(policy.model.lens, part)
+        self.look = Look(policy.model.tokenizer, part)
 
-    def forward(self, inputs: Inputs, memory: Tensor) -> tuple[Tensor, Tensor]:
-        return super().forward({FRAMES: self.look(inputs[self._name])}, memory)
+    def forward(self, inputs: Inputs, rnn_state: Tensor) -> tuple[Tensor, Tensor]:
+        return super().forward({FRAMES: self.look(inputs[self._name])}, rnn_state)
 
 
-class _Instructed(Mind):
+class TaskExportPolicy(ExportPolicy):
     """One task's automaton as a table. The memory ends with its state."""
 
     def __init__(self, policy: LTLPolicy, formula: str) -> None:
@@ -49,21 +49,21 @@ class _Instructed(Mind):
         assert policy.progression
         task, letters = read_task(formula, policy.spaces.propositions), len(policy.spaces.propositions)
         formulas, moves = _table(task, letters)
-        briefings = brief(policy.progression, [task] * len(formulas), formulas, letters)
-        policy.network.tabulate(torch.from_numpy(briefings))
-        self.moves, self.memory_size = nn.Buffer(torch.from_numpy(moves)), self.memory_size + 1
+        task_observations = task_observation(policy.progression, [task] * len(formulas), formulas, letters)
+        policy.network.tabulate(torch.from_numpy(task_observations))
+        self.moves, self.rnn_state_size = nn.Buffer(torch.from_numpy(moves)), self.rnn_state_size + 1
         self.grounder = policy.grounder if policy.progression != "none" else None
         self.is_told = not policy.grounder and policy.progression != "none"
 
-    def forward(self, inputs: Inputs, memory: Tensor) -> tuple[Tensor, Tensor]:
-        state = memory[:, -1].long()
+    def forward(self, inputs: Inputs, rnn_state: Tensor) -> tuple[Tensor, Tensor]:
+        state = rnn_state[:, -1].long()
         if self.grounder is not None:
             symbols = self.grounder(inputs).argmax(1)
         else:
             symbols = inputs[PROPOSITION] if self.is_told else torch.zeros_like(state)
         state = self.moves[state, symbols]
-        actions, memory = super().forward(inputs | {TASK: state}, memory[:, :-1])
-        return actions, torch.cat([memory, state[:, None].float()], dim=1)
+        actions, rnn_state = super().forward(inputs | {TASK: state}, rnn_state[:, :-1])
+        return actions, torch.cat([rnn_state, state[:, None].float()], dim=1)
 
 
 def _table(task: Task, letters: int) -> tuple[list[Formula], np.ndarray]:
@@ -85,7 +85,7 @@ def _table(task: Task, letters: int) -> tuple[list[Formula], np.ndarray]:
     return [formula for formula, _ in states], np.array(moves)
 
 
-def mind_of(policy: Policy, task: str | None) -> Mind:
+def export_policy_of(policy: Policy, task: str | None) -> ExportPolicy:
     if isinstance(policy, LTLPolicy) and policy.progression:
         if policy.network.tree:
             raise UsageError("A compositional policy builds a new network for each formula that remains.")
@@ -93,11 +93,11 @@ def mind_of(policy: Policy, task: str | None) -> Mind:
             raise UsageError(
                 'A graph cannot read formulas, so it needs one built in: add --task "F(a & F b)".'
             )
-        return _Instructed(policy, task)
+        return TaskExportPolicy(policy, task)
     if task is not None:
         raise UsageError("--task is for runs of ltl that follow instructions; this one follows none.")
     if isinstance(policy, SimplePolicy):
-        return _ThroughLens(policy)
+        return TokenizedExportPolicy(policy)
     if not isinstance(agent := policy.network if isinstance(policy, LTLPolicy) else policy, AgentPolicy):
         raise UsageError("Its vision finds keypoints partly in NumPy and SciPy, outside any network.")
-    return Mind(agent)
+    return ExportPolicy(agent)

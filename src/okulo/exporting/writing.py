@@ -19,7 +19,7 @@ from okulo.core.trainer import CustomEncoder
 from okulo.envs import registry, statistics
 from okulo.evaluation import saved
 from okulo.exporting.actor import Actor
-from okulo.exporting.policies import mind_of
+from okulo.exporting.policies import export_policy_of
 from okulo.storage import folder
 from okulo.storage.files import write_durably
 from okulo.storage.folder import PathLike
@@ -62,11 +62,11 @@ def export(
             "graph can hold only those of one NormalizeObservation with at most a clipping outside it."
         )
     try:
-        mind = mind_of(policy, task)
+        exported = export_policy_of(policy, task)
     except UsageError as error:
         raise UsageError(f"Cannot export {path}. {error}") from None
     sees_screen = any(part.from_screen for part in policy.spaces.parts.values())
-    actor = Actor(mind, policy.spaces, _screen(config) if sees_screen else None, normalizer)
+    actor = Actor(exported, policy.spaces, _screen(config) if sees_screen else None, normalizer)
     actor.eval().requires_grad_(False)
     _check_packages()
     about = {"okulo": __version__, "method": config.method.name, "env": config.env, "task": task or ""}

@@ -18,22 +18,21 @@ from okulo.core.children import pickled
 from okulo.core.errors import Died, Diverged, OkuloError, UsageError
 from okulo.core.settings.tuning import ClusterSettings
 from okulo.core.signals import Stop
-from okulo.launch.executors import Crew, LocalCrew
+from okulo.launch.executors import Executor, LocalExecutor
 from okulo.launch.single import launch
 from okulo.storage import checkpoints, transfer
 from okulo.storage.folder import Claim
 from okulo.storage.metrics import mark_diverged
 from okulo.storage.pretrained import lenders
-from okulo.training import budget
-from okulo.training.budget import Stint
-from okulo.training.progress import Status
+from okulo.training.budget import RunProgress, TrainBudget, progress_of
+from okulo.training.progress import ProgressLine
 from okulo.version import __version__
 
 _MOST_AT_ONCE, _RETRIES, _SECONDS_TO_CONNECT = 256, 3, 5
 _MOST_SECONDS = 300  # of a task, which a stop gives up
 
 
-class RayCrew(Crew):
+class RayExecutor(Executor):
     """A task lasts until a checkpoint is due at most. Ray repeats it elsewhere if its node dies."""
 
     def __init__(self, settings: ClusterSettings, stop: Stop) -> None:
@@ -59,31 +58,31 @@ class RayCrew(Crew):
         self._task: Any = remote(_leg)
         self._here = threading.Lock()
 
-    def _run(self, job: Job, path: Path, report: Callable[[Status], None]) -> None:
-        stint, settings = job.stint or Stint(), job.config.run
-        if (job.config.vision or lenders(job.config.agent)) and not budget.standing(path):
+    def _run(self, job: Job, path: Path, report: Callable[[ProgressLine], None]) -> None:
+        budget, settings = job.budget or TrainBudget(), job.config.run
+        if (job.config.vision or lenders(job.config.agent)) and not progress_of(path):
             self._begin_here(job, path)
         while not (self._stop or self._abandon.is_set()):
-            start, every = budget.standing(path) or budget.Standing(), settings.checkpoint_every
+            start, every = progress_of(path) or RunProgress(), settings.checkpoint_every
             due = (start.steps // every + 1) * every if every else math.inf
-            seconds = min(stint.seconds, start.seconds + _MOST_SECONDS)
-            leg = replace(stint, steps=min(stint.steps, due), seconds=seconds)
-            if (result := self._await(replace(job, stint=leg), path)) is None:
+            seconds = min(budget.seconds, start.seconds + _MOST_SECONDS)
+            leg = replace(budget, steps=min(budget.steps, due), seconds=seconds)
+            if (result := self._await(replace(job, budget=leg), path)) is None:
                 return
             transfer.apply(result[0], path)
             report(result[1])
-            now = budget.standing(path)
-            if not now or now.is_over or stint.is_done(now.steps, now.seconds):
+            now = progress_of(path)
+            if not now or now.is_over or budget.is_done(now.steps, now.seconds):
                 return
 
     def _begin_here(self, job: Job, path: Path) -> None:
         """The runs that it borrows from are on this machine. A checkpoint holds their parts."""
-        start = replace(job.with_values(device="cpu"), stint=Stint(steps=0))
-        with self._here, contextlib.closing(LocalCrew(1, self._stop)) as crew:
-            if error := crew.run_all({"": (start, path)}, lambda status: None)[0]:
+        start = replace(job.with_values(device="cpu"), budget=TrainBudget(steps=0))
+        with self._here, contextlib.closing(LocalExecutor(1, self._stop)) as executor:
+            if error := executor.run_all({"": (start, path)}, lambda status: None)[0]:
                 raise error
 
-    def _await(self, job: Job, path: Path) -> tuple[transfer.Changes, Status] | None:
+    def _await(self, job: Job, path: Path) -> tuple[transfer.Changes, ProgressLine] | None:
         ray = self._ray
         task = self._task.remote(__version__, pickled(job, "the cluster"), transfer.pack(path))
         while not ray.wait([task], timeout=0.2)[0]:
@@ -125,11 +124,13 @@ def _connect(ray: Any, address: str) -> None:
         raise UsageError(f"Cannot use a Ray cluster at {address}: {reason}. {remedy}") from None
 
 
-def _leg(version: str, order: bytes, files: transfer.Files) -> tuple[transfer.Changes, Status] | OkuloError:
+def _leg(
+    version: str, order: bytes, files: transfer.Files
+) -> tuple[transfer.Changes, ProgressLine] | OkuloError:
     if version != __version__:
         return UsageError(f"A node has okulo {__version__}, and this machine {version}. Install the same.")
     try:
-        job, statuses = pickle.loads(order), list[Status]()
+        job, statuses = pickle.loads(order), list[ProgressLine]()
     except ImportError as error:
         return UsageError(f"A node cannot import {error.name}. Install your env's module on every node.")
     with tempfile.TemporaryDirectory(prefix="okulo-") as scratch:

@@ -5,21 +5,21 @@ from pathlib import Path
 
 from okulo.config.job import Job
 from okulo.core.signals import Stop
-from okulo.launch.executors import Crew
+from okulo.launch.executors import Executor
 from okulo.launch.single import rehearse
 from okulo.storage import folder
 from okulo.storage.summary import write_summary
 from okulo.training.progress import Report
 
 
-def launch_copies(job: Job, path: Path, crew: Crew, report: Report, stop: Stop) -> int:
+def launch_copies(job: Job, path: Path, executor: Executor, report: Report, stop: Stop) -> int:
     """Returns 0 when every copy is finished, or the signal that stopped them.
 
     A copy that fails leaves the others to finish; its error is raised then.
     """
     paths = folder.copy_paths(path, job.config)
     jobs = {
-        f"seed {seed}": (crew.placed(job.with_values(seed=seed, copies=1), index), own)
+        f"seed {seed}": (executor.placed(job.with_values(seed=seed, copies=1), index), own)
         for index, (seed, own) in enumerate(paths.items())
     }
     with contextlib.closing(folder.Claim(path, job.config)) as claim:
@@ -28,7 +28,7 @@ def launch_copies(job: Job, path: Path, crew: Crew, report: Report, stop: Stop) 
         if not any(copy.exists() for copy in paths.values()):
             rehearse(job)
         claim.begin()
-        for label, error in zip(jobs, crew.run_all(jobs, report), strict=True):
+        for label, error in zip(jobs, executor.run_all(jobs, report), strict=True):
             if error:
                 raise type(error)(f"{label.capitalize()}: {error}") from error
         if not stop:

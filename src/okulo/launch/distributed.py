@@ -25,7 +25,7 @@ class WorkerLost(OkuloError):
     pass
 
 
-class Team(Workers):
+class ProcessGroup(Workers):
     def __init__(self, local_rank: int) -> None:
         self.rank, self.size, self.local_rank = dist.get_rank(), dist.get_world_size(), local_rank
 
@@ -64,7 +64,7 @@ def is_follower() -> bool:
 @contextlib.contextmanager
 def joined_by_torchrun(device: str, patience: float) -> Iterator[Workers]:
     with _joined(_backend(device, int(os.environ["LOCAL_WORLD_SIZE"])), patience):
-        yield Team(int(os.environ["LOCAL_RANK"]))
+        yield ProcessGroup(int(os.environ["LOCAL_RANK"]))
 
 
 @contextlib.contextmanager
@@ -134,7 +134,7 @@ def _joined_here(meeting: str, rank: int, size: int, device: str, patience: floa
     try:
         store = dist.FileStore(meeting, size)  # type: ignore[attr-defined]
         with _joined(_backend(device, size), patience, store=store, rank=rank, world_size=size):
-            yield Team(rank)
+            yield ProcessGroup(rank)
     finally:
         for name in added:
             del os.environ[name]

@@ -16,7 +16,7 @@ from okulo.core.children import Channel, Child, pickled
 from okulo.core.errors import Died, OkuloError, warn
 from okulo.core.signals import Stop
 from okulo.launch.single import launch
-from okulo.training.progress import Report, Status
+from okulo.training.progress import ProgressLine, Report
 
 _SECONDS_TO_EXIT = 10
 
@@ -27,7 +27,7 @@ def at_once(config: Config) -> int:
     return min(config.jobs, max(1, machine.cores() // per_job))
 
 
-class Crew(ABC):
+class Executor(ABC):
     """Where jobs run."""
 
     def __init__(self, size: int, stop: Stop) -> None:
@@ -74,14 +74,14 @@ class Crew(ABC):
         return job
 
     @abstractmethod
-    def _run(self, job: Job, path: Path, report: Callable[[Status], None]) -> None:
+    def _run(self, job: Job, path: Path, report: Callable[[ProgressLine], None]) -> None:
         """Return when the job or its stint is done, or soon after a stop or an abandonment."""
 
     @abstractmethod
     def close(self) -> None: ...
 
 
-class LocalCrew(Crew):
+class LocalExecutor(Executor):
     """Its processes outlive a job, since starting one takes seconds."""
 
     def __init__(self, size: int, stop: Stop) -> None:
@@ -96,7 +96,7 @@ class LocalCrew(Crew):
             else job.with_values(device=machine.device_for(settings.device, index))
         )
 
-    def _run(self, job: Job, path: Path, report: Callable[[Status], None]) -> None:
+    def _run(self, job: Job, path: Path, report: Callable[[ProgressLine], None]) -> None:
         order, told = pickled((job, path), "another process"), False
         try:
             child = self._idle.get_nowait()
@@ -110,7 +110,7 @@ class LocalCrew(Crew):
                     child.send(self._stop.signal)
                     told = True
                 if child.has_message(within=0.1):
-                    if not isinstance(message := child.receive(), Status):
+                    if not isinstance(message := child.receive(), ProgressLine):
                         unless_done.pop_all()
                         self._idle.put(child)
                         return

@@ -55,11 +55,11 @@ def built(job: Job, workers: Workers, checkpoint: Checkpoint | None) -> Iterator
         contextlib.closing(job.source.for_training(seed, workers.rank, workers.size)) as envs,
     ):
         resuming = checkpoint is not None
-        borrowed = {} if resuming else borrow(config.agent)
+        pretrained = {} if resuming else borrow(config.agent)
         context = Context(
-            envs, settings.seed, settings.steps, device, workers, job.encoder, None, borrowed, resuming
+            envs, settings.seed, settings.steps, device, workers, job.encoder, None, pretrained, resuming
         )
-        context = replace(context, extension=loading.extension(config), compiles=settings.compile == "on")
+        context = replace(context, loss_term=loading.loss_term(config), compiles=settings.compile == "on")
         context = replace(context, borrow=lambda: borrow(config.agent))
         yield loading.trainer_type(config, checkpoint)(config.agent, context), envs
 

@@ -13,7 +13,7 @@ from okulo.core.trainer import CustomEncoder
 from okulo.methods.common.agent import AgentPolicy
 from okulo.nn.dense import orthogonal_
 from okulo.nn.distributions import Head, head_for
-from okulo.nn.numpy_actor import Shortcut, shortcut
+from okulo.nn.numpy_actor import NumpyActor, numpy_actor
 from okulo.nn.trunk import Trunk
 
 
@@ -23,28 +23,30 @@ class SamplingPolicy(AgentPolicy):
     head: Head
 
     @abstractmethod
-    def distribution(self, inputs: Inputs, memory: Tensor) -> tuple[Tensor, Tensor]:
+    def distribution(self, inputs: Inputs, rnn_state: Tensor) -> tuple[Tensor, Tensor]:
         """The head's parameters and the next memory, for one step."""
 
     def decide(
-        self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
+        self, inputs: Inputs, rnn_state: Tensor, temperature: float, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
-        parameters, memory = self.distribution(inputs, memory)
-        noise = temperature * self.head.noise(rng, len(memory)) if temperature else parameters.new_zeros(())
-        return self.head.sample(parameters, noise), memory
+        dist_params, rnn_state = self.distribution(inputs, rnn_state)
+        noise = (
+            temperature * self.head.noise(rng, len(rnn_state)) if temperature else dist_params.new_zeros(())
+        )
+        return self.head.sample(dist_params, noise), rnn_state
 
 
 class ValuingPolicy(SamplingPolicy):
     """A distribution over actions, and the state's value: what PPO and A2C train."""
 
-    training_memory_size: int
+    training_rnn_state_size: int
     """Acting needs the actor's memory alone; learning needs the critic's beside it."""
     values_can_wait = False
     """Whether values are cheaper in one batch after a rollout than at every step of it."""
 
     @abstractmethod
     def forward(
-        self, inputs: Inputs, memory: Tensor, first: Tensor | None = None
+        self, inputs: Inputs, rnn_state: Tensor, first: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The head's parameters, values [T * N] and the last memory. The arguments are `LSTM.unroll`'s."""
 
@@ -63,16 +65,16 @@ class StochasticPolicy(SamplingPolicy):
         self.actor = Trunk(settings, self.preprocess, encoder, lstm_size)
         self.head = head_for(spaces.actions, self.actor.size)
         orthogonal_(self.head, 0.01)  # close to uniform at first
-        self.memory_size = self.actor.memory_size
+        self.rnn_state_size = self.actor.rnn_state_size
 
-    def distribution(self, inputs: Inputs, memory: Tensor) -> tuple[Tensor, Tensor]:
-        features, memory = self.actor.forward(self.preprocess.forward(inputs), memory)
-        return self.head.forward(features), memory
+    def distribution(self, inputs: Inputs, rnn_state: Tensor) -> tuple[Tensor, Tensor]:
+        features, rnn_state = self.actor(self.preprocess(inputs), rnn_state)
+        return self.head(features), rnn_state
 
-    def shortcut(self, rows: int) -> Shortcut | None:
-        if self.memory_size or self.spaces.actions.kind != "discrete":
+    def numpy_actor(self, rows: int) -> NumpyActor | None:
+        if self.rnn_state_size or self.spaces.actions.kind != "discrete":
             return None
-        return shortcut(self.preprocess, self.actor.encoder, self.actor.dense, self.head.linear, rows)
+        return numpy_actor(self.preprocess, self.actor.encoder, self.actor.dense, self.head.linear, rows)
 
 
 class ActorCritic(StochasticPolicy, ValuingPolicy):
@@ -86,23 +88,21 @@ class ActorCritic(StochasticPolicy, ValuingPolicy):
         )
         self.value = nn.Linear(self.actor.size, 1)
         orthogonal_(self.value, 1.0)
-        self.training_memory_size = self.memory_size * (1 if self.critic is None else 2)
-        self.values_can_wait = not (self.critic is None or self.memory_size or spaces.has_images)
+        self.training_rnn_state_size = self.rnn_state_size * (1 if self.critic is None else 2)
+        self.values_can_wait = not (self.critic is None or self.rnn_state_size or spaces.has_images)
 
     def forward(
-        self, inputs: Inputs, memory: Tensor, first: Tensor | None = None
+        self, inputs: Inputs, rnn_state: Tensor, first: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        inputs = self.preprocess.forward(inputs)
+        inputs = self.preprocess(inputs)
         if self.critic is None:
-            features, memory = self.actor.forward(inputs, memory, first)
+            features, rnn_state = self.actor(inputs, rnn_state, first)
             critic_features = features
-        elif not self.memory_size:
-            features, critic_features = (
-                trunk.forward(inputs, memory)[0] for trunk in (self.actor, self.critic)
-            )
+        elif not self.rnn_state_size:
+            features, critic_features = (trunk(inputs, rnn_state)[0] for trunk in (self.actor, self.critic))
         else:
-            actor_memory, critic_memory = memory.chunk(2, dim=1)
-            features, actor_memory = self.actor.forward(inputs, actor_memory, first)
-            critic_features, critic_memory = self.critic.forward(inputs, critic_memory, first)
-            memory = torch.cat([actor_memory, critic_memory], dim=1)
-        return self.head.forward(features), self.value.forward(critic_features).view(-1), memory
+            actor_state, critic_state = rnn_state.chunk(2, dim=1)
+            features, actor_state = self.actor(inputs, actor_state, first)
+            critic_features, critic_state = self.critic(inputs, critic_state, first)
+            rnn_state = torch.cat([actor_state, critic_state], dim=1)
+        return self.head(features), self.value(critic_features).view(-1), rnn_state

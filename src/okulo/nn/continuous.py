@@ -25,7 +25,7 @@ class _Actor(AgentPolicy):
         self.head = nn.Linear(self.dense.size, self.outputs_per_action * spaces.actions.size)
 
     def outputs(self, inputs: Inputs) -> Tensor:
-        return self.head.forward(self.dense.forward(self.encoder.forward(inputs)))
+        return self.head(self.dense(self.encoder(inputs)))
 
 
 class DeterministicPolicy(_Actor):
@@ -36,11 +36,11 @@ class DeterministicPolicy(_Actor):
         return self.outputs(inputs).tanh()
 
     def decide(
-        self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
+        self, inputs: Inputs, rnn_state: Tensor, temperature: float, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
         if temperature:
             raise UsageError("This policy is deterministic, so it takes no temperature.")
-        return self.forward(self.preprocess(inputs)), memory
+        return self(self.preprocess(inputs)), rnn_state
 
 
 class SquashedPolicy(_Actor):
@@ -55,11 +55,11 @@ class SquashedPolicy(_Actor):
         return squashed_sample(outputs, temperature * noise)
 
     def decide(
-        self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
+        self, inputs: Inputs, rnn_state: Tensor, temperature: float, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
         if temperature:
-            return self.forward(self.preprocess(inputs), rng, temperature)[0], memory
-        return self.outputs(self.preprocess(inputs))[:, : self.spaces.actions.size].tanh(), memory
+            return self(self.preprocess(inputs), rng, temperature)[0], rnn_state
+        return self.outputs(self.preprocess(inputs))[:, : self.spaces.actions.size].tanh(), rnn_state
 
 
 class Critics(nn.Module):
@@ -79,7 +79,7 @@ class Critics(nn.Module):
 
     def forward(self, inputs: Inputs, actions: Tensor, only_first: bool = False) -> Tensor:
         """Q [count, B] of preprocessed inputs."""
-        joined = torch.cat([self.encoder.forward(inputs), actions], dim=1)
+        joined = torch.cat([self.encoder(inputs), actions], dim=1)
         estimates = [self.estimates[0]] if only_first else self.estimates
         return torch.stack([estimate(joined).view(-1) for estimate in estimates])
 

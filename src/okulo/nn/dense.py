@@ -54,7 +54,7 @@ class MLP(nn.Module):
 
     def forward(self, x: Tensor, rng: np.random.Generator | None = None) -> Tensor:
         for layer in self.layers:
-            x = self._activate(layer.forward(x, rng))
+            x = self._activate(layer(x, rng))
         return x
 
 

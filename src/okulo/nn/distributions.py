@@ -39,7 +39,7 @@ class Categorical(nn.Module):
         self.register_buffer("padding", unused * _IMPOSSIBLE, persistent=False)
 
     def forward(self, features: Tensor) -> Tensor:
-        logits = self.linear.forward(features).view(-1, *self._shape)
+        logits = self.linear(features).view(-1, *self._shape)
         return logits + self.padding if self._is_padded else logits
 
     def noise(self, rng: np.random.Generator, *batch: int) -> Tensor:
@@ -75,7 +75,7 @@ class Gaussian(nn.Module):
         self.log_std = nn.Parameter(torch.zeros(size))
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.linear.forward(features)
+        return self.linear(features)
 
     def noise(self, rng: np.random.Generator, *batch: int) -> Tensor:
         return normal(rng, (*batch, len(self.log_std)), self.log_std.device)
@@ -102,23 +102,23 @@ class BoundedGaussian(nn.Module):
         self.linear = nn.Linear(features, 2 * size)
 
     def forward(self, features: Tensor) -> Tensor:
-        means, spreads = self.linear.forward(features).tanh().chunk(2, dim=1)
+        means, spreads = self.linear(features).tanh().chunk(2, dim=1)
         return torch.stack([2 * means, F.softplus(spreads) + 0.001], dim=1)
 
     def noise(self, rng: np.random.Generator, *batch: int) -> Tensor:
         return normal(rng, (*batch, self.linear.out_features // 2), self.linear.weight.device)
 
-    def sample(self, parameters: Tensor, noise: Tensor) -> Tensor:
-        return parameters[:, 0] + parameters[:, 1] * noise
+    def sample(self, dist_params: Tensor, noise: Tensor) -> Tensor:
+        return dist_params[:, 0] + dist_params[:, 1] * noise
 
-    def log_prob(self, parameters: Tensor, actions: Tensor) -> Tensor:
-        return _normal_log_prob((actions - parameters[:, 0]) / parameters[:, 1], parameters[:, 1].log())
+    def log_prob(self, dist_params: Tensor, actions: Tensor) -> Tensor:
+        return _normal_log_prob((actions - dist_params[:, 0]) / dist_params[:, 1], dist_params[:, 1].log())
 
-    def entropy(self, parameters: Tensor) -> Tensor:
-        return (parameters[:, 1].log() + 0.5 + _LOG_ROOT_TWO_PI).sum(1).mean()
+    def entropy(self, dist_params: Tensor) -> Tensor:
+        return (dist_params[:, 1].log() + 0.5 + _LOG_ROOT_TWO_PI).sum(1).mean()
 
-    def divergence(self, parameters: Tensor, others: Tensor) -> Tensor:
-        return _normal_divergence(*parameters.unbind(1), *others.unbind(1))
+    def divergence(self, dist_params: Tensor, others: Tensor) -> Tensor:
+        return _normal_divergence(*dist_params.unbind(1), *others.unbind(1))
 
 
 Head = Categorical | Gaussian | BoundedGaussian

@@ -15,7 +15,7 @@ from okulo.nn.dense import MLP
 from okulo.nn.encoders import Encoder
 from okulo.nn.preprocess import Preprocess
 
-Shortcut = Callable[[Observations], np.ndarray]
+NumpyActor = Callable[[Observations], np.ndarray]
 
 _MOST_PRODUCTS = 1 << 17  # in one layer; beyond this, NumPy's BLAS would start threads
 _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -24,9 +24,9 @@ _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-def shortcut(
+def numpy_actor(
     preprocess: Preprocess, encoder: Encoder, dense: MLP, last: nn.Linear, rows: int
-) -> Shortcut | None:
+) -> NumpyActor | None:
     """None unless these are small, plain layers on one vector. It sees later changes to their weights."""
     layers: list[nn.Linear] = [*dense.layers, last]
     is_small = rows * max(layer.weight.numel() for layer in layers) <= _MOST_PRODUCTS
@@ -39,7 +39,7 @@ def shortcut(
     def forward(observations: Observations) -> np.ndarray:
         x = observations[name]
         if not preprocess.is_identity:
-            x = preprocess.forward(to_inputs(observations, cpu))[name].numpy()
+            x = preprocess(to_inputs(observations, cpu))[name].numpy()
         for own_weights, own_bias in hidden:
             x = activate(x.dot(own_weights) + own_bias)
         return x.dot(weights) + bias

@@ -12,7 +12,7 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
-from okulo.core.settings.agents import OptimizerSettings
+from okulo.core.settings.optimizer import OptimizerSettings
 from okulo.core.state import State
 from okulo.core.workers import Workers
 
@@ -109,14 +109,14 @@ class Optimizer:
 
     def reset(self) -> None:
         """Forget the moments. Else a part that has had no gradient yet takes steps several times too long."""
-        for tensor in self.state().values():
+        for tensor in self.state_dict().values():
             tensor.zero_()
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {"mean": self._mean, "square": self._square, "updates": self._updates}
 
-    def restore(self, state: State) -> None:
-        for name, tensor in self.state().items():
+    def load_state_dict(self, state: State) -> None:
+        for name, tensor in self.state_dict().items():
             tensor.copy_(state[name])
 
 
@@ -136,8 +136,8 @@ class Target(Generic[M]):
         for own, online in self._buffers:
             own.copy_(online)
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return dict(self.network.state_dict())
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self.network.load_state_dict(state)

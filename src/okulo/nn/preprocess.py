@@ -42,7 +42,7 @@ class Preprocess(nn.Module):
         )
 
     def forward(self, inputs: Inputs) -> Inputs:
-        return {name: step.forward(inputs[name]) for name, step in self._steps.items()}
+        return {name: step(inputs[name]) for name, step in self._steps.items()}
 
     def update(self, inputs: Inputs, workers: Workers) -> None:
         """Add a batch to the running statistics, if there are any."""

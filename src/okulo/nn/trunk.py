@@ -14,23 +14,23 @@ from okulo.nn.preprocess import Preprocess
 
 
 class LSTM(nn.LSTMCell):
-    def unroll(self, features: Tensor, memory: Tensor, first: Tensor | None) -> tuple[Tensor, Tensor]:
+    def unroll(self, features: Tensor, rnn_state: Tensor, first: Tensor | None) -> tuple[Tensor, Tensor]:
         """Outputs [T * N, size] and the last memory, for T steps of N envs, flattened with time first.
 
-        `memory` [N, 2 size] precedes the first step, and is wiped wherever `first` [T * N] is set.
+        `rnn_state` [N, 2 size] precedes the first step, and is wiped wherever `first` [T * N] is set.
         """
-        hidden, cell = memory.chunk(2, dim=1)
-        if first is None and len(features) > len(memory) and features.is_cpu:  # one kernel for all steps
-            steps, weights = features.unflatten(0, (-1, len(memory))), tuple(self.parameters())
+        hidden, cell = rnn_state.chunk(2, dim=1)
+        if first is None and len(features) > len(rnn_state) and features.is_cpu:  # one kernel for all steps
+            steps, weights = features.unflatten(0, (-1, len(rnn_state))), tuple(self.parameters())
             start = hidden[None].contiguous(), cell[None].contiguous()
             whole, *last = torch.lstm(
                 steps, start, weights, True, 1, 0.0, torch.is_grad_enabled(), False, False
             )
             return whole.flatten(0, 1), torch.cat(last, dim=2)[0]
-        keep = None if first is None else (~first).view(-1, len(memory), 1)
+        keep = None if first is None else (~first).view(-1, len(rnn_state), 1)
         outputs = []
         for time, step in enumerate(
-            features.split(len(memory)) if len(features) > len(memory) else [features]
+            features.split(len(rnn_state)) if len(features) > len(rnn_state) else [features]
         ):
             if keep is not None:
                 hidden, cell = hidden * keep[time], cell * keep[time]
@@ -55,10 +55,12 @@ class Trunk(nn.Module):
         )
         self.dense = MLP(self.encoder.size, settings.hidden_sizes, settings.activation)
         self.lstm = LSTM(self.dense.size, lstm_size) if lstm_size else None
-        self.size, self.memory_size = lstm_size or self.dense.size, 2 * lstm_size
+        self.size, self.rnn_state_size = lstm_size or self.dense.size, 2 * lstm_size
         orthogonal_(self if custom is None else self.dense, math.sqrt(2))
 
-    def forward(self, inputs: Inputs, memory: Tensor, first: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, inputs: Inputs, rnn_state: Tensor, first: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Features [T * N, size] and the last memory. The arguments are those of `LSTM.unroll`."""
-        features = self.dense.forward(self.encoder.forward(inputs))
-        return (features, memory) if self.lstm is None else self.lstm.unroll(features, memory, first)
+        features = self.dense(self.encoder(inputs))
+        return (features, rnn_state) if self.lstm is None else self.lstm.unroll(features, rnn_state, first)

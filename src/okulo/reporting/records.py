@@ -15,7 +15,7 @@ from okulo.storage import checkpoints, folder
 from okulo.storage.folder import PathLike
 from okulo.storage.journal import Journal
 from okulo.storage.metrics import DIVERGED, METRICS
-from okulo.training.budget import Standing
+from okulo.training.budget import RunProgress
 
 TRAINING = "train/score"
 LONGEST_ROW = 1_000_000
@@ -130,7 +130,7 @@ def _record(path: Path, config: Config) -> Record:
         is_finished = steps >= config.run.steps and checkpoints.were_deleted(agent) and not has_diverged
         return Record(path, config, agent, curves, steps, _criterion(curves), is_finished, *marks)
     about = checkpoint.about_policy()
-    is_finished = Standing(about["step"], *about["standing"]).is_over and steps <= about["step"]
+    is_finished = RunProgress(about["step"], *about["standing"]).is_over and steps <= about["step"]
     if is_finished and about["step"] < config.run.steps:  # it ended early, or waits for its turn to go on
         is_finished = folder.read_config(agent).run.steps == config.run.steps
     steps = max(steps, about["step"])

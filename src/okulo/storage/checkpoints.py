@@ -88,7 +88,7 @@ class Checkpoint:
     def weights(self, which: str) -> Weights:
         return {name: torch.from_numpy(array) for name, array in self._arrays(f"{which}.safetensors").items()}
 
-    def state(self, rank: int) -> State:
+    def state_dict(self, rank: int) -> State:
         return self._unpacked(f"worker-{rank}")
 
     def statistics(self, which: str) -> State:

@@ -9,10 +9,10 @@ import torch
 
 from okulo.config.run_config import Config
 from okulo.core.errors import UsageError
-from okulo.core.evaluator import Examiner
+from okulo.core.evaluator import Evaluator
 from okulo.core.policy import Policy
 from okulo.core.trainer import CustomEncoder, Trainer
-from okulo.methods.drac.loss import Augmented
+from okulo.methods.drac.loss import AugmentationLoss
 from okulo.methods.drac.settings import AugmentationSettings
 from okulo.storage import checkpoints, folder
 from okulo.storage.checkpoints import Checkpoint
@@ -36,17 +36,17 @@ def trainer_type(config: Config, checkpoint: Checkpoint | None) -> type[Trainer]
     return sighted(config.method.trainer, vision[0])
 
 
-def extension(config: Config) -> type[Augmented] | None:
+def loss_term(config: Config) -> type[AugmentationLoss] | None:
     """It is there even without an augmentation, since a run that is tuned may come to have one."""
-    return Augmented if isinstance(config.agent, AugmentationSettings) else None
+    return AugmentationLoss if isinstance(config.agent, AugmentationSettings) else None
 
 
-def examiner(config: Config, policy: Policy) -> Examiner:
+def evaluator(config: Config, policy: Policy) -> Evaluator:
     if not config.vision:
-        return config.method.trainer.examiner(config.agent, policy)
-    from okulo.methods.keypoints.evaluator import SightExaminer
+        return config.method.trainer.evaluator(config.agent, policy)
+    from okulo.methods.keypoints.evaluator import AgentEvaluator
 
-    return SightExaminer(config.agent, policy)
+    return AgentEvaluator(config.agent, policy)
 
 
 def load_policy(

@@ -9,7 +9,7 @@ from pathlib import Path
 import webencodings
 
 from okulo.core.state import State
-from okulo.core.trainer import Work
+from okulo.core.trainer import StepResult
 from okulo.storage.files import sync_file, write_durably
 from okulo.storage.tensorboard import Events
 
@@ -18,7 +18,7 @@ DIVERGED = "diverged"
 """In the last row of a run that ended so."""
 
 
-class Tally:
+class MetricAggregator:
     """What has been reported since the last row of metrics."""
 
     def __init__(self, state: State | None = None) -> None:
@@ -28,7 +28,7 @@ class Tally:
             self.state.setdefault("spreads", {})[name] = max(squares - total**2 / count, 0), low, high
         self.state.setdefault("spreads", {})
 
-    def add(self, work: Work) -> None:
+    def add(self, work: StepResult) -> None:
         for name, value in work.metrics.items():
             self._add(f"{work.stage}/{name}", value)
         for episode in work.episodes:
@@ -39,7 +39,7 @@ class Tally:
         self.state["gauges"] |= {f"{work.stage}/{name}": value for name, value in work.gauges.items()}
 
     @staticmethod
-    def combine(parts: Sequence["Tally"]) -> dict[str, float]:
+    def combine(parts: Sequence["MetricAggregator"]) -> dict[str, float]:
         """The workers' means, the spread of their episodes, and the first worker's gauges."""
         row: dict[str, float] = dict(parts[0].state["gauges"])
         for name in {name for part in parts for name in part.state["sums"]}:

@@ -5,26 +5,26 @@ from pathlib import Path
 from okulo.config.run_config import Config
 from okulo.core.errors import UsageError
 from okulo.core.settings.base import Settings, flag
-from okulo.core.trainer import Borrowed
+from okulo.core.trainer import Pretrained
 from okulo.storage import checkpoints, folder, loading
 
 
-def borrow(settings: Settings) -> dict[str, Borrowed]:
+def borrow(settings: Settings) -> dict[str, Pretrained]:
     """The best checkpoint of every run that a setting names."""
-    borrowed = {}
+    pretrained = {}
     for name, run in lenders(settings).items():
         try:
-            borrowed[name] = _read(*folder.single(run))
+            pretrained[name] = _read(*folder.single(run))
         except UsageError as error:
             raise UsageError(f"{flag(name)}: {error}") from None
-    return borrowed
+    return pretrained
 
 
 def lenders(settings: Settings) -> dict[str, str]:
     return {name: run for name, run in settings if run and settings.traits(name).borrows}
 
 
-def _read(path: Path, config: Config) -> Borrowed:
+def _read(path: Path, config: Config) -> Pretrained:
     checkpoint = checkpoints.required(path)
     try:
         about = checkpoint.about_policy()
@@ -33,7 +33,7 @@ def _read(path: Path, config: Config) -> Borrowed:
                 f"{path} is still in its {stage}. To finish it: okulo resume {folder.quoted(path)}"
             )
         weights = checkpoint.weights("last" if about["best_step"] is None else "best")
-        return Borrowed(
+        return Pretrained(
             str(path),
             dict(config.agent),
             checkpoint.spaces(),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from okulo.storage import checkpoints
 
 
-class Standing(NamedTuple):
+class RunProgress(NamedTuple):
     """How far a run has come."""
 
     steps: int = 0
@@ -20,7 +20,7 @@ class Standing(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Stint:
+class TrainBudget:
     """It ends at these totals of the run, whichever comes first."""
 
     steps: float = math.inf
@@ -34,8 +34,8 @@ class Stint:
         return steps >= self.steps or seconds >= self.seconds
 
 
-def standing(run: Path) -> Standing | None:
+def progress_of(run: Path) -> RunProgress | None:
     """At its newest checkpoint."""
     checkpoint = checkpoints.newest(run, policy_only=True)
     about = checkpoint and checkpoint.about_policy()
-    return Standing(about["step"], *about["standing"]) if about else None
+    return RunProgress(about["step"], *about["standing"]) if about else None

@@ -13,7 +13,7 @@ from okulo.config.job import Job
 from okulo.core import seeding
 from okulo.core.envs import Envs
 from okulo.core.errors import Diverged, UsageError, warn
-from okulo.core.evaluator import Trial
+from okulo.core.evaluator import EvalSpec
 from okulo.core.signals import Stop
 from okulo.core.state import State
 from okulo.core.trainer import Trainer
@@ -21,15 +21,15 @@ from okulo.core.workers import Workers
 from okulo.envs.source import EnvSource
 from okulo.evaluation import scoring, video
 from okulo.storage.checkpoints import MISFITS, Checkpoint, CheckpointWriter, Weights
-from okulo.storage.metrics import MetricsLog, Tally, mark_diverged
-from okulo.training.budget import Stint
-from okulo.training.progress import Report, Status
+from okulo.storage.metrics import MetricAggregator, MetricsLog, mark_diverged
+from okulo.training.budget import TrainBudget
+from okulo.training.progress import ProgressLine, Report
 
 _SECONDS_BETWEEN_REPORTS = 0.2
 
 
 @dataclass
-class Ledger:
+class LoopState:
     """The loop's own state: the step at which it last did each duty, and what it found.
 
     `logged` counts rehearsed steps too.
@@ -61,9 +61,9 @@ class Loop:
     ) -> None:
         self._trainer, self._envs, self._workers, self._checkpoint = trainer, envs, workers, checkpoint
         self._config, self._settings, self._source = job.config, job.config.run, job.source
-        self._examiner = trainer.examiner(job.config.agent, trainer.policy)
-        self._ledger, self._tally, self._callback = Ledger(), Tally(), job.callback
-        self._stint = job.stint or Stint()
+        self._evaluator = trainer.evaluator(job.config.agent, trainer.policy)
+        self._loop_state, self._aggregator, self._callback = LoopState(), MetricAggregator(), job.callback
+        self._stint = job.budget or TrainBudget()
         self._best: Weights | None = None
         self._best_statistics: State = {}
         self._work_seconds, self._earlier_seconds, self._speed = 0.0, 0.0, 0.0
@@ -72,7 +72,7 @@ class Loop:
         if checkpoint:
             self._restore(checkpoint)
         # A stint leaves a checkpoint even if it takes no step.
-        self._saved = self._effort, asdict(self._ledger) if checkpoint or not job.stint else {}
+        self._saved = self._effort, asdict(self._loop_state) if checkpoint or not job.budget else {}
 
     def run(self, path: Path, report: Report, stop: Stop) -> int:
         """Train to the end of the run or stint and return 0, or until a stop and return its signal."""
@@ -89,7 +89,7 @@ class Loop:
         with contextlib.ExitStack() as stack:
             log = None
             if workers.rank == 0:
-                log = MetricsLog(path, trainer.steps, self._ledger.metrics_size)
+                log = MetricsLog(path, trainer.steps, self._loop_state.metrics_size)
                 stack.callback(log.close)
                 if not self._checkpoint:
                     for name, picture in trainer.pictures():
@@ -104,8 +104,8 @@ class Loop:
                 if log and (trainer.ended_round or not trainer.has_rounds):
                     news = self._evaluate(log, stop)
                     self._film(path, stop)
-                if self._examiner.patience:
-                    self._ledger.stale = workers.gather(self._ledger.stale)[0]
+                if self._evaluator.patience:
+                    self._loop_state.stale = workers.gather(self._loop_state.stale)[0]
                     self._log(log)  # the last row, if the run has just ended early
                 stopping = workers.total(bool(stop)) > 0
                 leaving = stopping or self._is_over or self._pauses
@@ -114,7 +114,7 @@ class Loop:
                 if leaving or is_due or saves_round or calls_back:
                     self._save(writer, log)
                 if self._callback and news is not None:
-                    self._callback.function(news, trainer.ended_round or self._ledger.evaluations)
+                    self._callback.function(news, trainer.ended_round or self._loop_state.evaluations)
                 if leaving or time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
                     report(self._status())
                     reported = time.monotonic()
@@ -124,7 +124,7 @@ class Loop:
 
     @property
     def _effort(self) -> int:
-        return self._trainer.steps + self._trainer.rehearsed
+        return self._trainer.steps + self._trainer.simulated_steps
 
     @property
     def _is_over(self) -> bool:
@@ -135,15 +135,15 @@ class Loop:
 
     @property
     def _pauses(self) -> bool:
-        trainer, stint = self._trainer, self._stint
-        is_done = stint.is_done(trainer.steps, self._earlier_seconds + self._work_seconds)
-        if stint.seconds < math.inf:  # by the first worker's clock
+        trainer, budget = self._trainer, self._stint
+        is_done = budget.is_done(trainer.steps, self._earlier_seconds + self._work_seconds)
+        if budget.seconds < math.inf:  # by the first worker's clock
             is_done = self._workers.gather(is_done)[0]
         return is_done and (trainer.ended_round is not None or not trainer.has_rounds)
 
     @property
     def _is_stale(self) -> bool:
-        return 0 < self._examiner.patience <= self._ledger.stale
+        return 0 < self._evaluator.patience <= self._loop_state.stale
 
     def _is_due(self, every: int, done_at: int, now: int) -> bool:
         """On passing a multiple of `every`, and at the end."""
@@ -151,58 +151,62 @@ class Loop:
 
     def _work(self) -> None:
         started = time.perf_counter()
-        work = self._trainer.work()
+        work = self._trainer.train_step()
         self._work_seconds += time.perf_counter() - started
         for name, value in work.metrics.items():
             if not math.isfinite(value):
                 raise self._diverged(f"{name} is {value}")
-        self._tally.add(work)
+        self._aggregator.add(work)
         if work.stage == "train" and work.episodes:
-            self._ledger.episodes += len(work.episodes)
+            self._loop_state.episodes += len(work.episodes)
             if kept := self._stint.episodes:
-                self._ledger.recent = [*self._ledger.recent, *(x.score for x in work.episodes)][-kept:]
+                self._loop_state.recent = [*self._loop_state.recent, *(x.score for x in work.episodes)][
+                    -kept:
+                ]
 
     def _log(self, log: MetricsLog | None) -> None:
-        ledger, effort = self._ledger, self._effort
+        loop_state, effort = self._loop_state, self._effort
         every = self._settings.log_every if self._trainer.ended_round is None else 1
-        if not self._is_due(every, ledger.logged, effort):
+        if not self._is_due(every, loop_state.logged, effort):
             return
-        figures = Tally.combine(self._workers.gather(self._tally))
-        self._speed = (effort - ledger.logged) / self._work_seconds
+        figures = MetricAggregator.combine(self._workers.gather(self._aggregator))
+        self._speed = (effort - loop_state.logged) / self._work_seconds
         self._earlier_seconds += self._work_seconds
         row = {"step": self._trainer.steps, "steps_per_second": round(self._speed, 1)}
-        row["train/episodes"] = self._workers.total(ledger.episodes)
+        row["train/episodes"] = self._workers.total(loop_state.episodes)
         if log:
             log.write(row | figures, self._earlier_seconds)
-        ledger.logged, ledger.train_score = effort, figures.get("train/score", ledger.train_score)
-        self._tally, self._work_seconds = Tally(), 0.0
+        loop_state.logged, loop_state.train_score = effort, figures.get("train/score", loop_state.train_score)
+        self._aggregator, self._work_seconds = MetricAggregator(), 0.0
 
-    def _trials(self) -> list[Trial]:
-        return [scoring.settled(trial, self._config) for trial in self._examiner.validation()]
+    def _eval_specs(self) -> list[EvalSpec]:
+        return [scoring.settled(eval_spec, self._config) for eval_spec in self._evaluator.validation()]
 
     def _evaluation_source(self) -> EnvSource:
         return replace(self._source, statistics=self._envs.statistics())
 
     def _evaluate(self, log: MetricsLog, stop: Stop) -> float | None:
         """Returns the figure for the callback, if an evaluation was made."""
-        ledger, settings = self._ledger, self._settings
+        loop_state, settings = self._loop_state, self._settings
         policy, step = self._trainer.policy, self._trainer.steps
-        if not self._is_due(settings.eval_every, ledger.evaluated, step):
+        if not self._is_due(settings.eval_every, loop_state.evaluated, step):
             return None
         # The same episodes every time, so that checkpoints are compared fairly. `okulo eval` plays others.
         seed = seeding.derive(settings.seed, "validation")
         figures: dict[str, float] = {}
         own = self._evaluation_source()
         with torch.random.fork_rng(devices=[]):
-            trials = [(trial, own) for trial in self._trials()]
-            if trials and self._config.levels and self._config.levels.num_levels:  # logged, never chosen by
-                trials.append((replace(trials[0][0], name="unseen"), own.on_all_levels()))
-            for index, (trial, source) in enumerate(trials):
-                if (result := scoring.score(policy, source, trial, seed, stop)) is None:
+            eval_specs = [(eval_spec, own) for eval_spec in self._eval_specs()]
+            if (
+                eval_specs and self._config.levels and self._config.levels.num_levels
+            ):  # logged, never chosen by
+                eval_specs.append((replace(eval_specs[0][0], name="unseen"), own.on_all_levels()))
+            for index, (eval_spec, source) in enumerate(eval_specs):
+                if (result := scoring.score(policy, source, eval_spec, seed, stop)) is None:
                     return None  # it stays due, for the resumed run
                 if result.cut:
                     warn(f"Evaluation cut episodes at {max(result.lengths):,} steps (--eval-max-steps).")
-                prefix = f"{trial.name}/" if index else ""
+                prefix = f"{eval_spec.name}/" if index else ""
                 names = (
                     "mean",
                     "std",
@@ -212,8 +216,8 @@ class Loop:
                     *result.measures,
                 )
                 figures |= {prefix + name: getattr(result, name) for name in names}
-            figures |= scoring.inspect(self._examiner, own, seed) | self._trainer.validate()
-        metric = (self._callback and self._callback.metric) or self._examiner.criterion
+            figures |= scoring.inspect(self._evaluator, own, seed) | self._trainer.validate()
+        metric = (self._callback and self._callback.metric) or self._evaluator.criterion
         group = metric.rpartition("/")[0]
         if metric not in figures and group and any(name.startswith(f"{group}/") for name in figures):
             warn(f"This evaluation has no {metric}, so the callback gets NaN.")  # it may have had no case
@@ -222,63 +226,69 @@ class Loop:
                 f"The evaluation has no callback_metric {metric!r}. It has: {', '.join(figures)}."
             )
         log.write({"step": step} | {f"eval/{name}": value for name, value in figures.items()})
-        ledger.evaluated, ledger.eval_score = step, figures[self._examiner.criterion]
-        ledger.eval_is_cut = "cut" in figures
-        ledger.evaluations += 1
+        loop_state.evaluated, loop_state.eval_score = step, figures[self._evaluator.criterion]
+        loop_state.eval_is_cut = "cut" in figures
+        loop_state.evaluations += 1
         if not self._trainer.is_preparing:
-            self._keep_if_best(ledger.eval_score, own.statistics)
+            self._keep_if_best(loop_state.eval_score, own.statistics)
         return figures.get(metric, math.nan)
 
     def _keep_if_best(self, score: float, of_wrappers: State) -> None:
-        ledger, policy = self._ledger, self._trainer.policy
-        gain = math.inf if ledger.best_score is None else self._examiner.sign * (score - ledger.best_score)
-        ledger.stale = 0 if gain > 0 else ledger.stale + 1
-        ledger.budget = self._settings.steps
+        loop_state, policy = self._loop_state, self._trainer.policy
+        gain = (
+            math.inf
+            if loop_state.best_score is None
+            else self._evaluator.sign * (score - loop_state.best_score)
+        )
+        loop_state.stale = 0 if gain > 0 else loop_state.stale + 1
+        loop_state.budget = self._settings.steps
         if gain >= 0:  # a tie goes to the more trained
-            ledger.best_score, ledger.best_step = score, self._trainer.steps
-            ledger.best_is_cut, self._best_statistics = ledger.eval_is_cut, of_wrappers
+            loop_state.best_score, loop_state.best_step = score, self._trainer.steps
+            loop_state.best_is_cut, self._best_statistics = loop_state.eval_is_cut, of_wrappers
             self._best = {name: tensor.clone() for name, tensor in policy.state_dict().items()}
 
     def _film(self, path: Path, stop: Stop) -> None:
         settings, step = self._settings, self._trainer.steps
-        if self._is_due(settings.video_every, self._ledger.filmed, step) and not stop:
+        if self._is_due(settings.video_every, self._loop_state.filmed, step) and not stop:
             file, seed = path / "media" / f"step-{step}.mp4", seeding.derive(settings.seed, "validation")
             with torch.random.fork_rng(devices=[]):
                 if own := self._trainer.film():
                     video.write(file.with_stem(own.name), own.frames, own.fps)
                 else:
-                    trials = self._trials() or [scoring.settled(self._examiner.test(()), self._config)]
-                    video.film(self._trainer.policy, self._evaluation_source(), file, trials[0], seed)
-            self._ledger.filmed = step
+                    eval_specs = self._eval_specs() or [
+                        scoring.settled(self._evaluator.test(()), self._config)
+                    ]
+                    video.film(self._trainer.policy, self._evaluation_source(), file, eval_specs[0], seed)
+            self._loop_state.filmed = step
 
     def _save(self, writer: CheckpointWriter, log: MetricsLog | None) -> None:
-        trainer, ledger = self._trainer, self._ledger
+        trainer, loop_state = self._trainer, self._loop_state
         if log:
-            ledger.metrics_size = log.sync()
-        now = self._effort, asdict(ledger)
+            loop_state.metrics_size = log.sync()
+        now = self._effort, asdict(loop_state)
         if not self._workers.total(now != self._saved):
             return
         last = trainer.policy.state_dict()
         if not all(tensor.isfinite().all() for tensor in last.values()):
             raise self._diverged("a weight is not finite")
         state = {
-            "trainer": trainer.state(),
+            "trainer": trainer.state_dict(),
             "ledger": now[1],
-            "tally": self._tally.state,
+            "tally": self._aggregator.state,
             "seconds": [self._work_seconds, self._earlier_seconds],
             "torch_rng": torch.get_rng_state(),
         }
         about = {
             "step": trainer.steps,
-            "score": ledger.eval_score if ledger.evaluated == trainer.steps else None,
+            "score": loop_state.eval_score if loop_state.evaluated == trainer.steps else None,
             "stage": trainer.stage and trainer.stage.name,
-            "criterion": self._examiner.criterion,
-            "best_step": ledger.best_step,
-            "best_score": ledger.best_score,
-            "cut": [ledger.eval_is_cut, ledger.best_is_cut],
+            "criterion": self._evaluator.criterion,
+            "best_step": loop_state.best_step,
+            "best_score": loop_state.best_score,
+            "cut": [loop_state.eval_is_cut, loop_state.best_is_cut],
             "standing": [
                 self._earlier_seconds + self._work_seconds,
-                statistics.fmean(ledger.recent) if ledger.recent else None,
+                statistics.fmean(loop_state.recent) if loop_state.recent else None,
                 self._is_over,
             ],
             "spaces": trainer.policy.spaces.to_json(),
@@ -295,32 +305,35 @@ class Loop:
                 f"{self._config.env} no longer has the observations and actions that the run had."
             )
         try:
-            state = checkpoint.state(self._workers.rank)
+            state = checkpoint.state_dict(self._workers.rank)
             branch = self._stint.branch or state["ledger"].get("branch", 0)
             if branch != state["ledger"].get("branch", 0):
                 state = seeding.reseeded(state, seeding.derive(branch, self._workers.rank))
-            self._trainer.restore(state["trainer"])
+            self._trainer.load_state_dict(state["trainer"])
         except MISFITS as error:
             raise checkpoint.misfit(error) from error
-        self._ledger, self._tally = Ledger(**state["ledger"] | {"branch": branch}), Tally(state["tally"])
+        self._loop_state, self._aggregator = (
+            LoopState(**state["ledger"] | {"branch": branch}),
+            MetricAggregator(state["tally"]),
+        )
         self._work_seconds, self._earlier_seconds = state["seconds"]
         torch.set_rng_state(state["torch_rng"])
-        if self._is_stale and self._settings.steps > self._ledger.budget:  # more steps renew its patience
-            self._ledger.stale = 0
-        if self._ledger.best_step is not None:
+        if self._is_stale and self._settings.steps > self._loop_state.budget:  # more steps renew its patience
+            self._loop_state.stale = 0
+        if self._loop_state.best_step is not None:
             self._best, self._best_statistics = checkpoint.weights("best"), checkpoint.statistics("best")
 
-    def _status(self) -> Status:
-        scores = {"score": self._ledger.train_score, "eval": self._ledger.eval_score}
+    def _status(self) -> ProgressLine:
+        scores = {"score": self._loop_state.train_score, "eval": self._loop_state.eval_score}
         notes = [f"{name} {score:.4g}" for name, score in scores.items() if score is not None]
-        notes += ["(a bound: episodes were cut)"] * self._ledger.eval_is_cut
+        notes += ["(a bound: episodes were cut)"] * self._loop_state.eval_is_cut
         notes += [f"{self._speed:,.0f} steps/s"] if self._speed else []
         notes += ["ended early, for want of gain (--patience)"] * self._is_stale
         label = f"{self._config.method.name} {self._config.env}"
         if stage := self._trainer.stage:
-            return Status(label, stage.steps, stage.total, "  ".join([stage.name, *notes]))
+            return ProgressLine(label, stage.steps, stage.total, "  ".join([stage.name, *notes]))
         step = self._trainer.steps
-        return Status(label, step, step if self._is_over else self._settings.steps, "  ".join(notes))
+        return ProgressLine(label, step, step if self._is_over else self._settings.steps, "  ".join(notes))
 
     def _diverged(self, symptom: str) -> Diverged:
         error = Diverged(

@@ -12,14 +12,14 @@ if TYPE_CHECKING:
 _SECONDS_BETWEEN_LINES = 15
 
 
-class Status(NamedTuple):
+class ProgressLine(NamedTuple):
     label: str
     step: int
     total: int
     note: str
 
 
-Report = Callable[[Status], None]
+Report = Callable[[ProgressLine], None]
 
 
 @contextlib.contextmanager
@@ -53,7 +53,7 @@ class _Bars:
         self._progress = progress
         self._tasks: dict[str, bars.TaskID] = {}
 
-    def __call__(self, status: Status) -> None:
+    def __call__(self, status: ProgressLine) -> None:
         if status.label not in self._tasks:
             task = self._progress.add_task(status.label, total=status.total, completed=status.step, note="")
             self._tasks[status.label] = task
@@ -65,7 +65,7 @@ class _Lines:
     def __init__(self) -> None:
         self._shown: dict[str, tuple[float, int]] = {}
 
-    def __call__(self, status: Status) -> None:
+    def __call__(self, status: ProgressLine) -> None:
         when, step = self._shown.get(status.label, (-_SECONDS_BETWEEN_LINES, -1))
         is_due = time.monotonic() - when >= _SECONDS_BETWEEN_LINES or status.step >= status.total
         if is_due and status.step != step:

@@ -11,15 +11,15 @@ from okulo.config.job import Job
 from okulo.core import seeding
 from okulo.core.errors import UsageError, warn
 from okulo.core.signals import Stop
-from okulo.launch.executors import Crew
+from okulo.launch.executors import Executor
 from okulo.launch.single import rehearse
 from okulo.storage import folder, transfer
 from okulo.storage.files import write_durably
 from okulo.storage.journal import JOURNAL, Entry, Journal
 from okulo.storage.metrics import MetricsLog
 from okulo.training import budget
-from okulo.training.budget import Standing, Stint
-from okulo.training.progress import Report, Status
+from okulo.training.budget import RunProgress, TrainBudget
+from okulo.training.progress import ProgressLine, Report
 from okulo.tuning import lineage
 from okulo.tuning.tuner import Result, Tuner, ranking
 
@@ -27,12 +27,12 @@ SEEDS_APART = 10_000
 _SECONDS_BETWEEN_PICTURES = 60
 
 
-def launch_population(job: Job, path: Path, crew: Crew, report: Report, stop: Stop) -> int:
+def launch_population(job: Job, path: Path, executor: Executor, report: Report, stop: Stop) -> int:
     """Returns 0 when the members are finished, or the signal that stopped them."""
     with contextlib.closing(folder.Claim(path, job.config)) as claim:
         population = _Population(job, path)
         claim.begin()
-        population.run(crew, report, stop)
+        population.run(executor, report, stop)
     return stop.signal
 
 
@@ -54,7 +54,7 @@ class _Population:
         self._tuner = Tuner(self._settings, seed)
         if saved := Journal.read(path):
             self._journal = saved
-            self._tuner.restore(saved.tuner)
+            self._tuner.load_state_dict(saved.tuner)
             self._check_members()
         elif self._paths[0].parent.exists():
             raise UsageError(
@@ -62,10 +62,12 @@ class _Population:
             )
         else:
             seeds = [seed + SEEDS_APART * member for member in self._members]
-            self._journal = Journal(seeds, [0] * len(seeds), self._tuner.state(), donors=[None] * len(seeds))
+            self._journal = Journal(
+                seeds, [0] * len(seeds), self._tuner.state_dict(), donors=[None] * len(seeds)
+            )
             rehearse(self._job_of(0))
 
-    def run(self, crew: Crew, report: Report, stop: Stop) -> None:
+    def run(self, executor: Executor, report: Report, stop: Stop) -> None:
         journal, drawn = self._journal, time.monotonic()
         journal.write(self._path)
         step = max((entry.steps for entries in journal.rounds[-1:] for entry in entries), default=0)
@@ -76,7 +78,7 @@ class _Population:
                 if journal.is_copying:
                     self._copy()
                 started = time.monotonic()
-                entries = self._play(crew, report, stop)
+                entries = self._play(executor, report, stop)
                 if not stop:
                     self._record(entries, log, time.monotonic() - started)
                 if journal.rounds and time.monotonic() - drawn > _SECONDS_BETWEEN_PICTURES:
@@ -100,7 +102,7 @@ class _Population:
         journal = self._journal
         for member, entry in enumerate(journal.rounds[-1] if journal.rounds and not self._is_over else ()):
             is_replaced = entry.failure or (journal.is_copying and journal.donors[member] is not None)
-            if not is_replaced and budget.standing(self._paths[member]) is None:
+            if not is_replaced and budget.progress_of(self._paths[member]) is None:
                 raise UsageError(f"{self._paths[member]} has lost its checkpoints. Restore it to go on.")
 
     def _job_of(self, member: int) -> Job:
@@ -108,17 +110,17 @@ class _Population:
         job = replace(self._job, config=replace(config, tuning=None))
         job = job.with_values(seed=journal.seeds[member], **self._tuner.points[member])
         start = self._start(member, len(journal.rounds), journal.donors[member])
-        stint = Stint(episodes=settings.score_episodes, branch=journal.branches[member])
+        budget = TrainBudget(episodes=settings.score_episodes, branch=journal.branches[member])
         if ready := settings.ready_steps(config.run.steps):
-            return replace(job, stint=replace(stint, steps=(start.steps // ready + 1) * ready))
-        return replace(job, stint=replace(stint, seconds=start.seconds + settings.ready_seconds))
+            return replace(job, budget=replace(budget, steps=(start.steps // ready + 1) * ready))
+        return replace(job, budget=replace(budget, seconds=start.seconds + settings.ready_seconds))
 
-    def _start(self, member: int, round_: int, donor: int | None) -> Standing:
+    def _start(self, member: int, round_: int, donor: int | None) -> RunProgress:
         """Where a member began that round, counted from 0."""
         if round_ == 0:
-            return Standing()
+            return RunProgress()
         before = self._journal.rounds[round_ - 1][member if donor is None else donor]
-        return Standing(before.steps, before.seconds)
+        return RunProgress(before.steps, before.seconds)
 
     def _decide(self) -> None:
         journal, number, results = self._journal, len(self._journal.rounds), []
@@ -135,7 +137,7 @@ class _Population:
             journal.seeds[member] = journal.seeds[donor]
             journal.branches[member] = seeding.derive(self._job.config.run.seed, "branch", number, member)
         journal.donors = [donors.get(member) for member in self._members]
-        journal.tuner, journal.is_copying = self._tuner.state(), bool(donors)
+        journal.tuner, journal.is_copying = self._tuner.state_dict(), bool(donors)
         journal.write(self._path)
 
     def _copy(self) -> None:
@@ -145,14 +147,14 @@ class _Population:
         self._journal.is_copying = False
         self._journal.write(self._path)
 
-    def _play(self, crew: Crew, report: Report, stop: Stop) -> list[Entry]:
+    def _play(self, executor: Executor, report: Report, stop: Stop) -> list[Entry]:
         paths, number = self._paths, len(self._journal.rounds)
-        jobs = {f"member {x}": (crew.placed(self._job_of(x), x), paths[x]) for x in self._members}
+        jobs = {f"member {x}": (executor.placed(self._job_of(x), x), paths[x]) for x in self._members}
 
-        def note(status: Status) -> None:
+        def note(status: ProgressLine) -> None:
             report(status._replace(note=f"round {number + 1}  {status.note}"))
 
-        errors = crew.run_all(jobs, note, tolerant=True)
+        errors = executor.run_all(jobs, note, tolerant=True)
         if stop:
             return []
         if errors[0] and all(errors):
@@ -163,7 +165,7 @@ class _Population:
         for member, (error, donor) in enumerate(zip(errors, self._journal.donors, strict=True)):
             if error:
                 warn(f"Member {member} drops out of round {number + 1}, and is replaced. {error}")
-            now = self._start(member, number, donor) if error else budget.standing(paths[member])
+            now = self._start(member, number, donor) if error else budget.progress_of(paths[member])
             assert now
             entries.append(Entry(self._tuner.points[member], donor, *now, str(error or "")))
         return entries

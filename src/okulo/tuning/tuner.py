@@ -52,12 +52,12 @@ class Tuner:
             self.points = self._explored(donors, rounds)
         return donors
 
-    def state(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Any]:
         """JSON values."""
         history = {"round": self.round, "rows": [list(row) for row in self.rows], "scores": self._scores}
         return {"points": self.points, "rng": self._rng.bit_generator.state, **history}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: dict[str, Any]) -> None:
         self.points, self._rng.bit_generator.state = list(state["points"]), state["rng"]
         self.round, self._scores = state["round"], list(state["scores"])
         self.rows = [Row(*row) for row in state["rows"]]

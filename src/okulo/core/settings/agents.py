@@ -3,11 +3,11 @@
 from typing import Annotated, Literal, get_args
 
 from okulo.core.settings.base import Settings, setting
+from okulo.core.settings.optimizer import OptimizerName, OptimizerSettings
 from okulo.core.settings.schedule import AnySchedule, PositiveSchedule, ProbabilitySchedule
 from okulo.core.settings.values import AnyCase, Count, Number, RunPath, Sizes
 
 Activation = Annotated[Literal["relu", "tanh"], AnyCase]
-OptimizerName = Annotated[Literal["adam", "rmsprop"], AnyCase]
 BuiltInEncoder = Literal[
     "auto",
     "mlp",
@@ -31,13 +31,6 @@ _STANDARDISED = ("normalize_advantages", True)
 _PRIORITIZED = ("prioritized", True)
 
 
-class OptimizerSettings(Settings):
-    optimizer: OptimizerName = setting("adam", "adam or rmsprop")
-    optimizer_eps: Number = setting(1e-5, "added to the optimiser's denominator", live=True, gt=0, le=1)
-    lr: PositiveSchedule = setting(3e-4, "learning rate, or a schedule", live=True)
-    max_grad_norm: Number = setting(0.5, "longest gradient; 0 turns clipping off", live=True, ge=0)
-
-
 class AgentSettings(OptimizerSettings):
     encoder: Annotated[Literal[BuiltInEncoder, "gnn", "custom"], AnyCase] = setting(
         "auto", f"network for {ENCODERS}. With --vision: gnn or cnn"
@@ -49,7 +42,7 @@ class AgentSettings(OptimizerSettings):
     gamma: Number = setting(0.99, "discount of future rewards", live=True, ge=0, le=1)
 
 
-class SightSettings(Settings):
+class KeypointAgentSettings(Settings):
     """What an agent that can play from keypoints has."""
 
     vision: RunPath = setting("", "a run of permakey or transporter: play from its keypoints")
@@ -77,7 +70,7 @@ class PolicyGradientSettings(AgentSettings):
     entropy_coef: Number = setting(0.0, "weight of the entropy bonus", live=True, ge=0)
 
 
-class ReinforceSettings(SightSettings, PolicyGradientSettings):
+class ReinforceSettings(KeypointAgentSettings, PolicyGradientSettings):
     """REINFORCE"""
 
     lr: PositiveSchedule = AgentSettings.with_default("lr", 1e-3)
@@ -98,7 +91,7 @@ class ActorCriticSettings(PolicyGradientSettings):
     lstm_size: Count = setting(64, "width of the LSTM", needs=_LSTM, ge=1, le=16384)
 
 
-class TrunksSettings(SightSettings, ActorCriticSettings):
+class TrunksSettings(KeypointAgentSettings, ActorCriticSettings):
     shared_network: bool = setting(False, "policy and value share all but their last layer")
 
 
@@ -132,7 +125,7 @@ class PPOSettings(ProximalSettings, TrunksSettings):
     """PPO"""
 
 
-class OffPolicySettings(SightSettings, AgentSettings):
+class OffPolicySettings(KeypointAgentSettings, AgentSettings):
     hidden_sizes: Sizes = AgentSettings.with_default("hidden_sizes", (256, 256))
     activation: Activation = AgentSettings.with_default("activation", "relu")
     optimizer_eps: Number = AgentSettings.with_default("optimizer_eps", 1e-8)

@@ -37,11 +37,11 @@ class WorldEnvs(Envs):
     """An env's nth episode depends on the seed alone, so different policies meet the same maps."""
 
     def __init__(
-        self, world: World, num_envs: int, seed: int, filming: bool = False, labelled: bool = True
+        self, world: World, num_envs: int, seed: int, recording: bool = False, labelled: bool = True
     ) -> None:
         self.world, self.num_envs, self.fps, self._seed = world, num_envs, world.fps, seed
         self.spaces = replace(describe(*world.spaces()), propositions=world.propositions * labelled)
-        self._film: list[np.ndarray] | None = [] if filming else None
+        self._film: list[np.ndarray] | None = [] if recording else None
         self._dealt: dict[int, tuple[int, np.ndarray, np.ndarray]] = {}
         self._episodes, self._times = np.zeros((2, num_envs), np.int64)
         self.layouts, self.positions = self._starts(np.arange(num_envs))
@@ -76,10 +76,10 @@ class WorldEnvs(Envs):
         positions = np.concatenate([places] * self.num_envs)
         return {"observation": self.world.observe(layouts, positions)}, self.world.symbols(layouts, positions)
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {"episodes": self._episodes, "times": self._times, "positions": self.positions}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._episodes, self._times = state["episodes"].copy(), state["times"].copy()
         self.layouts, self.positions = self._starts(np.arange(self.num_envs))[0], state["positions"].copy()
         self._show()

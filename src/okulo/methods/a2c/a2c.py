@@ -5,7 +5,7 @@ from torch.nn import functional as F
 
 from okulo.buffers.rollouts import Batch, Collector, rollout_bytes, standardize
 from okulo.core.settings.agents import ActorCriticSettings
-from okulo.core.trainer import Context, Work
+from okulo.core.trainer import Context, StepResult
 from okulo.methods.common.agent import Agent, Metrics, average
 from okulo.nn.actor_critic import ActorCritic, ValuingPolicy
 from okulo.nn.optimizer import Optimizer
@@ -29,13 +29,13 @@ class A2C(Agent[ActorCriticSettings]):
     def updates_a_step(settings: ActorCriticSettings, num_envs: int) -> float:
         return 1 / (num_envs * settings.rollout_steps)
 
-    def work(self) -> Work:
+    def train_step(self) -> StepResult:
         lr = self.now(self.settings.lr)
         rollout = self.collector.collect(self.settings)
         metrics = self._update(rollout.whole(), lr)
         self.policy.preprocess.update(rollout.steps.inputs, self.workers)
         diagnostics = rollout.about_values() | {"lr": lr}
-        return Work(average([metrics]) | diagnostics, rollout.episodes)
+        return StepResult(average([metrics]) | diagnostics, rollout.episodes)
 
     def update(self, batch: Batch, lr: float) -> Metrics:
         loss, metrics = self.loss(batch)
@@ -44,11 +44,11 @@ class A2C(Agent[ActorCriticSettings]):
     def loss(self, batch: Batch) -> tuple[Tensor, Metrics]:
         """-mean(A log pi(a|s)) + value_coef mean((V - R)^2) - entropy_coef H"""
         settings, head = self.settings, self.policy.head
-        parameters, values, _ = self.policy.forward(batch.inputs, batch.memory, batch.first)
+        dist_params, values, _ = self.policy(batch.inputs, batch.rnn_state, batch.first)
         advantages = standardize(batch.advantages) if settings.normalize_advantages else batch.advantages
 
-        policy_loss = -(advantages * head.log_prob(parameters, batch.actions)).mean()
+        policy_loss = -(advantages * head.log_prob(dist_params, batch.actions)).mean()
         value_loss = F.mse_loss(values, batch.returns)
-        entropy = head.entropy(parameters)
+        entropy = head.entropy(dist_params)
         loss = policy_loss + settings.value_coef * value_loss - settings.entropy_coef * entropy
         return loss, {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}

@@ -7,7 +7,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from okulo.core import seeding
 from okulo.core.envs import Step
@@ -18,7 +18,7 @@ from okulo.core.spaces import Spaces
 from okulo.core.state import State
 from okulo.core.trainer import Context, Trainer
 from okulo.nn.compiled import Compiled
-from okulo.nn.numpy_actor import Shortcut
+from okulo.nn.numpy_actor import NumpyActor
 from okulo.nn.preprocess import Preprocess
 
 S = TypeVar("S", bound=AgentSettings)
@@ -38,7 +38,7 @@ def initialising(seed: int, network: str) -> Iterator[None]:
 def weakly(method: Callable[P, R]) -> Callable[P, R]:
     """For its own object to keep. A cycle would hold envs and replay memory long after the run's end."""
     find: Any = weakref.WeakMethod(method)
-    return lambda *arguments, **_: find()(*arguments)
+    return lambda *arguments, **keywords: find()(*arguments, **keywords)
 
 
 class AgentPolicy(Policy):
@@ -46,7 +46,7 @@ class AgentPolicy(Policy):
         super().__init__(spaces)
         self.preprocess = Preprocess(spaces, settings.normalize_observations)
 
-    def shortcut(self, rows: int) -> Shortcut | None:
+    def numpy_actor(self, rows: int) -> NumpyActor | None:
         """If it is small enough: from so many observations to numbers that rank its discrete actions."""
         return None
 
@@ -89,18 +89,15 @@ class Agent(Trainer, Generic[S]):
         self.steps += self.envs.num_envs * self.workers.size
         return self.envs.step(self.envs.spaces.actions.to_env(actions))
 
-    def state(self) -> State:
-        parts = {
-            name: dict(part.state_dict()) if isinstance(part, nn.Module) else part.state()
-            for name, part in self.saved.items()
-        }
+    def state_dict(self) -> State:
+        parts = {name: part.state_dict() for name, part in self.saved.items()}
         return {"steps": self.steps, "rng": self.rng.bit_generator.state, **parts}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self.steps = state["steps"]
         self.rng.bit_generator.state = state["rng"]
         for name, part in self.saved.items():
-            (part.load_state_dict if isinstance(part, nn.Module) else part.restore)(state[name])
+            part.load_state_dict(state[name])
 
     def change(self, **settings: Any) -> None:
         self.settings = self.settings.changed(settings)

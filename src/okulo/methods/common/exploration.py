@@ -31,10 +31,10 @@ class RandomActions:
         self._steps_left = np.where(starts, 1 + (duration * longest).astype(np.int64), left)
         return self._actions, self._steps_left > 0
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {"actions": self._actions, "steps_left": self._steps_left.astype(np.int64)}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._actions, self._steps_left = state["actions"].copy(), state["steps_left"].copy()
 
 
@@ -56,8 +56,8 @@ class ActionNoise:
         self._noise = kept * self._noise + np.sqrt(1 - kept**2) * fresh
         return np.clip(actions.cpu().numpy() + std * self._noise, -1, 1)
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {"noise": self._noise}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._noise = state["noise"].copy()

@@ -12,7 +12,7 @@ from okulo.core.errors import warn
 from okulo.core.policy import Inputs, to_device, to_inputs
 from okulo.core.settings.agents import OffPolicySettings
 from okulo.core.state import State
-from okulo.core.trainer import Context, Work
+from okulo.core.trainer import Context, StepResult
 from okulo.methods.common.agent import Agent, Metrics, average
 
 S = TypeVar("S", bound=OffPolicySettings)
@@ -33,7 +33,7 @@ class Batch(NamedTuple):
         return torch.addcmul(self.rewards, self.discounts, next_values)
 
 
-class Turn(NamedTuple):
+class UpdateContext(NamedTuple):
     """What differs from one update to the next, besides the batch."""
 
     lr: float
@@ -50,7 +50,7 @@ class OffPolicyAgent(Agent[S]):
         super().__init__(settings, context)
         alpha = settings.priority_alpha if settings.prioritized else None
         self.replay = Replay(self.envs.spaces, self.envs.num_envs, settings.buffer_size, alpha)
-        self.replay.mirror_on(self.device)
+        self.replay.cache_frames_on(self.device)
         self.saved["replay"] = self.replay
         self.updates = 0
         self._propose, self._update = self.compiled(self.propose), self.compiled(self.update)
@@ -79,13 +79,13 @@ class OffPolicyAgent(Agent[S]):
         """Standard actions for the envs' current observations."""
 
     @abstractmethod
-    def update(self, batch: Batch, turn: Turn) -> tuple[Metrics, Tensor]:
+    def update(self, batch: Batch, context: UpdateContext) -> tuple[Metrics, Tensor]:
         """Learn from one batch. Returns metrics and each transition's error [B]."""
 
     def schedules(self) -> dict[str, float]:
         return {"lr": self.now(self.settings.lr)}
 
-    def work(self) -> Work:
+    def train_step(self) -> StepResult:
         settings, envs = self.settings, self.envs
         before, episodes = self.steps, []
         while not (rounds := self.steps // settings.train_every - before // settings.train_every):
@@ -97,18 +97,18 @@ class OffPolicyAgent(Agent[S]):
             if settings.normalize_observations:  # the memory keeps raw ones, so old steps stay usable
                 self.policy.preprocess.update(to_inputs(observation, self.device), self.workers)
         if self.steps < settings.learning_starts:
-            return Work({}, episodes)
+            return StepResult({}, episodes)
         updates = [self._replay_once() for _ in range(rounds * settings.gradient_steps)]
-        return Work(average(updates) | self.schedules(), episodes)
+        return StepResult(average(updates) | self.schedules(), episodes)
 
     def random_actions(self) -> np.ndarray:
         return self.envs.spaces.actions.random(self.envs.num_envs, self.rng)
 
-    def state(self) -> State:
-        return super().state() | {"updates": self.updates}
+    def state_dict(self) -> State:
+        return super().state_dict() | {"updates": self.updates}
 
-    def restore(self, state: State) -> None:
-        super().restore(state)
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
         self.updates = state["updates"]
 
     def learn(self) -> tuple[np.ndarray, Metrics, Tensor]:
@@ -122,10 +122,10 @@ class OffPolicyAgent(Agent[S]):
             to_inputs(x, self.device) for x in (drawn.observations, drawn.next_observations)
         )
         batch = Batch(inputs, actions, rewards, discounts, next_inputs, weights)
-        return drawn.slots, *self._update(batch, self.turn())
+        return drawn.slots, *self._update(batch, self.update_context())
 
-    def turn(self) -> Turn:
-        return Turn(self.now(self.settings.lr), self.rng, self.updates % self.cycle == 0)
+    def update_context(self) -> UpdateContext:
+        return UpdateContext(self.now(self.settings.lr), self.rng, self.updates % self.cycle == 0)
 
     def importance(self, slots: np.ndarray) -> np.ndarray:
         if priorities := self.replay.priorities:

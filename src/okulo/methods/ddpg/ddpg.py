@@ -5,7 +5,7 @@ from torch import Tensor
 
 from okulo.core.settings.agents import DDPGSettings
 from okulo.methods.common.agent import Metrics
-from okulo.methods.common.off_policy import Batch, Turn
+from okulo.methods.common.off_policy import Batch, UpdateContext
 from okulo.methods.ddpg.deterministic import DeterministicAgent
 from okulo.nn.continuous import critic_loss
 
@@ -15,8 +15,8 @@ class DDPG(DeterministicAgent[DDPGSettings]):
 
     num_critics = 1
 
-    def update(self, batch: Batch, turn: Turn) -> tuple[Metrics, Tensor]:
-        settings, lr = self.settings, turn.lr
+    def update(self, batch: Batch, context: UpdateContext) -> tuple[Metrics, Tensor]:
+        settings, lr = self.settings, context.lr
         inputs, next_inputs = map(self.policy.preprocess, (batch.inputs, batch.next_inputs))
 
         with torch.no_grad():

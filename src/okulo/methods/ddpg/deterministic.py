@@ -40,7 +40,7 @@ class DeterministicAgent(OffPolicyAgent[S]):
         }
 
     def propose(self, inputs: Inputs, rng: np.random.Generator) -> Tensor:
-        return self.policy.forward(self.policy.preprocess.forward(inputs))
+        return self.policy(self.policy.preprocess(inputs))
 
     def explore(self) -> np.ndarray:
         std = self.now(self.settings.noise_std)

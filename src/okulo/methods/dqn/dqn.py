@@ -11,14 +11,14 @@ from torch.nn import functional as F
 from okulo.core.policy import Inputs
 from okulo.core.settings.agents import DQNSettings
 from okulo.core.spaces import Spaces
-from okulo.core.trainer import Context, CustomEncoder, Work
+from okulo.core.trainer import Context, CustomEncoder, StepResult
 from okulo.methods.common.agent import AgentPolicy, Metrics
 from okulo.methods.common.exploration import RandomActions
-from okulo.methods.common.off_policy import Batch, OffPolicyAgent, Turn
+from okulo.methods.common.off_policy import Batch, OffPolicyAgent, UpdateContext
 from okulo.nn.dense import MLP, Dense
 from okulo.nn.distributions import gumbel
 from okulo.nn.encoders import make_encoder
-from okulo.nn.numpy_actor import Shortcut, shortcut
+from okulo.nn.numpy_actor import NumpyActor, numpy_actor
 from okulo.nn.optimizer import Optimizer, Target
 
 
@@ -38,32 +38,32 @@ class QPolicy(AgentPolicy):
 
     def forward(self, inputs: Inputs, rng: np.random.Generator | None = None) -> Tensor:
         """Q [B, actions] of preprocessed inputs. Noisy layers are silent without an `rng`."""
-        return self.head(self.dense.forward(self.encoder.forward(inputs), rng), rng)
+        return self.head(self.dense(self.encoder(inputs), rng), rng)
 
     def head(self, features: Tensor, rng: np.random.Generator | None) -> Tensor:
-        q = self.actions.forward(features, rng)
-        return q if self.value is None else self.value.forward(features, rng) + q - q.mean(1, keepdim=True)
+        q = self.actions(features, rng)
+        return q if self.value is None else self.value(features, rng) + q - q.mean(1, keepdim=True)
 
-    def shortcut(self, rows: int) -> Shortcut | None:
+    def numpy_actor(self, rows: int) -> NumpyActor | None:
         """A state's value adds the same to every action."""
         return (
             None
-            if self.memory_size
-            else shortcut(self.preprocess, self.encoder, self.dense, self.actions, rows)
+            if self.rnn_state_size
+            else numpy_actor(self.preprocess, self.encoder, self.dense, self.actions, rows)
         )
 
     def values(
-        self, inputs: Inputs, memory: Tensor, rng: np.random.Generator | None
+        self, inputs: Inputs, rnn_state: Tensor, rng: np.random.Generator | None
     ) -> tuple[Tensor, Tensor]:
         """Q of one step of each env, and the next memory."""
-        return self.forward(inputs, rng), memory
+        return self(inputs, rng), rnn_state
 
     def decide(
-        self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
+        self, inputs: Inputs, rnn_state: Tensor, temperature: float, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
-        q, memory = self.values(self.preprocess(inputs), memory, None)
+        q, rnn_state = self.values(self.preprocess(inputs), rnn_state, None)
         q = q + temperature * gumbel(rng, q.shape, q.device) if temperature else q
-        return q.argmax(1, keepdim=True), memory
+        return q.argmax(1, keepdim=True), rnn_state
 
 
 class DQN(OffPolicyAgent[DQNSettings]):
@@ -76,10 +76,10 @@ class DQN(OffPolicyAgent[DQNSettings]):
         self.target = Target(self.policy, self.optimizer)
         self.random = RandomActions(self.envs.num_envs, self.envs.spaces.actions.counts[0])
         self.saved |= {"optimizer": self.optimizer, "target": self.target, "random": self.random}
-        self._shortcut = self.policy.shortcut(self.envs.num_envs)
+        self._numpy_actor = self.policy.numpy_actor(self.envs.num_envs)
 
-    def work(self) -> Work:
-        before, work = self.steps, super().work()
+    def train_step(self) -> StepResult:
+        before, work = self.steps, super().train_step()
         if (every := self.settings.target_every) and self.steps // every > before // every:
             self.target.sync(self.settings.tau)
         return work
@@ -88,22 +88,26 @@ class DQN(OffPolicyAgent[DQNSettings]):
         epsilon = self.now(self.settings.epsilon)
         actions, is_random = self.random.draw(epsilon, self.settings.epsilon_hold, self.envs.first, self.rng)
         # A memory must see the random steps too.
-        if self.policy.memory_size or np.count_nonzero(is_random) < len(actions):
-            q = self._shortcut(self.envs.observation) if self._shortcut else self.proposal().cpu().numpy()
+        if self.policy.rnn_state_size or np.count_nonzero(is_random) < len(actions):
+            q = (
+                self._numpy_actor(self.envs.observation)
+                if self._numpy_actor
+                else self.proposal().cpu().numpy()
+            )
             actions = np.where(is_random, actions, q.argmax(1))
         return actions[:, None]
 
     def propose(self, inputs: Inputs, rng: np.random.Generator) -> Tensor:
-        return self.policy.forward(self.policy.preprocess.forward(inputs), rng)
+        return self.policy(self.policy.preprocess(inputs), rng)
 
-    def update(self, batch: Batch, turn: Turn) -> tuple[Metrics, Tensor]:
-        settings, online, rng = self.settings, self.policy, turn.rng
+    def update(self, batch: Batch, context: UpdateContext) -> tuple[Metrics, Tensor]:
+        settings, online, rng = self.settings, self.policy, context.rng
         with torch.no_grad():
-            next_inputs = online.preprocess.forward(batch.next_inputs)
-            next_q = self.target.network.forward(next_inputs, rng)
-            chooser = online.forward(next_inputs, rng) if settings.double else next_q
-        q = online.forward(online.preprocess.forward(batch.inputs), rng)
-        return self.descend(batch, q, next_q, chooser, turn.lr)
+            next_inputs = online.preprocess(batch.next_inputs)
+            next_q = self.target.network(next_inputs, rng)
+            chooser = online(next_inputs, rng) if settings.double else next_q
+        q = online(online.preprocess(batch.inputs), rng)
+        return self.descend(batch, q, next_q, chooser, context.lr)
 
     def descend(
         self, batch: Batch, q: Tensor, next_q: Tensor, chooser: Tensor, lr: float

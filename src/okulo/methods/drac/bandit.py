@@ -27,8 +27,8 @@ class Bandit:
         self._rewards[arm] = [*self._rewards[arm], reward][-window:]
         self._counts[arm] += 1
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {"rewards": dict(self._rewards), "counts": dict(self._counts)}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._rewards, self._counts = dict(state["rewards"]), dict(state["counts"])

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from okulo.core import images, layout, seeding
-from okulo.core.loss_term import Extension, Forward
+from okulo.core.loss_term import Forward, LossTerm
 from okulo.core.policy import Inputs, to_inputs
 from okulo.core.state import State
 from okulo.core.trainer import Context
@@ -21,7 +21,7 @@ from okulo.methods.drac.settings import AugmentationSettings
 _EXAMPLES, _SHOWN_SIDE = 6, 128
 
 
-class Augmented(Extension):
+class AugmentationLoss(LossTerm):
     """It draws from a stream of its own, so that with `aug_coef` 0 the run is PPO's, bit for bit."""
 
     def __init__(self, settings: AugmentationSettings, context: Context) -> None:
@@ -46,14 +46,14 @@ class Augmented(Extension):
         return inputs, self._augmented(inputs) if self._settings.aug_coef and self._name != "none" else {}
 
     def loss(
-        self, forward: Forward, others: Inputs, head: Any, parameters: Tensor, values: Tensor
+        self, forward: Forward, others: Inputs, head: Any, dist_params: Tensor, values: Tensor
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """aug_coef (KL(pi(s) || pi(f(s))) + (V(f(s)) - V(s))^2 / 2), with no gradient through the clean side.
 
         The paper's log-probability of a fresh action has the KL's gradient as its mean, and more noise.
         """
-        other_parameters, other_values = forward(others)
-        divergence = head.divergence(parameters.detach(), other_parameters)
+        other_params, other_values = forward(others)
+        divergence = head.divergence(dist_params.detach(), other_params)
         error = F.mse_loss(other_values, values.detach())
         terms = {"aug_policy_loss": divergence.detach(), "aug_value_loss": error.detach()}
         return self._settings.aug_coef * divergence.add(error, alpha=0.5), terms
@@ -79,12 +79,16 @@ class Augmented(Extension):
             strips.append(layout.captioned(layout.joined(tiles, 1), kind))
         yield "augmentations", layout.joined(strips, 0)
 
-    def state(self) -> State:
-        return {"rng": self._rng.bit_generator.state, "bandit": self._bandit.state(), "tried": self._tried}
+    def state_dict(self) -> State:
+        return {
+            "rng": self._rng.bit_generator.state,
+            "bandit": self._bandit.state_dict(),
+            "tried": self._tried,
+        }
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._rng.bit_generator.state, self._tried = state["rng"], state["tried"]
-        self._bandit.restore(state["bandit"])
+        self._bandit.load_state_dict(state["bandit"])
 
     def _choose(self, settings: AugmentationSettings) -> None:
         self._settings, self._name = settings, str(settings.augmentation)

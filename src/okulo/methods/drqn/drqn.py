@@ -20,7 +20,7 @@ class RecurrentQPolicy(QPolicy):
     def __init__(self, settings: DRQNSettings, spaces: Spaces, encoder: CustomEncoder | None) -> None:
         super().__init__(settings, spaces, encoder, head_inputs=settings.lstm_size)
         self.lstm = LSTM(self.dense.size, settings.lstm_size)
-        self.memory_size = 2 * settings.lstm_size
+        self.rnn_state_size = 2 * settings.lstm_size
 
     def forward(
         self, inputs: Inputs, rng: np.random.Generator | None = None, places: Tensor | None = None
@@ -29,18 +29,16 @@ class RecurrentQPolicy(QPolicy):
 
         Without `places`, each input opens an episode.
         """
-        features = self.dense.forward(self.encoder.forward(inputs), rng)
-        blank = features.new_zeros(len(features) if places is None else places.shape[1], self.memory_size)
+        features = self.dense(self.encoder(inputs), rng)
+        blank = features.new_zeros(len(features) if places is None else places.shape[1], self.rnn_state_size)
         features = features if places is None else features.index_select(0, places.view(-1))
         return self.head(self.lstm.unroll(features, blank, None)[0], rng)
 
     def values(
-        self, inputs: Inputs, memory: Tensor, rng: np.random.Generator | None
+        self, inputs: Inputs, rnn_state: Tensor, rng: np.random.Generator | None
     ) -> tuple[Tensor, Tensor]:
-        features, memory = self.lstm.unroll(
-            self.dense.forward(self.encoder.forward(inputs), rng), memory, None
-        )
-        return self.head(features, rng), memory
+        features, rnn_state = self.lstm.unroll(self.dense(self.encoder(inputs), rng), rnn_state, None)
+        return self.head(features, rng), rnn_state
 
 
 class DRQN(DQN):
@@ -52,7 +50,7 @@ class DRQN(DQN):
 
     def __init__(self, settings: DRQNSettings, context: Context) -> None:
         super().__init__(settings, context)
-        self._memory = torch.zeros(self.envs.num_envs, self.policy.memory_size, device=self.device)
+        self._rnn_state = torch.zeros(self.envs.num_envs, self.policy.rnn_state_size, device=self.device)
 
     @staticmethod
     def memory_bytes(settings: DRQNSettings, spaces: Spaces, num_envs: int) -> tuple[int, str]:  # type: ignore[override]
@@ -64,7 +62,7 @@ class DRQN(DQN):
 
     def propose(self, inputs: Inputs, rng: np.random.Generator) -> Tensor:
         (kept,) = self.on_device(~self.envs.first[:, None])
-        q, self._memory = self.policy.values(self.policy.preprocess.forward(inputs), self._memory * kept, rng)
+        q, self._rnn_state = self.policy.values(self.policy.preprocess(inputs), self._rnn_state * kept, rng)
         return q
 
     def learn(self) -> tuple[np.ndarray, Metrics, Tensor]:
@@ -80,18 +78,20 @@ class DRQN(DQN):
             drawn.discounts[real],
             self.importance(drawn.slots)[windows],
         )
-        inputs = self.policy.preprocess.forward(to_inputs(drawn.observations, self.device))
+        inputs = self.policy.preprocess(to_inputs(drawn.observations, self.device))
         with torch.no_grad():
             next_q = self.target.network(inputs, self.rng, places)[ends]
-        q = self.policy.forward(inputs, self.rng, places)
+        q = self.policy(inputs, self.rng, places)
         batch = Batch({}, actions, rewards, discounts, {}, weights)
         chooser = q.detach()[ends] if settings.double else next_q
-        metrics, errors = self.descend(batch, q.index_select(0, starts), next_q, chooser, self.turn().lr)
+        metrics, errors = self.descend(
+            batch, q.index_select(0, starts), next_q, chooser, self.update_context().lr
+        )
         return drawn.slots, metrics, errors.new_zeros(count).scatter_reduce_(0, owners, errors.abs(), "amax")
 
-    def state(self) -> State:
-        return super().state() | {"memory": self._memory}
+    def state_dict(self) -> State:
+        return super().state_dict() | {"memory": self._rnn_state}
 
-    def restore(self, state: State) -> None:
-        super().restore(state)
-        self._memory = state["memory"].to(self.device, copy=True)
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self._rnn_state = state["memory"].to(self.device, copy=True)

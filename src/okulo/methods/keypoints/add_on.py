@@ -12,7 +12,7 @@ from okulo.core.errors import UsageError
 from okulo.core.policy import Inputs, Policy, to_inputs
 from okulo.core.spaces import Observations, Part, Spaces
 from okulo.core.state import State
-from okulo.core.trainer import Context, CustomEncoder, Trainer, Work
+from okulo.core.trainer import Context, CustomEncoder, StepResult, Trainer
 from okulo.envs import pictures
 from okulo.envs.wrappers import FrameStack, Wrapper
 from okulo.methods.keypoints.encoders import (
@@ -23,11 +23,11 @@ from okulo.methods.keypoints.encoders import (
     MaskedEncoder,
     nodes,
 )
-from okulo.methods.keypoints.evaluator import SightExaminer
-from okulo.methods.keypoints.model import SeeingPolicy, Vision
+from okulo.methods.keypoints.evaluator import AgentEvaluator
+from okulo.methods.keypoints.model import Vision, VisionPolicy
 
 
-class Eyes:
+class KeypointExtractor:
     """Puts what a vision finds in the place of an observation's image."""
 
     def __init__(self, vision: Vision, settings: Any, spaces: Spaces) -> None:
@@ -80,35 +80,39 @@ class Eyes:
         return GraphEncoder(self._settings, self.vision)
 
 
-class Seeing(Wrapper):
-    """Envs as seen through `eyes`. Of a stack, only the newest frame is new, so only that is observed."""
+class KeypointWrapper(Wrapper):
+    """Envs as seen through `extractor`. Of a stack, only the newest frame is new, so only that is observed."""
 
-    def __init__(self, inner: Envs, eyes: Eyes) -> None:
+    def __init__(self, inner: Envs, extractor: KeypointExtractor) -> None:
         super().__init__(inner)
-        self._eyes, self.spaces = eyes, eyes.spaces
-        self.observation = eyes.look(self._newest(inner.observation))
+        self._extractor, self.spaces = extractor, extractor.spaces
+        self.observation = extractor.look(self._newest(inner.observation))
 
     def step(self, actions: np.ndarray) -> Step:
         step = self.inner.step(actions)
         raw = self._newest(step.next_observation)
-        seen = self._eyes.look(raw)
+        seen = self._extractor.look(raw)
         self._go_on_from(raw, seen)
         return step._replace(next_observation=seen)
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         # What was seen is saved, because a network may round differently in a batch of another size.
         return {
-            "inner": self.inner.state(),
+            "inner": self.inner.state_dict(),
             "raw": self._newest(self.inner.observation),
             "seen": self.observation,
         }
 
-    def restore(self, state: State) -> None:
-        self.inner.restore(state["inner"])
+    def load_state_dict(self, state: State) -> None:
+        self.inner.load_state_dict(state["inner"])
         self._go_on_from(state["raw"], {name: array.copy() for name, array in state["seen"].items()})
 
     def _newest(self, observations: Observations) -> Observations:
-        return observations if self._eyes.stack == 1 else {name: x[:, -1] for name, x in observations.items()}
+        return (
+            observations
+            if self._extractor.stack == 1
+            else {name: x[:, -1] for name, x in observations.items()}
+        )
 
     def _go_on_from(self, raw: Observations, seen: Observations) -> None:
         """Look again only where an env has started anew since `raw`."""
@@ -119,29 +123,29 @@ class Seeing(Wrapper):
         ]
         if rows:
             self.observation = {name: array.copy() for name, array in seen.items()}
-            for name, array in self._eyes.look({name: x[rows] for name, x in now.items()}).items():
+            for name, array in self._extractor.look({name: x[rows] for name, x in now.items()}).items():
                 self.observation[name][rows] = array
 
 
-class SightedPolicy(SeeingPolicy):
+class KeypointAgentPolicy(VisionPolicy):
     """Takes the env's own observations."""
 
-    def __init__(self, spaces: Spaces, eyes: Eyes, agent: Policy) -> None:
-        super().__init__(spaces, eyes.vision)
-        self._eyes, self.agent, self.memory_size = eyes, agent, agent.memory_size
+    def __init__(self, spaces: Spaces, extractor: KeypointExtractor, agent: Policy) -> None:
+        super().__init__(spaces, extractor.vision)
+        self._extractor, self.agent, self.rnn_state_size = extractor, agent, agent.rnn_state_size
 
-    def train(self, mode: bool = True) -> "SightedPolicy":
+    def train(self, mode: bool = True) -> "KeypointAgentPolicy":
         self.agent.train(mode)  # the vision stays frozen
         return self
 
     def decide(
-        self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
+        self, inputs: Inputs, rnn_state: Tensor, temperature: float, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
-        stack = self._eyes.stack
+        stack = self._extractor.stack
         raw = {name: (x if stack == 1 else x.flatten(0, 1)).cpu().numpy() for name, x in inputs.items()}
-        seen = to_inputs(self._eyes.look(raw), memory.device)
+        seen = to_inputs(self._extractor.look(raw), rnn_state.device)
         seen = seen if stack == 1 else {name: x.unflatten(0, (-1, stack)) for name, x in seen.items()}
-        return self.agent.decide(seen, memory, temperature, rng)
+        return self.agent.decide(seen, rnn_state, temperature, rng)
 
 
 def sighted(agent_type: type[Trainer], vision: Vision) -> type[Trainer]:
@@ -149,36 +153,43 @@ def sighted(agent_type: type[Trainer], vision: Vision) -> type[Trainer]:
     vision.requires_grad_(False).eval()
 
     class Sighted(Trainer):
-        examiner = SightExaminer
+        evaluator = AgentEvaluator
         updates_a_step = staticmethod(agent_type.updates_a_step)
 
         def __init__(self, settings: Any, context: Context) -> None:
-            eyes = Eyes(vision.to(context.device), settings, context.envs.spaces)
-            inner, _, encoder = eyes.agent_parts(context.encoder)
-            envs: Envs = Seeing(context.envs, eyes)
-            envs = envs if eyes.stack == 1 else FrameStack(envs, eyes.stack)
+            extractor = KeypointExtractor(vision.to(context.device), settings, context.envs.spaces)
+            inner, _, encoder = extractor.agent_parts(context.encoder)
+            envs: Envs = KeypointWrapper(context.envs, extractor)
+            envs = envs if extractor.stack == 1 else FrameStack(envs, extractor.stack)
             self.agent = agent_type(inner, replace(context, envs=envs, encoder=encoder))
-            self.policy, self.steps = SightedPolicy(context.envs.spaces, eyes, self.agent.policy), 0
+            self.policy, self.steps = (
+                KeypointAgentPolicy(context.envs.spaces, extractor, self.agent.policy),
+                0,
+            )
 
         @staticmethod
         def make_policy(settings: Any, spaces: Spaces, encoder: CustomEncoder | None) -> Policy:
-            eyes = Eyes(vision, settings, spaces)
-            return SightedPolicy(spaces, eyes, agent_type.make_policy(*eyes.agent_parts(encoder)))
+            extractor = KeypointExtractor(vision, settings, spaces)
+            return KeypointAgentPolicy(
+                spaces, extractor, agent_type.make_policy(*extractor.agent_parts(encoder))
+            )
 
         @staticmethod
         def memory_bytes(settings: Any, spaces: Spaces, num_envs: int) -> tuple[int, str]:
-            return agent_type.memory_bytes(*Eyes(vision, settings, spaces).agent_parts(None)[:2], num_envs)
+            return agent_type.memory_bytes(
+                *KeypointExtractor(vision, settings, spaces).agent_parts(None)[:2], num_envs
+            )
 
-        def work(self) -> Work:
-            work = self.agent.work()
+        def train_step(self) -> StepResult:
+            work = self.agent.train_step()
             self.steps = self.agent.steps
             return work
 
-        def state(self) -> State:
-            return self.agent.state()
+        def state_dict(self) -> State:
+            return self.agent.state_dict()
 
-        def restore(self, state: State) -> None:
-            self.agent.restore(state)
+        def load_state_dict(self, state: State) -> None:
+            self.agent.load_state_dict(state)
             self.steps = self.agent.steps
 
         def change(self, **settings: Any) -> None:

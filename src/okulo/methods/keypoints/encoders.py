@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from okulo.core.policy import Inputs
-from okulo.core.settings.agents import SightSettings
+from okulo.core.settings.agents import KeypointAgentSettings
 from okulo.methods.keypoints.layers import Conv, blobs, convs, dense
 from okulo.methods.keypoints.model import Sight, Vision
 
@@ -16,7 +16,7 @@ KEYPOINTS, FRAME = "keypoints", "frame"  # parts of the observation
 _WIDTH, _NODE_OUTPUTS = 32, 64
 
 
-def nodes(sight: Sight, settings: SightSettings) -> Tensor:
+def nodes(sight: Sight, settings: KeypointAgentSettings) -> Tensor:
     """[N, K, 2 + channels]: each keypoint, and the mean of the features under its blob."""
     heights = blobs(sight.points, settings.keypoint_std, sight.features.shape[2:]).flatten(2)
     # A blob narrower than a cell still has the nearest.
@@ -45,7 +45,7 @@ class GraphEncoder(KeypointEncoder):
     pooled, so that their order cannot matter.
     """
 
-    def __init__(self, settings: SightSettings, vision: Vision) -> None:
+    def __init__(self, settings: KeypointAgentSettings, vision: Vision) -> None:
         super().__init__()
         norm, code = settings.batch_norm, settings.keypoint_channels
         self._rounds, self._is_ordered = settings.graph_rounds, vision.is_ordered
@@ -87,7 +87,7 @@ class MaskedEncoder(KeypointEncoder):
     features are joined as channels, so that the first layer sees motion.
     """
 
-    def __init__(self, settings: SightSettings, vision: Vision, stack: int) -> None:
+    def __init__(self, settings: KeypointAgentSettings, vision: Vision, stack: int) -> None:
         super().__init__()
         self._std, self._threshold, self._shape = settings.keypoint_std, settings.mask_threshold, vision.shape
         self.features = copy.deepcopy(vision.feature_network()).requires_grad_(False).eval()

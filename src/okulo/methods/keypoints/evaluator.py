@@ -8,13 +8,13 @@ import torch
 
 from okulo.core import seeding
 from okulo.core.envs import Envs, Step
-from okulo.core.evaluator import Examiner, Trial
+from okulo.core.evaluator import EvalSpec, Evaluator
 from okulo.envs import pictures
 from okulo.envs.footage import Reel
 from okulo.envs.wrappers import Wrapper
 from okulo.methods.common.agent import average
 from okulo.methods.keypoints.drawing import Overlay
-from okulo.methods.keypoints.model import SeeingPolicy, Vision
+from okulo.methods.keypoints.model import Vision, VisionPolicy
 from okulo.methods.keypoints.transporter import WINDOW
 
 _BATCH = 8
@@ -25,35 +25,37 @@ def mean_losses(vision: Vision, reel: Reel, count: int, rng: np.random.Generator
         return average([vision.losses(reel, _BATCH, rng)[1] for _ in range(0, count, _BATCH)])
 
 
-class SightExaminer(Examiner):
+class AgentEvaluator(Evaluator):
     """An agent's videos show its keypoints."""
 
-    policy: SeeingPolicy
+    policy: VisionPolicy
 
-    def validation(self) -> list[Trial]:
-        return [Trial(prepare=self._prepare)]
+    def validation(self) -> list[EvalSpec]:
+        return [EvalSpec(prepare=self._prepare)]
 
-    def test(self, tasks: tuple[str, ...]) -> Trial:
+    def test(self, tasks: tuple[str, ...]) -> EvalSpec:
         return replace(super().test(tasks), prepare=self._prepare)
 
-    def _prepare(self, envs: Envs, seed: int, filming: bool) -> Envs:
-        return Overlay(envs, self.policy.vision) if filming else envs
+    def _prepare(self, envs: Envs, seed: int, recording: bool) -> Envs:
+        return Overlay(envs, self.policy.vision) if recording else envs
 
 
-class VisionExaminer(SightExaminer):
+class VisionEvaluator(AgentEvaluator):
     """The trainer validates on frames that it holds out. In `okulo eval`, an episode scores its loss."""
 
     criterion, sign = "loss", -1
 
-    def __init__(self, settings: Any, policy: SeeingPolicy) -> None:
+    def __init__(self, settings: Any, policy: VisionPolicy) -> None:
         super().__init__(settings, policy)
         self.patience = settings.patience
 
-    def validation(self) -> list[Trial]:
+    def validation(self) -> list[EvalSpec]:
         return []
 
-    def _prepare(self, envs: Envs, seed: int, filming: bool) -> Envs:
-        return super()._prepare(envs, seed, filming) if filming else _Judged(envs, self.policy.vision, seed)
+    def _prepare(self, envs: Envs, seed: int, recording: bool) -> Envs:
+        return (
+            super()._prepare(envs, seed, recording) if recording else _Judged(envs, self.policy.vision, seed)
+        )
 
 
 class _Judged(Wrapper):

@@ -106,7 +106,7 @@ class Vision(nn.Module, ABC):
         """What to descend on a batch drawn from `reel`, and the figures of it. `loss` judges an epoch."""
 
 
-class SeeingPolicy(Policy):
+class VisionPolicy(Policy):
     """A policy that carries a vision, and saves all that it takes to build that again."""
 
     def __init__(self, spaces: Spaces, vision: Vision) -> None:

@@ -64,7 +64,7 @@ class Predictor(nn.Module):
         """The squared error on `each` random cells of every frame, or on all."""
         count, height, width, _ = cells.shape
         if not 1 < each * count < count * height * width:
-            return F.mse_loss(self.forward(cells), cells)
+            return F.mse_loss(self(cells), cells)
         rows, columns = (rng.integers(side, size=(count * each, 1)) for side in (height, width))
         corners = (np.arange(count).repeat(each)[:, None] * (height + 2) + rows) * (width + 2) + columns
         padded = F.pad(cells, (0, 0, 1, 1, 1, 1)).flatten(0, 2)

@@ -11,7 +11,7 @@ from okulo.core.envs import Envs
 from okulo.core.errors import UsageError
 from okulo.core.policy import Policy
 from okulo.core.state import Chunk, State
-from okulo.core.trainer import Borrowed
+from okulo.core.trainer import Pretrained
 from okulo.envs import pictures
 from okulo.envs.footage import Reel
 from okulo.methods.keypoints.model import Vision
@@ -19,7 +19,7 @@ from okulo.methods.keypoints.model import Vision
 _CHUNK_BYTES = 2**25
 
 
-def record(envs: Envs, vision: Vision, player: Borrowed | None, rng: np.random.Generator) -> Reel:
+def record(envs: Envs, vision: Vision, player: Pretrained | None, rng: np.random.Generator) -> Reel:
     """Play at random or with `player`, and keep each env's frames, one env after another."""
     settings, (name, part), count = vision.settings, pictures.camera_of(envs.spaces), envs.num_envs
     steps = -(-settings.frames // count)
@@ -43,7 +43,7 @@ def record(envs: Envs, vision: Vision, player: Borrowed | None, rng: np.random.G
     return reel
 
 
-def _players(player: Borrowed, envs: Envs) -> list[Policy]:
+def _players(player: Pretrained, envs: Envs) -> list[Policy]:
     if player.spaces.actions != envs.spaces.actions:
         raise UsageError(f"--policy {player.run} is for {player.spaces}, and this env has {envs.spaces}.")
     policy = player.policy()

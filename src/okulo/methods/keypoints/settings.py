@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import model_validator
 
-from okulo.core.settings.agents import OptimizerSettings
 from okulo.core.settings.base import setting
+from okulo.core.settings.optimizer import OptimizerSettings
 from okulo.core.settings.values import AnyCase, Count, Number, RunPath, Seeds, Sizes
 
 _FOR_PLAYING = ("frame_stack", "clip_rewards")

@@ -11,46 +11,48 @@ from okulo.core import seeding
 from okulo.core.policy import Inputs
 from okulo.core.spaces import Spaces
 from okulo.core.state import State
-from okulo.core.trainer import Context, CustomEncoder, Trainer, Work
+from okulo.core.trainer import Context, CustomEncoder, StepResult, Trainer
 from okulo.envs.footage import Reel
 from okulo.methods.common.agent import average, initialising
 from okulo.methods.keypoints import recording
-from okulo.methods.keypoints.evaluator import VisionExaminer, mean_losses
+from okulo.methods.keypoints.evaluator import VisionEvaluator, mean_losses
 from okulo.methods.keypoints.kinds import make_vision
-from okulo.methods.keypoints.model import SeeingPolicy, shape_for
+from okulo.methods.keypoints.model import VisionPolicy, shape_for
 from okulo.methods.keypoints.settings import VisionSettings
 from okulo.nn.optimizer import Optimizer
 
 _JUDGED_FRAMES = 256
 
 
-class Onlooker(SeeingPolicy):
+class KeypointPolicy(VisionPolicy):
     """Acts at random, whatever the temperature, to give its vision something to see."""
 
     def __init__(self, settings: VisionSettings, spaces: Spaces, encoder: CustomEncoder | None) -> None:
         super().__init__(spaces, make_vision(settings, shape_for(settings, spaces)))
 
     def decide(
-        self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
+        self, inputs: Inputs, rnn_state: Tensor, temperature: float, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
-        return torch.from_numpy(self.spaces.actions.random(len(memory), rng)), memory
+        return torch.from_numpy(self.spaces.actions.random(len(rnn_state), rng)), rnn_state
 
 
 class VisionTrainer(Trainer):
     """A unit of work is one batch. It learns offline, so a step is a frame that it is shown."""
 
-    policy: Onlooker
-    make_policy = staticmethod(Onlooker)
-    examiner = VisionExaminer
+    policy: KeypointPolicy
+    make_policy = staticmethod(KeypointPolicy)
+    evaluator = VisionEvaluator
 
     def __init__(self, settings: VisionSettings, context: Context) -> None:
         self.context, self.steps = context, 0
         self.rng = seeding.stream(context.seed, "vision", context.workers.rank)
         with initialising(context.seed, "policy"):
-            self.policy = Onlooker(settings, context.envs.spaces, None).to(context.device)
+            self.policy = KeypointPolicy(settings, context.envs.spaces, None).to(context.device)
         self.vision = self.policy.vision
         if not context.resuming:
-            self._reel = recording.record(context.envs, self.vision, context.borrowed.get("policy"), self.rng)
+            self._reel = recording.record(
+                context.envs, self.vision, context.pretrained.get("policy"), self.rng
+            )
             self.parts = self._reel.split()
             self.vision.calibrate(self.parts[0], self.rng)
         self.optimizer = Optimizer(self.vision, context.workers)
@@ -63,7 +65,7 @@ class VisionTrainer(Trainer):
     def is_preparing(self) -> bool:
         return self.vision.is_preparing(self.steps / self.context.total_steps)
 
-    def work(self) -> Work:
+    def train_step(self) -> StepResult:
         settings, was_preparing = self.vision.settings, self.is_preparing
         lr = settings.lr(self.steps, self.context.total_steps)
         self.vision.progress = self.steps / self.context.total_steps
@@ -73,7 +75,7 @@ class VisionTrainer(Trainer):
         self.steps += settings.batch_size * self.context.workers.size
         if was_preparing and not self.is_preparing:
             self.optimizer.reset()
-        return Work(average([figures | {"gradient_norm": norm}]) | {"lr": lr}, [])
+        return StepResult(average([figures | {"gradient_norm": norm}]) | {"lr": lr}, [])
 
     def validate(self) -> dict[str, float]:
         """The same draws each time. The test part is logged, and chooses nothing."""
@@ -84,15 +86,15 @@ class VisionTrainer(Trainer):
             figures |= {prefix + name: value for name, value in losses.items()}
         return figures
 
-    def state(self) -> State:
-        parts = {"optimizer": self.optimizer.state(), "reel": recording.pack(self._reel)}
+    def state_dict(self) -> State:
+        parts = {"optimizer": self.optimizer.state_dict(), "reel": recording.pack(self._reel)}
         policy = dict(self.policy.state_dict())
         return {"steps": self.steps, "rng": self.rng.bit_generator.state, "policy": policy, **parts}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self.steps, self.rng.bit_generator.state = state["steps"], state["rng"]
         self.policy.load_state_dict(state["policy"])
-        self.optimizer.restore(state["optimizer"])
+        self.optimizer.load_state_dict(state["optimizer"])
         self._reel = recording.unpack(state["reel"], self.vision.shape) or self._record_again()
         self.parts = self._reel.split()
 

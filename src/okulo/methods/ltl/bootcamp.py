@@ -10,8 +10,8 @@ from okulo.envs.worlds.play import WorldEnvs
 from okulo.methods.common.agent import initialising
 from okulo.methods.ltl.formula import Formula
 from okulo.methods.ltl.networks.actor_critic import TaskActorCritic
-from okulo.methods.ltl.progression import Follower
-from okulo.methods.ltl.reward import Referee
+from okulo.methods.ltl.progression import ProgressionWrapper
+from okulo.methods.ltl.reward import LTLRewardWrapper
 from okulo.methods.ltl.settings import GRAPH_SETTINGS, LTLSettings
 from okulo.methods.ltl.task_sets import source_of
 from okulo.methods.ppo.ppo import PPO
@@ -37,16 +37,18 @@ _RECIPE = {
 
 def bootcamp_for(settings: LTLSettings, context: Context, met: set[Formula]) -> PPO:
     """PPO in the bootcamp, on the run's own tasks, with a task encoder of the same shape as the run's."""
-    recipe = LTLSettings.of(_RECIPE | {x: getattr(settings, x) for x in ("task_encoder", *GRAPH_SETTINGS)})
+    env_config = LTLSettings.of(
+        _RECIPE | {x: getattr(settings, x) for x in ("task_encoder", *GRAPH_SETTINGS)}
+    )
     names, seed = context.envs.spaces.propositions, seeding.derive(context.seed, "bootcamp")
     own_seed = seeding.derive(seed, context.workers.rank)
     world = WorldEnvs(Bootcamp.of({"letters": len(names)}), _ENVS, own_seed)
     source = source_of(settings.tasks, names, own_seed, settings.task_split)
-    referee = Referee(world, source, recipe.gamma, 0, revealed=True)
+    reward_wrapper = LTLRewardWrapper(world, source, env_config.gamma, 0, revealed=True)
     with initialising(seed, "policy"):
-        network = TaskActorCritic(recipe, world.spaces, None)
+        network = TaskActorCritic(env_config, world.spaces, None)
     total = steps_in(settings.bootcamp_steps, context.total_steps)
-    envs = Follower(referee, "full", None, met=met)
+    envs = ProgressionWrapper(reward_wrapper, "full", None, met=met)
     return PPO(
-        recipe, replace(context, envs=envs, seed=seed, total_steps=total, policy=network, extension=None)
+        env_config, replace(context, envs=envs, seed=seed, total_steps=total, policy=network, loss_term=None)
     )

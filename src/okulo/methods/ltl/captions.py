@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 from okulo.core.envs import Step
 from okulo.envs.wrappers import Wrapper
 from okulo.methods.ltl.formula import FALSE, TRUE, Formula, show
-from okulo.methods.ltl.progression import Follower
+from okulo.methods.ltl.progression import ProgressionWrapper
 
 _LEAST_HEIGHT, _WIDTH, _MARGIN = 336, 400, 18
 _PAPER, _FAINT, _INK, _GOOD, _BAD = "#f3f4f6", "#6b7280", "#111827", "#15803d", "#b91c1c"
@@ -20,13 +20,13 @@ _SECONDS_AT_THE_END = 1
 class Captioned(Wrapper):
     """Shows the first env's task, what remains of it, and the symbol that was believed or given."""
 
-    inner: Follower
+    inner: ProgressionWrapper
 
-    def __init__(self, follower: Follower, is_believed: bool) -> None:
-        super().__init__(follower)
+    def __init__(self, progression_wrapper: ProgressionWrapper, is_believed: bool) -> None:
+        super().__init__(progression_wrapper)
         self._heading = "BELIEVED SYMBOL" if is_believed else "TRUE SYMBOL"
         self._film: list[np.ndarray] = []
-        self._open(follower.frames()[-1])
+        self._open(progression_wrapper.frames()[-1])
 
     def step(self, actions: np.ndarray) -> Step:
         step = super().step(actions)

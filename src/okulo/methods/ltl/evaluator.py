@@ -9,7 +9,7 @@ import numpy as np
 from okulo.core import seeding
 from okulo.core.envs import Envs, Step
 from okulo.core.errors import warn
-from okulo.core.evaluator import Examiner, Trial
+from okulo.core.evaluator import EvalSpec, Evaluator
 from okulo.envs.wrappers import Wrapper
 from okulo.methods.ltl import task_sets
 from okulo.methods.ltl.captions import Captioned
@@ -18,36 +18,37 @@ from okulo.methods.ltl.grounding.scores import confusion_of, scores_of
 from okulo.methods.ltl.held_out import Selection, TrainingTasks, held_out_from
 from okulo.methods.ltl.met import NeverMet
 from okulo.methods.ltl.policy import InstructedPolicy, LTLPolicy
-from okulo.methods.ltl.progression import Follower
-from okulo.methods.ltl.reward import Referee
+from okulo.methods.ltl.progression import ProgressionWrapper
+from okulo.methods.ltl.reward import LTLRewardWrapper
 from okulo.methods.ltl.settings import LTLSettings, TaskSettings
 from okulo.methods.ltl.task import read_task
-from okulo.methods.ltl.task_settings import HELD_OUT, Evaluator
+from okulo.methods.ltl.task_settings import HELD_OUT, TaskEvaluation
 
 _SAMPLE = 200  # training tasks that show which operators a policy has met
 _OPERATORS = {Token.NEXT: "X", Token.UNTIL: "U", Token.EVENTUALLY: "F", Token.NOT: "!"}
 
 
-class TaskExaminer(Examiner):
+class TaskEvaluator(Evaluator):
     """Checkpoints are chosen on the training tasks with fresh maps, which leaves the test set unseen."""
 
     settings: TaskSettings
     policy: InstructedPolicy
     gamma = 0.94
 
-    def validation(self) -> list[Trial]:
-        trials = [
-            self._trial(self._select(x.tasks), x.name, x.episodes, float(x.sampled)) for x in self._evaluators
+    def validation(self) -> list[EvalSpec]:
+        eval_specs = [
+            self._eval_spec(self._select(x.tasks), x.name, x.episodes, float(x.sampled))
+            for x in self._evaluators
         ]
-        trials = trials or [self._on_training_tasks()]
+        eval_specs = eval_specs or [self._on_training_tasks()]
         # A run of format 1 began without this curve.
         if self.settings.task_split == "shared" and self._held_out:
-            trials.append(self._trial(self._held_out, HELD_OUT))
-        return trials
+            eval_specs.append(self._eval_spec(self._held_out, HELD_OUT))
+        return eval_specs
 
-    def test(self, tasks: tuple[str, ...]) -> Trial:
+    def test(self, tasks: tuple[str, ...]) -> EvalSpec:
         selection = self._select(tasks) if tasks else self._held_out
-        return self._trial(selection) if selection else self._on_training_tasks()
+        return self._eval_spec(selection) if selection else self._on_training_tasks()
 
     def inspect(self, make_envs: Callable[[int], Envs], seed: int) -> dict[str, float]:
         if not (grounder := self.policy.grounder):
@@ -56,7 +57,7 @@ class TaskExaminer(Examiner):
         return scores_of(confusion, self.policy.spaces.propositions)
 
     @property
-    def _evaluators(self) -> tuple[Evaluator, ...]:
+    def _evaluators(self) -> tuple[TaskEvaluation, ...]:
         return ()
 
     @functools.cached_property
@@ -71,31 +72,41 @@ class TaskExaminer(Examiner):
     def _select(self, entries: tuple[str, ...]) -> Selection:
         return Selection(entries, self._training)
 
-    def _on_training_tasks(self) -> Trial:
-        trial = self._trial(self._select(self.settings.tasks))
-        return replace(trial, about={**trial.about, "tasks": f"{trial.about['tasks']} (training tasks)"})
+    def _on_training_tasks(self) -> EvalSpec:
+        eval_spec = self._eval_spec(self._select(self.settings.tasks))
+        return replace(
+            eval_spec, about={**eval_spec.about, "tasks": f"{eval_spec.about['tasks']} (training tasks)"}
+        )
 
-    def _trial(
+    def _eval_spec(
         self, selection: Selection, name: str = "", episodes: int = 0, temperature: float | None = None
-    ) -> Trial:
+    ) -> EvalSpec:
         policy, names, tasks = self.policy, self.policy.spaces.propositions, selection.entries
 
-        def prepare(envs: Envs, seed: int, filming: bool) -> Envs:
+        def prepare(envs: Envs, seed: int, recording: bool) -> Envs:
             source = selection.source(seeding.derive(seed, "tasks"))
-            referee = Referee(envs, source, self.gamma, self.settings.task_steps, policy.reader is None)
-            follower = Follower(referee, policy.progression or "none", policy.reader)
-            return Captioned(follower, policy.reader is not None) if filming else self._scored(follower)
+            reward_wrapper = LTLRewardWrapper(
+                envs, source, self.gamma, self.settings.task_steps, policy.reader is None
+            )
+            progression_wrapper = ProgressionWrapper(
+                reward_wrapper, policy.progression or "none", policy.reader
+            )
+            return (
+                Captioned(progression_wrapper, policy.reader is not None)
+                if recording
+                else self._scored(progression_wrapper)
+            )
 
         shown = [x if task_sets.is_name(x) else show(read_task(x, names).formula, names) for x in tasks[:3]]
         text = ", ".join(shown) + (f" and {len(tasks) - 3:,} more" if tasks[3:] else "")
         about = {"tasks": text, "held_out": selection.is_held_out, "gamma": self.gamma}
-        return Trial(name, episodes, temperature, prepare, about)
+        return EvalSpec(name, episodes, temperature, prepare, about)
 
-    def _scored(self, follower: Follower) -> Envs:
-        return follower
+    def _scored(self, progression_wrapper: ProgressionWrapper) -> Envs:
+        return progression_wrapper
 
 
-class LTLExaminer(TaskExaminer):
+class LTLEvaluator(TaskEvaluator):
     settings: LTLSettings
     policy: LTLPolicy
 
@@ -104,26 +115,30 @@ class LTLExaminer(TaskExaminer):
         self.gamma = settings.gamma
         self.criterion = "discounted_return" if settings.has_tasks else "mean"
 
-    def validation(self) -> list[Trial]:
-        return super().validation() if self.settings.has_tasks else [Trial()]
+    def validation(self) -> list[EvalSpec]:
+        return super().validation() if self.settings.has_tasks else [EvalSpec()]
 
-    def test(self, tasks: tuple[str, ...]) -> Trial:
+    def test(self, tasks: tuple[str, ...]) -> EvalSpec:
         if not self.settings.has_tasks:
-            return super().test(tasks) if tasks else Trial()
+            return super().test(tasks) if tasks else EvalSpec()
         if tasks and (unmet := self._operators(tasks) - self._operators(self.settings.tasks)):
             warn(
                 f"The run never trained on tasks with {' or '.join(sorted(unmet))}, so it may not obey these."
             )
-        trial, met = super().test(tasks), self.policy.met
+        eval_spec, met = super().test(tasks), self.policy.met
 
-        def prepare(envs: Envs, seed: int, filming: bool) -> Envs:
-            envs = trial.prepare(envs, seed, filming)
-            return NeverMet(envs, met) if isinstance(envs, Follower) and met and not met.is_full else envs
+        def prepare(envs: Envs, seed: int, recording: bool) -> Envs:
+            envs = eval_spec.prepare(envs, seed, recording)
+            return (
+                NeverMet(envs, met)
+                if isinstance(envs, ProgressionWrapper) and met and not met.is_full
+                else envs
+            )
 
-        return replace(trial, prepare=prepare)
+        return replace(eval_spec, prepare=prepare)
 
     @property
-    def _evaluators(self) -> tuple[Evaluator, ...]:
+    def _evaluators(self) -> tuple[TaskEvaluation, ...]:
         return self.settings.evaluators
 
     def _operators(self, entries: tuple[str, ...]) -> set[str]:
@@ -131,15 +146,15 @@ class LTLExaminer(TaskExaminer):
         return {name for token, name in _OPERATORS.items() if any(token in f.code for f in formulas)}
 
 
-class GrounderExaminer(TaskExaminer):
+class GrounderEvaluator(TaskEvaluator):
     """An episode scores 1 if the grounder foretold its reward, and 0 if not. That takes no labels."""
 
-    def _scored(self, follower: Follower) -> Envs:
-        return _Agreement(follower)
+    def _scored(self, progression_wrapper: ProgressionWrapper) -> Envs:
+        return _Agreement(progression_wrapper)
 
 
 class _Agreement(Wrapper):
-    inner: Follower
+    inner: ProgressionWrapper
 
     def step(self, actions: np.ndarray) -> Step:
         step = super().step(actions)

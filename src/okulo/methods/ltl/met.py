@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from okulo.core.envs import Step
 from okulo.envs.wrappers import Wrapper
-from okulo.methods.ltl.progression import Follower
+from okulo.methods.ltl.progression import ProgressionWrapper
 
 _BYTES = 1 << 20
 _HASHES = 3
@@ -58,10 +58,10 @@ def _places(codes: Iterable[bytes]) -> tuple[np.ndarray, np.ndarray]:
 class NeverMet(Wrapper):
     """Measures apart the episodes whose task is not among those that were met."""
 
-    inner: Follower
+    inner: ProgressionWrapper
 
-    def __init__(self, follower: Follower, met: MetFormulas) -> None:
-        super().__init__(follower)
+    def __init__(self, progression_wrapper: ProgressionWrapper, met: MetFormulas) -> None:
+        super().__init__(progression_wrapper)
         self._met = met
 
     def step(self, actions: np.ndarray) -> Step:

@@ -17,7 +17,7 @@ from okulo.methods.ltl.networks.actor_critic import TaskActorCritic
 from okulo.methods.ltl.settings import LTLSettings
 from okulo.methods.ltl.syntax import index_of, unknown
 from okulo.methods.ltl.task import Task, read_task
-from okulo.methods.ltl.task_observation import TASK, brief
+from okulo.methods.ltl.task_observation import TASK, task_observation
 
 _UNTOLD: Any = object()
 
@@ -72,11 +72,13 @@ class InstructedPolicy(Policy):
             return batch
         if self._task is None:
             raise UsageError('Give the policy a task first: policy.instruct("F(a & F b)").')
-        if self._memory is not None:  # a task starts after the first action
+        if self._rnn_state is not None:  # a task starts after the first action
             self._remaining = self._task.advance(self._remaining, self._symbol(batch))
             self._open = self._open if self._remaining.is_constant else self._remaining
         return batch | {
-            TASK: brief(self.progression, [self._task], [self._open], len(self.spaces.propositions))
+            TASK: task_observation(
+                self.progression, [self._task], [self._open], len(self.spaces.propositions)
+            )
         }
 
     def _symbol(self, batch: Observations) -> int:
@@ -96,11 +98,11 @@ class LTLPolicy(InstructedPolicy):
         network = TaskActorCritic(settings, spaces, encoder)  # first, so that a grounder does not alter it
         grounder = Grounder(settings, spaces) if settings.has_grounder else None
         super().__init__(spaces, grounder, settings.progression if settings.has_tasks else None)
-        self.network, self.memory_size = network, network.memory_size
+        self.network, self.rnn_state_size = network, network.rnn_state_size
         # Runs of format 1 began without a record.
         self.met = MetFormulas() if settings.has_tasks and settings.task_split == "shared" else None
 
     def decide(
-        self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
+        self, inputs: Inputs, rnn_state: Tensor, temperature: float, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
-        return self.network.decide(inputs, memory, temperature, rng)
+        return self.network.decide(inputs, rnn_state, temperature, rng)

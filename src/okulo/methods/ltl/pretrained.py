@@ -4,19 +4,21 @@ from collections.abc import Mapping, Sequence
 
 from okulo.core.errors import UsageError
 from okulo.core.settings.base import flag
-from okulo.core.trainer import Borrowed
+from okulo.core.trainer import Pretrained
 from okulo.methods.ltl.policy import InstructedPolicy, LTLPolicy
 from okulo.methods.ltl.settings import GRAPH_SETTINGS, LTLSettings, TaskSettings
 
 
-def load_parts(policy: InstructedPolicy, settings: TaskSettings, borrowed: Mapping[str, Borrowed]) -> None:
+def load_parts(
+    policy: InstructedPolicy, settings: TaskSettings, pretrained: Mapping[str, Pretrained]
+) -> None:
     spaces = policy.spaces
-    if (source := borrowed.get("grounder_from")) and settings.has_grounder:
+    if (source := pretrained.get("grounder_from")) and settings.has_grounder:
         differences = _differences(source, settings, ("grounder_encoder", "grounder_pool", "grounder_sizes"))
         if (source.spaces.parts, source.spaces.propositions) != (spaces.parts, spaces.propositions):
             differences.insert(0, f"it is for {source.spaces}, and this env has {spaces}")
         _load(policy, "grounder", source, "grounder", differences)
-    source = borrowed.get("task_encoder_from")
+    source = pretrained.get("task_encoder_from")
     if source and isinstance(settings, LTLSettings) and settings.reads_formulas:
         is_graph = settings.task_encoder in ("rgcn", "gcn")
         differences = _differences(source, settings, ("task_encoder", *GRAPH_SETTINGS * is_graph))
@@ -27,13 +29,18 @@ def load_parts(policy: InstructedPolicy, settings: TaskSettings, borrowed: Mappi
             policy.met.inherit(source.weights.get("met._extra_state"))
 
 
-def _differences(source: Borrowed, settings: TaskSettings, names: Sequence[str]) -> list[str]:
+def _differences(source: Pretrained, settings: TaskSettings, names: Sequence[str]) -> list[str]:
     pairs = {name: (source.settings.get(name), getattr(settings, name)) for name in names}
     return [f"its {flag(name)} is {old}, not {new}" for name, (old, new) in pairs.items() if old != new]
 
 
 def _load(
-    policy: InstructedPolicy, path: str, source: Borrowed, part: str, differences: list[str], inner: str = ""
+    policy: InstructedPolicy,
+    path: str,
+    source: Pretrained,
+    part: str,
+    differences: list[str],
+    inner: str = "",
 ) -> None:
     names = [name for name in source.weights if name.startswith(f"{path}.{inner}")]
     if not names:

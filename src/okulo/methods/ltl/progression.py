@@ -9,15 +9,15 @@ from okulo.core.spaces import Observations
 from okulo.core.state import State
 from okulo.envs.wrappers import Wrapper
 from okulo.methods.ltl.formula import Formula, decode
-from okulo.methods.ltl.grounding.buffer import Diary
-from okulo.methods.ltl.reward import Referee
-from okulo.methods.ltl.task_observation import TASK, brief, with_task
+from okulo.methods.ltl.grounding.buffer import EpisodeBuffer
+from okulo.methods.ltl.reward import LTLRewardWrapper
+from okulo.methods.ltl.task_observation import TASK, task_observation, with_task
 
 Reader = Callable[[Observations], np.ndarray]
 """From observations to the symbols that they seem to show."""
 
 
-class Follower(Wrapper):
+class ProgressionWrapper(Wrapper):
     """Progresses each task by the symbols that `reader` sees, and adds what remains to the observation.
 
     Without a reader it takes the referee's word. An episode whose task it wrongly believes to be over is
@@ -26,28 +26,28 @@ class Follower(Wrapper):
     Every formula that it believes to remain is added to `met`, if that is given.
     """
 
-    inner: Referee
+    inner: LTLRewardWrapper
 
     def __init__(
         self,
-        referee: Referee,
+        reward_wrapper: LTLRewardWrapper,
         progression: str,
         reader: Reader | None,
-        diary: Diary | None = None,
+        buffer: EpisodeBuffer | None = None,
         met: set[Formula] | None = None,
     ) -> None:
-        super().__init__(referee)
-        self.spaces = with_task(referee.spaces, progression)
+        super().__init__(reward_wrapper)
+        self.spaces = with_task(reward_wrapper.spaces, progression)
         self.bonus = 0.0
-        self._progression, self._reader, self._diary, self._met = progression, reader, diary, met
-        self.remaining: list[Formula] = [task.formula for task in referee.tasks]
+        self._progression, self._reader, self._buffer, self._met = progression, reader, buffer, met
+        self.remaining: list[Formula] = [task.formula for task in reward_wrapper.tasks]
         self.latest: list[tuple[int, Formula]] = []
         """For each env, the symbol that the last step showed, and what it left to do."""
         self._look()
 
     def step(self, actions: np.ndarray) -> Step:
-        referee, tasks, before = self.inner, self.inner.tasks.copy(), self.remaining
-        step = referee.step(actions)
+        reward_wrapper, tasks, before = self.inner, self.inner.tasks.copy(), self.remaining
+        step = reward_wrapper.step(actions)
         seen = self._reader(step.next_observation) if self._reader else step.symbols
         assert seen is not None
         symbols = seen.tolist()
@@ -55,14 +55,14 @@ class Follower(Wrapper):
         self.latest = list(zip(symbols, after, strict=True))
         # A finished formula has no value to bootstrap from, so the last open one stands in.
         self.remaining = [old if new.is_constant else new for old, new in zip(before, after, strict=True)]
-        told = brief(self._progression, tasks, self.remaining, len(self.spaces.propositions))
+        told = task_observation(self._progression, tasks, self.remaining, len(self.spaces.propositions))
 
         ended = step.terminated | step.truncated
         is_over = np.array([f.is_constant for f in after])
         mistaken = is_over & ~ended
-        if self._diary:
-            self._diary.write(step, tasks, mistaken)
-        episodes = step.episodes + referee.abandon(mistaken)
+        if self._buffer:
+            self._buffer.write(step, tasks, mistaken)
+        episodes = step.episodes + reward_wrapper.abandon(mistaken)
         reward = step.reward
         if self.bonus:
             advanced = np.array([old is not new for old, new in zip(before, after, strict=True)])
@@ -76,22 +76,24 @@ class Follower(Wrapper):
 
     def restart(self, which: np.ndarray) -> None:
         self.inner.restart(which)
-        if self._diary:
-            self._diary.tear_out(which)
+        if self._buffer:
+            self._buffer.drop_open_episodes(which)
         self._look()
 
-    def state(self) -> State:
-        return {"inner": self.inner.state(), "remaining": [f.code.hex() for f in self.remaining]}
+    def state_dict(self) -> State:
+        return {"inner": self.inner.state_dict(), "remaining": [f.code.hex() for f in self.remaining]}
 
-    def restore(self, state: State) -> None:
-        self.inner.restore(state["inner"])
+    def load_state_dict(self, state: State) -> None:
+        self.inner.load_state_dict(state["inner"])
         self.remaining = [decode(bytes.fromhex(code)) for code in state["remaining"]]
         self._look()
 
     def _look(self) -> None:
-        referee = self.inner
-        self.first = referee.first
+        reward_wrapper = self.inner
+        self.first = reward_wrapper.first
         for env in np.flatnonzero(self.first).tolist():
-            self.remaining[env] = referee.tasks[env].formula
-        told = brief(self._progression, referee.tasks, self.remaining, len(self.spaces.propositions))
-        self.observation = referee.observation | {TASK: told}
+            self.remaining[env] = reward_wrapper.tasks[env].formula
+        told = task_observation(
+            self._progression, reward_wrapper.tasks, self.remaining, len(self.spaces.propositions)
+        )
+        self.observation = reward_wrapper.observation | {TASK: told}

@@ -15,7 +15,7 @@ from okulo.methods.ltl.samplers import FORMS
 from okulo.methods.ltl.settings import GrounderSettings, LTLSettings, TaskSettings
 from okulo.methods.ltl.syntax import check_names, parse
 from okulo.methods.ltl.task import read_formula, read_task
-from okulo.methods.ltl.task_settings import HELD_OUT, Evaluator
+from okulo.methods.ltl.task_settings import HELD_OUT, TaskEvaluation
 
 MAX_FORMULAS, MAX_CHARACTERS = 10_000, 900_000
 """In all the lists of one run, which its config holds."""
@@ -119,9 +119,9 @@ def _check_size(entries: tuple[str, ...], what: str) -> None:
         )
 
 
-def _named(evaluators: tuple[Evaluator, ...], names: tuple[str, ...]) -> tuple[Evaluator, ...]:
+def _named(evaluators: tuple[TaskEvaluation, ...], names: tuple[str, ...]) -> tuple[TaskEvaluation, ...]:
     """Each with a name of its own, under which its scores are logged."""
-    named: dict[str, Evaluator] = {}
+    named: dict[str, TaskEvaluation] = {}
     for evaluator in evaluators:
         first = evaluator.tasks[0]
         stem = evaluator.name or (Path(first).stem if _looks_like_a_path(first) else first)

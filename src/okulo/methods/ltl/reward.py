@@ -9,7 +9,7 @@ from okulo.methods.ltl.formula import TRUE, decode
 from okulo.methods.ltl.task_sets import Source
 
 
-class Referee(Wrapper):
+class LTLRewardWrapper(Wrapper):
     """Pays +1 when the task is done and -1 when it has failed, and ends the episode. The env's own reward
     is dropped, and so are its labels, unless they are `revealed`.
 
@@ -52,13 +52,13 @@ class Referee(Wrapper):
     def tour(self) -> None:
         return None  # it would show labels
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         remaining = [formula.code.hex() for formula in self._remaining]
         own = {"numbers": self._numbers, "stride": self._stride, "lengths": self._lengths}
-        return {"inner": self.inner.state(), "remaining": remaining, **own}
+        return {"inner": self.inner.state_dict(), "remaining": remaining, **own}
 
-    def restore(self, state: State) -> None:
-        super().restore(state["inner"])
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state["inner"])
         self._numbers, self._stride = list(state["numbers"]), state["stride"]
         self.tasks = [self._source(number) for number in self._numbers]
         self._lengths = state["lengths"] * ~self.first  # an env that could not be restored starts anew

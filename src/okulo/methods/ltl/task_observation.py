@@ -21,7 +21,9 @@ def with_task(spaces: Spaces, progression: str) -> Spaces:
     return replace(spaces, parts=spaces.parts | {TASK: part})
 
 
-def brief(progression: str, tasks: Sequence[Task], remaining: Sequence[Formula], letters: int) -> np.ndarray:
+def task_observation(
+    progression: str, tasks: Sequence[Task], remaining: Sequence[Formula], letters: int
+) -> np.ndarray:
     if progression == "partial":
         return np.array([_effects(*pair, letters) for pair in zip(tasks, remaining, strict=True)], np.int8)
     formulas = [task.formula for task in tasks] if progression == "none" else remaining
@@ -29,7 +31,7 @@ def brief(progression: str, tasks: Sequence[Task], remaining: Sequence[Formula],
 
 
 def codes_in(tokens: np.ndarray) -> list[bytes]:
-    """The formulas' codes, from rows of `brief`."""
+    """The formulas' codes, from rows of `task_observation`."""
     return np.ascontiguousarray(tokens).view(f"S{MAX_SIZE}")[:, 0].tolist()  # which drops the padding
 
 

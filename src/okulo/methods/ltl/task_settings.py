@@ -33,7 +33,7 @@ def _split(value: Any) -> Any:
 Tasks = Annotated[tuple[str, ...], BeforeValidator(_split)]
 
 
-class Evaluator(BaseModel):
+class TaskEvaluation(BaseModel):
     """Written `TASKS[:EPISODES][:greedy|sampled]`. 0 episodes means `eval_episodes`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
@@ -54,4 +54,4 @@ def _read_evaluators(value: Any) -> Any:
     return evaluators
 
 
-Evaluators = Annotated[tuple[Evaluator, ...], BeforeValidator(_read_evaluators), Field(max_length=20)]
+Evaluators = Annotated[tuple[TaskEvaluation, ...], BeforeValidator(_read_evaluators), Field(max_length=20)]

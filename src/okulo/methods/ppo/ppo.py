@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from okulo.buffers.rollouts import Batch, Collector, rollout_bytes, standardize
 from okulo.core.policy import Inputs
 from okulo.core.settings.agents import ProximalSettings
-from okulo.core.trainer import Context, Work
+from okulo.core.trainer import Context, StepResult
 from okulo.methods.common.agent import Agent, Metrics, average
 from okulo.nn.actor_critic import ActorCritic, ValuingPolicy
 from okulo.nn.encoders import Encoder
@@ -44,8 +44,8 @@ class PPO(Agent[ProximalSettings]):
         self.collector = Collector(self.policy, context, self.play, self.rng, self.compiled)
         self.optimizer = Optimizer(self.policy, self.workers)
         self.saved |= {"collector": self.collector, "optimizer": self.optimizer}
-        self.extension = context.extension and context.extension(settings, context)
-        self.saved |= {"extension": self.extension} if self.extension else {}
+        self.loss_term = context.loss_term and context.loss_term(settings, context)
+        self.saved |= {"extension": self.loss_term} if self.loss_term else {}
         sizes = [x.at_once for x in self.policy.modules() if isinstance(x, Encoder) and x.at_once]
         self._at_once = min(sizes, default=0) if self.device.type == "cpu" else 0
         self._update = self.compiled(self.update)
@@ -54,23 +54,23 @@ class PPO(Agent[ProximalSettings]):
     def updates_a_step(settings: ProximalSettings, num_envs: int) -> float:
         return settings.epochs / settings.batch_size
 
-    def work(self) -> Work:
+    def train_step(self) -> StepResult:
         settings = self.settings
         # Read before collecting, so that a schedule which ends at 0 does not waste the last rollout.
         lr, clip_range = self.now(settings.lr), self.now(settings.clip_range)
         rollout = self.collector.collect(settings)
-        length = settings.sequence_steps if self.policy.memory_size else 1
+        length = settings.sequence_steps if self.policy.rnn_state_size else 1
         diagnostics = rollout.about_values()
-        if self.extension:
-            diagnostics |= self.extension.begin(settings, rollout.steps.returns)
+        if self.loss_term:
+            diagnostics |= self.loss_term.begin(settings, rollout.steps.returns)
         rollout = replace(rollout, steps=self._standardized(rollout.steps, "rollout"))
 
         updates: list[Metrics] = []
         ratios: list[Tensor] = []
         for _ in range(settings.epochs):
             for batch in rollout.minibatches(settings.batch_size, length, self.rng):
-                if self.extension:
-                    inputs, others = self.extension.views(batch.inputs)
+                if self.loss_term:
+                    inputs, others = self.loss_term.views(batch.inputs)
                     batch = batch._replace(inputs=inputs, others=others)
                 metrics, own_ratios = self._update(batch, clip_range, lr)
                 updates += metrics
@@ -83,7 +83,9 @@ class PPO(Agent[ProximalSettings]):
             "approx_kl": float((ratio - 1 - ratio.clamp(min=1e-30).log()).mean()),
             "clip_fraction": float(((ratio - 1).abs() > clip_range).float().mean()),
         }
-        return Work(average(updates) | diagnostics | {"lr": lr, "clip_range": clip_range}, rollout.episodes)
+        return StepResult(
+            average(updates) | diagnostics | {"lr": lr, "clip_range": clip_range}, rollout.episodes
+        )
 
     def update(
         self, batch: Batch, clip_range: float, lr: float
@@ -106,27 +108,27 @@ class PPO(Agent[ProximalSettings]):
         settings, head = self.settings, self.policy.head
 
         def forward(inputs: Inputs) -> tuple[Tensor, Tensor]:
-            return self.policy.forward(inputs, batch.memory, batch.first)[:2]
+            return self.policy(inputs, batch.rnn_state, batch.first)[:2]
 
-        parameters, values = forward(batch.inputs)
-        ratios = (head.log_prob(parameters, batch.actions) - batch.log_probs).exp()
+        dist_params, values = forward(batch.inputs)
+        ratios = (head.log_prob(dist_params, batch.actions) - batch.log_probs).exp()
         policy_loss = clipped_surrogate(ratios, batch.advantages, clip_range)
         if settings.value_clip:
             value_loss = clipped_value_error(values, batch.values, batch.returns, settings.value_clip)
         else:
             value_loss = F.mse_loss(values, batch.returns)
-        entropy = head.entropy(parameters if settings.entropy_coef else parameters.detach())
+        entropy = head.entropy(dist_params if settings.entropy_coef else dist_params.detach())
         loss = policy_loss.add(value_loss, alpha=settings.value_coef).sub(
             entropy, alpha=settings.entropy_coef
         )
         terms = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
-        if self.extension and batch.others:
-            more = self.extension.loss(forward, batch.others, head, parameters, values)
+        if self.loss_term and batch.others:
+            more = self.loss_term.loss(forward, batch.others, head, dist_params, values)
             loss, terms = loss + more[0], terms | more[1]
         return loss, {name: term.detach() for name, term in terms.items()}, ratios.detach()
 
     def pictures(self) -> Iterator[tuple[str, np.ndarray]]:
-        return self.extension.pictures() if self.extension else iter(())
+        return self.loss_term.pictures() if self.loss_term else iter(())
 
     def _standardized(self, batch: Batch, extent: str) -> Batch:
         is_due = self.settings.normalize_advantages and self.settings.advantages_over == extent

@@ -9,7 +9,7 @@ from okulo.buffers.rollouts import standardize
 from okulo.core.policy import to_inputs
 from okulo.core.settings.agents import ReinforceSettings
 from okulo.core.spaces import Observations
-from okulo.core.trainer import Context, Work
+from okulo.core.trainer import Context, StepResult
 from okulo.methods.common.agent import Agent, average
 from okulo.nn.actor_critic import StochasticPolicy
 from okulo.nn.optimizer import Optimizer
@@ -30,23 +30,23 @@ class Reinforce(Agent[ReinforceSettings]):
         self.buffer = EpisodeBuffer(self.envs.spaces, self.envs.num_envs)
         self.optimizer = Optimizer(self.policy, self.workers)
         self.saved |= {"buffer": self.buffer, "optimizer": self.optimizer}
-        self._shortcut = self.policy.shortcut(self.envs.num_envs)
+        self._numpy_actor = self.policy.numpy_actor(self.envs.num_envs)
 
-    def work(self) -> Work:
+    def train_step(self) -> StepResult:
         observation, first = self.envs.observation, self.envs.first
         step = self.play(actions := self._sample(observation, len(first)))
         self.buffer.add(observation, first, actions, step)
         is_due = self.workers.total(self.buffer.finished) >= self.settings.batch_episodes
-        return Work(self._update() if is_due else {}, step.episodes)
+        return StepResult(self._update() if is_due else {}, step.episodes)
 
     def _sample(self, observation: Observations, count: int) -> np.ndarray:
-        if self._shortcut:
+        if self._numpy_actor:
             return (
-                self._shortcut(observation)[:, None] + self.policy.head.noise(self.rng, count).numpy()
+                self._numpy_actor(observation)[:, None] + self.policy.head.noise(self.rng, count).numpy()
             ).argmax(2)
         with torch.no_grad():
-            inputs, no_memory = to_inputs(observation, self.device), torch.empty(count, 0)
-            return self.policy.decide(inputs, no_memory, 1.0, self.rng)[0].cpu().numpy()
+            inputs, no_rnn_state = to_inputs(observation, self.device), torch.empty(count, 0)
+            return self.policy.decide(inputs, no_rnn_state, 1.0, self.rng)[0].cpu().numpy()
 
     def _update(self) -> dict[str, float]:
         """Descend -mean(G log pi(a|s)) - entropy_coef H.
@@ -61,10 +61,10 @@ class Reinforce(Agent[ReinforceSettings]):
         metrics = {}
         if share:
             returns = torch.from_numpy(discounted_sums(rewards, np.float32(settings.gamma) * ~last))
-            parameters, _ = self.policy.distribution(inputs, torch.empty(len(actions), 0))
-            log_probs = head.log_prob(parameters, torch.from_numpy(actions).to(self.device))
+            dist_params, _ = self.policy.distribution(inputs, torch.empty(len(actions), 0))
+            log_probs = head.log_prob(dist_params, torch.from_numpy(actions).to(self.device))
             metrics["policy_loss"] = -(standardize(returns.to(self.device)) * log_probs).mean()
-            metrics["entropy"] = head.entropy(parameters)
+            metrics["entropy"] = head.entropy(dist_params)
             loss = share * (metrics["policy_loss"] - settings.entropy_coef * metrics["entropy"])
         else:  # this worker has finished no episode, and only joins in the others' step
             loss = 0 * head.linear.weight.sum()

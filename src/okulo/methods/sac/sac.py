@@ -10,7 +10,7 @@ from okulo.core.policy import Inputs
 from okulo.core.settings.agents import SACSettings
 from okulo.core.trainer import Context
 from okulo.methods.common.agent import Metrics
-from okulo.methods.common.off_policy import Batch, OffPolicyAgent, Turn
+from okulo.methods.common.off_policy import Batch, OffPolicyAgent, UpdateContext
 from okulo.nn.continuous import Critics, SquashedPolicy, critic_loss
 from okulo.nn.optimizer import Optimizer, Target
 
@@ -40,26 +40,26 @@ class SAC(OffPolicyAgent[SACSettings]):
         }
 
     def propose(self, inputs: Inputs, rng: np.random.Generator) -> Tensor:
-        return self.policy.forward(self.policy.preprocess.forward(inputs), rng)[0]
+        return self.policy(self.policy.preprocess(inputs), rng)[0]
 
     def explore(self) -> np.ndarray:
         return self.proposal().cpu().numpy()
 
-    def update(self, batch: Batch, turn: Turn) -> tuple[Metrics, Tensor]:
-        settings, lr = self.settings, turn.lr
+    def update(self, batch: Batch, context: UpdateContext) -> tuple[Metrics, Tensor]:
+        settings, lr = self.settings, context.lr
         inputs, next_inputs = map(self.policy.preprocess, (batch.inputs, batch.next_inputs))
         log_alpha = self.log_alpha[0][0]
         alpha = log_alpha.detach().exp()
 
         # With n_step above 1, the steps inside a window get no entropy bonus.
         with torch.no_grad():
-            next_actions, next_log_probs = self.policy(next_inputs, turn.rng)
+            next_actions, next_log_probs = self.policy(next_inputs, context.rng)
             next_q = self.target_critics.network(next_inputs, next_actions).amin(0)
             targets = batch.targets(next_q - alpha * next_log_probs)
         metrics, errors = critic_loss(self.critics(inputs, batch.actions), targets, batch.weights)
         metrics["gradient_norm"] = self.critic_optimizer.step(metrics["value_loss"], lr, settings)
 
-        actions, log_probs = self.policy(inputs, turn.rng)
+        actions, log_probs = self.policy(inputs, context.rng)
         metrics["policy_loss"] = (alpha * log_probs - self.critics(inputs, actions).amin(0)).mean()
         self.actor_optimizer.step(metrics["policy_loss"], lr * settings.actor_lr_scale, settings)
 

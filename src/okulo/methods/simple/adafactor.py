@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from okulo.core.settings.agents import OptimizerSettings
+from okulo.core.settings.optimizer import OptimizerSettings
 from okulo.core.state import State
 from okulo.core.workers import Workers
 from okulo.nn.optimizer import Optimizer
@@ -40,6 +40,6 @@ class Adafactor(Optimizer):
             scale = weight.square().mean().sqrt().clamp(min=_LEAST_SCALE)
             weight.sub_((step * (lr * scale / step.square().mean().sqrt().clamp(min=1))).view_as(weight))
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         moments = enumerate(self._rows + self._columns)
         return {"updates": self._updates} | {f"moment {index}": x for index, x in moments}

@@ -34,10 +34,10 @@ class Archive:
         openings = self.training.openings if len(self.training.openings) else starts  # they may be lost
         return np.where(rng.random(count) < opening_share, rng.choice(openings, count), starts)
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {"rounds": self.rounds}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self.rounds = list(state["rounds"])
         if self.has_steps:
             self._extend([Rows.from_chunk(x["data"]) for x in self.rounds if x["data"]], is_first=True)

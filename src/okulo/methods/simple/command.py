@@ -37,7 +37,12 @@ def film(run: str, out: str, env: str | None = None, device: str = "cpu", **give
         if settings.fresh_steps:
             job = saved.fit(policy, saved.job_for(kept.config, env, {}, ()))
             data = rounds.collect(
-                policy.agent, policy.model.lens, job.source, settings.fresh_steps, settings.temperature, seed
+                policy.agent,
+                policy.model.tokenizer,
+                job.source,
+                settings.fresh_steps,
+                settings.temperature,
+                seed,
             )
         else:
             data = kept.held_out(number)

@@ -13,37 +13,37 @@ from okulo.core.envs import Envs
 from okulo.core.errors import UsageError
 from okulo.core.settings.base import flag
 from okulo.envs.wrappers import Wrapper
-from okulo.evaluation.scoring import Subject
+from okulo.evaluation.scoring import EvalCase
 from okulo.methods.simple import rounds, scores
 from okulo.methods.simple.planner import Emulators, Planner
 from okulo.methods.simple.policy import SimplePolicy
 from okulo.methods.simple.settings import DreamEvalSettings
 
 
-def subjects(
-    path: Path, config: Config, variants: Sequence[Subject], agent: str, given: Mapping[str, Any]
-) -> Iterator[Subject]:
+def cases(
+    path: Path, config: Config, variants: Sequence[EvalCase], agent: str, given: Mapping[str, Any]
+) -> Iterator[EvalCase]:
     """Each of `variants` in each round asked for, the latest first. A round's model is scored once."""
     settings, own = DreamEvalSettings.of(given), dict(config.agent)
     _check(settings, given, agent, variants, own)
     kept = functools.cache(lambda: rounds.Rounds(path))  # the policy alone needs none of it
 
-    def inspect(policy: SimplePolicy, subject: Subject, seed: int) -> dict[str, float]:
+    def inspect(policy: SimplePolicy, case: EvalCase, seed: int) -> dict[str, float]:
         if settings.fresh_steps:
             player, own_seed = (
-                subject.policy if agent == "random" else policy.agent,
+                case.policy if agent == "random" else policy.agent,
                 seeding.derive(seed, "fresh steps"),
             )
             data = rounds.collect(
                 player,
-                policy.model.lens,
-                subject.source,
+                policy.model.tokenizer,
+                case.source,
                 settings.fresh_steps,
-                subject.trial.temperature or 0.0,
+                case.eval_spec.temperature or 0.0,
                 own_seed,
             )
         elif (config.env, config.envs) == (kept().config.env, kept().config.envs) and kept().steps:
-            data = kept().held_out(kept().reached_by(subject.trial.about["step"]))
+            data = kept().held_out(kept().reached_by(case.eval_spec.about["step"]))
         else:  # nothing of this env was held out
             return {}
         return scores.score(policy.model, data, own["dream_steps"], seeding.stream(seed, "model"))
@@ -53,25 +53,25 @@ def subjects(
         [(loaded, {})] if settings.round == "" else _of_rounds(kept(), loaded, settings.round)
     ):
         for index, variant in enumerate(variants):
-            trial = replace(variant.trial, about={**variant.trial.about, **about})
-            subject = replace(variant, policy=policy, trial=trial)
+            eval_spec = replace(variant.eval_spec, about={**variant.eval_spec.about, **about})
+            case = replace(variant, policy=policy, eval_spec=eval_spec)
             if settings.model_scores and index == 0:
-                subject = replace(subject, inspect=functools.partial(inspect, policy))
-            yield _planning(subject, settings, own["gamma"]) if agent == "planner" else subject
+                case = replace(case, inspect=functools.partial(inspect, policy))
+            yield _planning(case, settings, own["gamma"]) if agent == "planner" else case
 
 
 def _check(
     settings: DreamEvalSettings,
     given: Mapping[str, Any],
     agent: str,
-    variants: Sequence[Subject],
+    variants: Sequence[EvalCase],
     own: Mapping[str, Any],
 ) -> None:
     if agent != "planner" and (idle := [name for name in given if name.startswith("plan_")]):
         raise UsageError(f"{flag(idle[0])} has no effect without --agent planner.")
     if settings.fresh_steps and not settings.model_scores:
         raise UsageError("--fresh-steps has no effect with --no-model-scores.")
-    if settings.plan_with == "random" and any(x.trial.temperature for x in variants):
+    if settings.plan_with == "random" and any(x.eval_spec.temperature for x in variants):
         raise UsageError("--temperature has no effect with --plan-with random.")
     if agent == "planner" and settings.plan_with == "policy" and own["normalize_rewards"]:
         raise UsageError(
@@ -87,18 +87,18 @@ def _of_rounds(
         yield policy, {"checkpoint": f"round {number}", "round": number, "step": kept.steps[number]}
 
 
-def _planning(subject: Subject, settings: DreamEvalSettings, gamma: float) -> Subject:
-    planner, trial = Planner(cast(SimplePolicy, subject.policy), settings, gamma), subject.trial
+def _planning(case: EvalCase, settings: DreamEvalSettings, gamma: float) -> EvalCase:
+    planner, eval_spec = Planner(cast(SimplePolicy, case.policy), settings, gamma), case.eval_spec
 
-    def prepare(envs: Envs, seed: int, filming: bool) -> Envs:
+    def prepare(envs: Envs, seed: int, recording: bool) -> Envs:
         planner.emulators = Emulators(
-            envs, lambda: subject.source.for_planning(seed), planner.policy.model.lens
+            envs, lambda: case.source.for_planning(seed), planner.policy.model.tokenizer
         )
-        return _Closing(trial.prepare(envs, seed, filming), planner.emulators)
+        return _Closing(eval_spec.prepare(envs, seed, recording), planner.emulators)
 
     if settings.plan_in == "env":
-        return replace(subject, policy=planner, trial=replace(trial, prepare=prepare, most_envs=1))
-    return replace(subject, policy=planner)
+        return replace(case, policy=planner, eval_spec=replace(eval_spec, prepare=prepare, most_envs=1))
+    return replace(case, policy=planner)
 
 
 class _Closing(Wrapper):

@@ -3,14 +3,14 @@
 import numpy as np
 
 from okulo.core.envs import Envs, Step
-from okulo.core.evaluator import Examiner, Trial
+from okulo.core.evaluator import EvalSpec, Evaluator
 from okulo.envs.wrappers import Wrapper
 
 
 class ClippedScores(Wrapper):
     """Adds to each episode the sum of the signs of its rewards."""
 
-    def __init__(self, inner: Envs, seed: int, filming: bool) -> None:
+    def __init__(self, inner: Envs, seed: int, recording: bool) -> None:
         super().__init__(inner)
         self._sums = np.zeros(self.num_envs)
 
@@ -23,15 +23,15 @@ class ClippedScores(Wrapper):
         return step._replace(episodes=episodes)
 
 
-class SimpleExaminer(Examiner):
-    def validation(self) -> list[Trial]:
+class SimpleEvaluator(Evaluator):
+    def validation(self) -> list[EvalSpec]:
         is_atari = any(part.from_screen for part in self.policy.spaces.parts.values())
         return [
-            Trial(f"temperature_{x:g}{suffix}", temperature=x, prepare=ClippedScores, noops=not suffix)
+            EvalSpec(f"temperature_{x:g}{suffix}", temperature=x, prepare=ClippedScores, noops=not suffix)
             for x in dict.fromkeys(self.settings.eval_temperatures)
             for suffix in ("", "_without_noops")[: 1 + is_atari]
         ]
 
-    def test(self, tasks: tuple[str, ...]) -> Trial:
+    def test(self, tasks: tuple[str, ...]) -> EvalSpec:
         super().test(tasks)
-        return Trial(prepare=ClippedScores)
+        return EvalSpec(prepare=ClippedScores)

@@ -1,6 +1,6 @@
 """The world model: from a stack of frames and an action to the next frame, the reward and the end."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from okulo.methods.simple.networks.paper import PaperNetwork
 from okulo.methods.simple.networks.small import SmallNetwork
 from okulo.methods.simple.palette import Palette
 from okulo.methods.simple.settings import SimpleSettings
-from okulo.methods.simple.tokenizer import Lens
+from okulo.methods.simple.tokenizer import FrameTokenizer
 
 _CERTAIN = 0.02  # nats of doubt in a cell that earn no bonus
 _CELLS_AT_ONCE = 1 << 16  # more would leave the cache
@@ -27,15 +27,26 @@ class Dreamed(NamedTuple):
     ended: np.ndarray
 
 
+def rename_format_1_keys(weights: dict[str, Any]) -> None:
+    """The tokenizer was called `lens`."""
+    for key in [key for key in weights if "lens" in key.split(".")]:
+        weights[key.replace("lens.", "tokenizer.", 1)] = weights.pop(key)
+
+
+def _accept_format_1(module: nn.Module, weights: dict[str, Any], *_: object) -> None:
+    rename_format_1_keys(weights)
+
+
 class WorldModel(nn.Module):
     network: Network
 
     def __init__(self, settings: SimpleSettings, spaces: Spaces) -> None:
         super().__init__()
-        self.lens, self._predicts_ends = Lens(settings, spaces), settings.predict_ends
+        self.tokenizer, self._predicts_ends = FrameTokenizer(settings, spaces), settings.predict_ends
         self.rewards = Palette(settings.reward_levels, 1)
         kind = SmallNetwork if settings.network == "small" else PaperNetwork
-        self.network = kind(settings, self.lens.shape, self.lens.stack, spaces.actions.counts[0])
+        self.network = kind(settings, self.tokenizer.shape, self.tokenizer.stack, spaces.actions.counts[0])
+        self.register_load_state_dict_pre_hook(_accept_format_1)
         self.eval()
 
     def admit_rewards(self, rewards: np.ndarray) -> None:
@@ -66,7 +77,7 @@ class WorldModel(nn.Module):
     ) -> Forecast:
         """`actions` [N, stack] are those taken at each frame, so the last is the one to foretell."""
         numbers = self.tensor(actions).long() - NO_ACTION
-        forecast = self.network(self.tensor(stacks), numbers, self.lens.classes, rng, outcome)
+        forecast = self.network(self.tensor(stacks), numbers, self.tokenizer.classes, rng, outcome)
         return forecast._replace(rewards=forecast.rewards[:, : len(self.rewards.known)])
 
     @torch.no_grad()
@@ -77,7 +88,7 @@ class WorldModel(nn.Module):
         at_once, parts = max(1, _CELLS_AT_ONCE // stacks[0, 0].size), []
         at_once = at_once if self.rewards.entries.is_cpu else len(stacks)
         for start in range(0, len(stacks), at_once):
-            forecast = self.forward(stacks[start : start + at_once], actions[start : start + at_once], rng)
+            forecast = self(stacks[start : start + at_once], actions[start : start + at_once], rng)
             rewards = self.rewards.entries[forecast.rewards.argmax(1), 0]
             if bonus:
                 doubt = (-forecast.cells.log_softmax(1).amax(1) - _CERTAIN).relu().flatten(1).sum(1)

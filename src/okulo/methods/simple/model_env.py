@@ -13,7 +13,7 @@ Starts = Callable[[np.ndarray, np.random.Generator], tuple[np.ndarray, np.ndarra
 """Real stacks for the envs of those numbers, and the actions that led to their frames."""
 
 
-class Dream(Envs):
+class WorldModelEnv(Envs):
     """An episode starts from a real stack. It ends where the model says so, or is cut when the horizon is up.
 
     All envs share one clock, so that they are cut together and an agent bootstraps in one batch. They are
@@ -25,12 +25,12 @@ class Dream(Envs):
 
     def __init__(self, model: WorldModel, num_envs: int, starts: Starts, rng: np.random.Generator) -> None:
         self._model, self._starts, self._rng = model, starts, rng
-        self.num_envs, self.spaces = num_envs, model.lens.spaces
+        self.num_envs, self.spaces = num_envs, model.tokenizer.spaces
         self.horizon, self.bonus = 0, 0.0
-        self._stacks = np.zeros((num_envs, model.lens.stack, *model.lens.shape), np.uint8)
-        self._history = np.full((num_envs, model.lens.stack), NO_ACTION, np.int32)
+        self._stacks = np.zeros((num_envs, model.tokenizer.stack, *model.tokenizer.shape), np.uint8)
+        self._history = np.full((num_envs, model.tokenizer.stack), NO_ACTION, np.int32)
         self._scores, self._lengths, self._time = np.zeros(num_envs), np.zeros(num_envs, int), 0
-        self.observation, self.first = model.lens.shown(self._stacks), np.ones(num_envs, bool)
+        self.observation, self.first = model.tokenizer.shown(self._stacks), np.ones(num_envs, bool)
 
     def begin(self, horizon: int) -> None:
         self.horizon, self._time = horizon, 0
@@ -43,7 +43,7 @@ class Dream(Envs):
         self._stacks, self.newest = pushed(self._stacks, cells), cells
         self._time = self._time + 1 if self._time + 1 < self.horizon else 0
         self._scores, self._lengths = self._scores + rewards, self._lengths + 1
-        seen = self.observation = self._model.lens.shown(self._stacks)
+        seen = self.observation = self._model.tokenizer.shown(self._stacks)
         cut = ~ended & (self._time == 0)
         self.first = ended | cut
         episodes = [
@@ -60,20 +60,20 @@ class Dream(Envs):
         self._stacks[which], self._history[which] = stacks, history
         self._scores, self._lengths = self._scores * ~which, self._lengths * ~which
         self.observation = {name: array.copy() for name, array in self.observation.items()}
-        for name, array in self._model.lens.shown(stacks).items():
+        for name, array in self._model.tokenizer.shown(stacks).items():
             self.observation[name][which] = array
         self.first = self.first | which
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         arrays = [self._stacks, self._history, self._scores, self._lengths, self.first]
         return {"arrays": arrays, "clock": [self.horizon, self._time], "rng": self._rng.bit_generator.state}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._stacks, self._history, self._scores, self._lengths, self.first = (
             x.copy() for x in state["arrays"]
         )
         (self.horizon, self._time), self._rng.bit_generator.state = state["clock"], state["rng"]
-        self.observation = self._model.lens.shown(self._stacks)
+        self.observation = self._model.tokenizer.shown(self._stacks)
 
     def frames(self) -> list[np.ndarray]:
         return []

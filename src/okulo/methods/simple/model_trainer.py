@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from okulo.core.settings.agents import OptimizerSettings
+from okulo.core.settings.optimizer import OptimizerSettings
 from okulo.core.state import State
 from okulo.core.workers import Workers
 from okulo.methods.common.agent import Metrics, average
@@ -44,7 +44,7 @@ def rate(settings: SimpleSettings, updates: int, done: int, planned: int) -> flo
     return settings.model_lr * min((updates + 1) / warmup, decayed)
 
 
-class Fitter:
+class WorldModelTrainer:
     def __init__(self, model: WorldModel, settings: SimpleSettings, workers: Workers) -> None:
         self._model, self.updates = model, 0
         self._optimizer = _OPTIMIZERS[settings.model_optimizer](model, workers)
@@ -83,7 +83,7 @@ class Fitter:
         """One for each step of the windows. No gradient passes from one to the next."""
         model, steps, clip = self._model, windows.steps, settings.loss_clip
         ripeness = self.updates / settings.anneal_updates if settings.anneal_updates else 1.0
-        weight = settings.pixel_weight or math.prod(model.lens.shape) / _CELLS_PER_WEIGHT
+        weight = settings.pixel_weight or math.prod(model.tokenizer.shape) / _CELLS_PER_WEIGHT
         levels, total = model.levels(steps.rewards), int(windows.real.sum())
         stacks, history, last = windows.stacks, windows.history, windows.stacks[:, -1]
         if model.network.is_recurrent:
@@ -94,7 +94,7 @@ class Fitter:
             targets = steps.cells[rows, time], levels[rows, time], steps.terminated[rows, time]
             cells, rewards, ended = map(model.tensor, targets)
             outcome = Outcome(cells, rewards, ended, ripeness)
-            forecast = model.forward(stacks[rows], history[rows], rng, outcome)
+            forecast = model(stacks[rows], history[rows], rng, outcome)
             errors = clipped_errors(forecast.cells, outcome.cells, clip)
             if settings.change_weight != 1:
                 errors = errors * (1 + (settings.change_weight - 1) * model.tensor(targets[0] != last[rows]))
@@ -125,14 +125,12 @@ class Fitter:
             cells = model.tensor(windows.stacks[:, length])
             nothing = cells.new_zeros(len(cells))
             outcome = Outcome(cells, nothing, nothing, ripeness)
-            forecast = model.forward(
-                windows.stacks[:, :length], windows.history[:, 1 : length + 1], rng, outcome
-            )
+            forecast = model(windows.stacks[:, :length], windows.history[:, 1 : length + 1], rng, outcome)
             yield weight * clipped_errors(forecast.cells, cells, clip).mean() / (stack - 1)
 
-    def state(self) -> State:
-        return {"updates": self.updates, "optimizer": self._optimizer.state()}
+    def state_dict(self) -> State:
+        return {"updates": self.updates, "optimizer": self._optimizer.state_dict()}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self.updates = state["updates"]
-        self._optimizer.restore(state["optimizer"])
+        self._optimizer.load_state_dict(state["optimizer"])

@@ -6,7 +6,7 @@ Its steps are as long in a rare direction of the gradient as in a common one, wh
 import torch
 from torch import Tensor, nn
 
-from okulo.core.settings.agents import OptimizerSettings
+from okulo.core.settings.optimizer import OptimizerSettings
 from okulo.core.workers import Workers
 from okulo.nn.optimizer import Optimizer
 

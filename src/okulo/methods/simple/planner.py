@@ -12,10 +12,10 @@ from okulo.core.errors import UsageError
 from okulo.core.policy import Inputs, Policy
 from okulo.core.spaces import Observations
 from okulo.methods.simple.experience import NO_ACTION
-from okulo.methods.simple.model_env import Dream
+from okulo.methods.simple.model_env import WorldModelEnv
 from okulo.methods.simple.policy import SimplePolicy
 from okulo.methods.simple.settings import DreamEvalSettings
-from okulo.methods.simple.tokenizer import Lens
+from okulo.methods.simple.tokenizer import FrameTokenizer
 
 _REMEMBERED, _LEAST_SPREAD = 30, 1e-3
 
@@ -23,15 +23,15 @@ _REMEMBERED, _LEAST_SPREAD = 30, 1e-3
 class Emulators:
     """Copies of the one env in `original`, as seen through a lens. `make` must give envs of the same seed."""
 
-    def __init__(self, original: Envs, make: Callable[[], Envs], lens: Lens) -> None:
-        self._original, self._make, self._lens = original, make, lens
+    def __init__(self, original: Envs, make: Callable[[], Envs], tokenizer: FrameTokenizer) -> None:
+        self._original, self._make, self._tokenizer = original, make, tokenizer
         self._copies: list[Envs] = []
 
     def begin(self, count: int) -> None:
         self._copies += [self._make() for _ in range(count - len(self._copies))]
-        state = self._original.state()
+        state = self._original.state_dict()
         for copy in self._copies[:count]:
-            copy.restore(state)
+            copy.load_state_dict(state)
             if copy.first[0] and not self._original.first[0]:
                 raise UsageError(
                     "This env cannot be copied, because it does not follow its seed. Use --plan-in model."
@@ -41,7 +41,7 @@ class Emulators:
         steps = [copy.step(action[None]) for copy, action in zip(self._copies, actions, strict=False)]
         observations, rewards, terminated, truncated, *_ = zip(*steps, strict=True)
         raw = {name: np.concatenate([x[name] for x in observations]) for name in observations[0]}
-        seen = self._lens.shown(self._lens.look_at_stacks(raw))
+        seen = self._tokenizer.shown(self._tokenizer.look_at_stacks(raw))
         return Step(seen, np.concatenate(rewards), np.concatenate(terminated), np.concatenate(truncated), [])
 
     def close(self) -> None:
@@ -59,17 +59,17 @@ class Planner(Policy):
     def __init__(self, policy: SimplePolicy, settings: DreamEvalSettings, gamma: float) -> None:
         super().__init__(policy.spaces)
         self.policy, self._settings, self._gamma = policy, settings, gamma
-        self._stack, self._choices = policy.model.lens.stack, policy.spaces.actions.counts[0]
-        self.memory_size = self._stack + 1 + _REMEMBERED
+        self._stack, self._choices = policy.model.tokenizer.stack, policy.spaces.actions.counts[0]
+        self.rnn_state_size = self._stack + 1 + _REMEMBERED
         self.emulators: Emulators | None = None
 
     def decide(
-        self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
+        self, inputs: Inputs, rnn_state: Tensor, temperature: float, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
-        rows, chosen = memory.cpu().numpy().copy(), []
+        rows, chosen = rnn_state.cpu().numpy().copy(), []
         for stack, row in zip(self.policy.stacks(inputs), rows, strict=True):
             history, decisions, bests = np.split(row, [self._stack, self._stack + 1])
-            chances = self._advice(self.policy.model.lens.shown(stack[None]), temperature)[0][0]
+            chances = self._advice(self.policy.model.tokenizer.shown(stack[None]), temperature)[0][0]
             values, counts = self.values(
                 stack, history.astype(np.int32) + NO_ACTION, chances, temperature, rng
             )
@@ -78,7 +78,7 @@ class Planner(Policy):
             curiosity = chances * np.sqrt(math.log(counts.sum()) / (1 + counts))
             chosen.append(int((values / spread + self._settings.plan_exploration * curiosity).argmax()))
             history[:] = [*history[1:], chosen[-1] - NO_ACTION]
-        return torch.tensor(chosen)[:, None], torch.from_numpy(rows).to(memory.device)
+        return torch.tensor(chosen)[:, None], torch.from_numpy(rows).to(rnn_state.device)
 
     def values(
         self,
@@ -94,12 +94,12 @@ class Planner(Policy):
         firsts = firsts if settings.plan_uniformly else _draw(np.tile(chances, (total, 1)), rng)
         returns = []
         for batch in np.array_split(firsts, math.ceil(total / (settings.plan_batch_size or total))):
-            envs: Dream | Emulators
+            envs: WorldModelEnv | Emulators
             if self.emulators:
                 envs = self.emulators
                 envs.begin(len(batch))
             else:
-                envs = Dream(
+                envs = WorldModelEnv(
                     self.policy.model, len(batch), lambda envs, rng: (stack[None], history[None]), rng
                 )
                 envs.begin(settings.plan_steps + 1)
@@ -109,7 +109,11 @@ class Planner(Policy):
         return np.where(counts > 0, sums / counts.clip(min=1), -np.inf), counts
 
     def _play(
-        self, envs: Dream | Emulators, actions: np.ndarray, temperature: float, rng: np.random.Generator
+        self,
+        envs: WorldModelEnv | Emulators,
+        actions: np.ndarray,
+        temperature: float,
+        rng: np.random.Generator,
     ) -> np.ndarray:
         """r_0 + gamma r_1 + ... + gamma^H r_H + gamma^(H + 1) V, or as far as each episode goes."""
         returns, weights = np.zeros(len(actions)), np.ones(len(actions))

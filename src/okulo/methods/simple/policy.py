@@ -28,27 +28,29 @@ class SimplePolicy(Policy):
         self.model = WorldModel(settings, spaces)
         encoder = self.model.network.encoder if settings.share_encoder else encoder
         self.agent = LEARNERS[settings.learner].make_policy(
-            settings.for_learner(), self.model.lens.spaces, encoder
+            settings.for_learner(), self.model.tokenizer.spaces, encoder
         )
 
     def decide(
-        self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
+        self, inputs: Inputs, rnn_state: Tensor, temperature: float, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
-        seen = to_inputs(self.model.lens.shown(self.stacks(inputs)), memory.device)
-        return self.agent.decide(seen, memory, temperature, rng)
+        seen = to_inputs(self.model.tokenizer.shown(self.stacks(inputs)), rnn_state.device)
+        return self.agent.decide(seen, rnn_state, temperature, rng)
 
     def stacks(self, inputs: Inputs) -> np.ndarray:
-        return self.model.lens.look_at_stacks({name: part.cpu().numpy() for name, part in inputs.items()})
+        return self.model.tokenizer.look_at_stacks(
+            {name: part.cpu().numpy() for name, part in inputs.items()}
+        )
 
     @torch.no_grad()
     def advice(self, seen: Observations, temperature: float) -> tuple[np.ndarray, np.ndarray]:
         """The agent's chances of the actions, [N, actions], and its values, [N]."""
         inputs = to_inputs(seen, next(self.parameters()).device)
         if isinstance(self.agent, QPolicy):
-            logits = self.agent.forward(self.agent.preprocess(inputs))
+            logits = self.agent(self.agent.preprocess(inputs))
             values = logits.amax(1)
         else:
-            logits, values, _ = cast(ValuingPolicy, self.agent).forward(inputs, torch.zeros(0))
+            logits, values, _ = cast(ValuingPolicy, self.agent)(inputs, torch.zeros(0))
             logits = logits[:, 0]
         best = F.one_hot(logits.argmax(1), logits.shape[1])
         chances = (logits.double() / temperature).softmax(1) if temperature else best

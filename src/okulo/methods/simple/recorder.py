@@ -7,37 +7,37 @@ from okulo.core.state import State
 from okulo.core.workers import Workers
 from okulo.envs.wrappers import Wrapper
 from okulo.methods.simple.experience import NO_ACTION, Rows, pushed
-from okulo.methods.simple.tokenizer import Lens
+from okulo.methods.simple.tokenizer import FrameTokenizer
 
 
 class Recorder(Wrapper):
     """Looks once at each frame, and keeps every step until it is taken. Given workers, the lens learns."""
 
-    def __init__(self, inner: Envs, lens: Lens, learning: Workers | None = None) -> None:
+    def __init__(self, inner: Envs, tokenizer: FrameTokenizer, learning: Workers | None = None) -> None:
         super().__init__(inner)
-        self._lens, self._learning, self.spaces = lens, learning, lens.spaces
-        self._stacks = np.zeros((self.num_envs, lens.stack, *lens.shape), np.uint8)
-        self._history = np.zeros((self.num_envs, lens.stack), np.int32)
+        self._tokenizer, self._learning, self.spaces = tokenizer, learning, tokenizer.spaces
+        self._stacks = np.zeros((self.num_envs, tokenizer.stack, *tokenizer.shape), np.uint8)
+        self._history = np.zeros((self.num_envs, tokenizer.stack), np.int32)
         self._rows: list[Rows] = []
         self._owners: list[np.ndarray] = []
-        self._open(inner.first, lens.look(inner.observation, learning))
+        self._open(inner.first, tokenizer.look(inner.observation, learning))
 
     def step(self, actions: np.ndarray) -> Step:
         everyone = np.arange(self.num_envs)
         if len(beginning := everyone[self.first] if self._rows else everyone):
             self._rows.append(Rows.of_stacks(self._stacks[beginning], self._history[beginning]))
-            self._owners.append(beginning.repeat(self._lens.stack))
+            self._owners.append(beginning.repeat(self._tokenizer.stack))
         step = self.inner.step(actions)
         first, now = self.inner.first, self.inner.observation
         # In one look, because workers learn colours together and so must look equally often.
         both = {name: np.concatenate([x, now[name][first]]) for name, x in step.next_observation.items()}
-        cells, openings = np.split(self._lens.look(both, self._learning), [self.num_envs])
+        cells, openings = np.split(self._tokenizer.look(both, self._learning), [self.num_envs])
         numbers = self.spaces.actions.numbers(actions)
         raw = step.reward if step.raw_reward is None else step.raw_reward
         self._rows.append(Rows(cells, numbers, step.reward, raw, step.terminated, np.ones(len(cells), bool)))
         self._owners.append(everyone)
         self._stacks, self._history = pushed(self._stacks, cells), pushed(self._history, numbers)
-        seen = self.observation = self._lens.shown(self._stacks)
+        seen = self.observation = self._tokenizer.shown(self._stacks)
         self.first = first
         if first.any():
             self._open(first, openings)
@@ -49,20 +49,25 @@ class Recorder(Wrapper):
         self._rows, self._owners = [], []
         return rows
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         kept = [*Rows.joined(self._rows), np.concatenate(self._owners)] if self._rows else None
-        return {"inner": self.inner.state(), "stacks": self._stacks, "history": self._history, "kept": kept}
+        return {
+            "inner": self.inner.state_dict(),
+            "stacks": self._stacks,
+            "history": self._history,
+            "kept": kept,
+        }
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         """The lens must have been restored before."""
-        self.inner.restore(state["inner"])
+        self.inner.load_state_dict(state["inner"])
         self._stacks, self._history = state["stacks"].copy(), state["history"].copy()
         kept = [column.copy() for column in state["kept"] or ()]
         self._rows, self._owners = ([Rows(*kept[:-1])] if kept else []), kept[-1:]
         lost = self.inner.first & (self._history[:, -1] != NO_ACTION)  # episodes that could not go on
-        self._open(lost, self._lens.look(self.inner.observation)[lost])
+        self._open(lost, self._tokenizer.look(self.inner.observation)[lost])
 
     def _open(self, which: np.ndarray, cells: np.ndarray) -> None:
         self._stacks, self._history = self._stacks.copy(), self._history.copy()
         self._stacks[which], self._history[which] = cells[:, None], NO_ACTION
-        self.observation, self.first = self._lens.shown(self._stacks), self.inner.first
+        self.observation, self.first = self._tokenizer.shown(self._stacks), self.inner.first

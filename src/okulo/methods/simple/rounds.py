@@ -13,9 +13,10 @@ from okulo.core.state import Chunk, State
 from okulo.envs.source import EnvSource
 from okulo.evaluation import scoring
 from okulo.methods.simple.experience import Experience, Rows
+from okulo.methods.simple.model import rename_format_1_keys
 from okulo.methods.simple.recorder import Recorder
 from okulo.methods.simple.settings import SimpleSettings
-from okulo.methods.simple.tokenizer import Lens
+from okulo.methods.simple.tokenizer import FrameTokenizer
 from okulo.storage import checkpoints, folder
 
 
@@ -29,7 +30,7 @@ class Rounds:
             )
         self._checkpoint = checkpoints.required(path)
         with self._reading("The list of rounds"):
-            states = (self._checkpoint.state(rank) for rank in range(self.config.run.workers))
+            states = (self._checkpoint.state_dict(rank) for rank in range(self.config.run.workers))
             self._workers: list[list[State]] = [state["trainer"]["archive"]["rounds"] for state in states]
         self.steps: list[int] = [entry["step"] for entry in self._workers[0]]
         """The step at which each ended."""
@@ -54,13 +55,16 @@ class Rounds:
             arrays = _present(self._workers[0][number]["weights"]).read()
             policy.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
 
-    def lens(self) -> Lens:
+    def tokenizer(self) -> FrameTokenizer:
         """The last one, which knows the colours of every round."""
         with self._reading("The palette"):
-            lens = Lens(cast(SimpleSettings, self.config.agent), self._checkpoint.spaces())
+            tokenizer = FrameTokenizer(cast(SimpleSettings, self.config.agent), self._checkpoint.spaces())
             weights = self._checkpoint.weights("last")
-            lens.load_state_dict({name: weights[f"model.lens.{name}"] for name in lens.state_dict()})
-        return lens
+            rename_format_1_keys(weights)
+            tokenizer.load_state_dict(
+                {name: weights[f"model.tokenizer.{name}"] for name in tokenizer.state_dict()}
+            )
+        return tokenizer
 
     def data(self, number: int) -> tuple[Rows, Rows]:
         """The steps that were learned from, and those held out."""
@@ -92,11 +96,11 @@ def _present(chunk: Chunk | None) -> Chunk:
 
 
 def collect(
-    player: Policy, lens: Lens, source: EnvSource, steps: int, temperature: float, seed: int
+    player: Policy, tokenizer: FrameTokenizer, source: EnvSource, steps: int, temperature: float, seed: int
 ) -> Experience:
-    """New real steps in one env, by a player that sees through `lens`."""
+    """New real steps in one env, by a player that sees through `tokenizer`."""
     with contextlib.closing(source.for_planning(seed)) as envs:
-        recorder = Recorder(envs, lens)
+        recorder = Recorder(envs, tokenizer)
         for _ in zip(range(steps), scoring.play(player, recorder, seed, temperature), strict=False):
             pass
-        return Experience(recorder.take(), lens.stack)
+        return Experience(recorder.take(), tokenizer.stack)

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import create_model, model_validator
 
-from okulo.core.settings.agents import DQNSettings, PPOSettings, SightSettings
+from okulo.core.settings.agents import DQNSettings, KeypointAgentSettings, PPOSettings
 from okulo.core.settings.base import Settings, setting
 from okulo.core.settings.run import Checkpoint, EvalSettings
 from okulo.core.settings.values import AnyCase, Count, Number, Numbers, Round
 
 LEARNERS: dict[str, type[Settings]] = {"ppo": PPOSettings, "dqn": DQNSettings}
 # A dream starts from a stack of frames, with no memory and no keypoints.
-_LEFT_OUT = {*SightSettings.model_fields, "lstm", "lstm_size", "sequence_steps"}
+_LEFT_OUT = {*KeypointAgentSettings.model_fields, "lstm", "lstm_size", "sequence_steps"}
 _OF_THE_ENCODER = ("encoder", "hidden_sizes", "activation", "normalize_observations", "shared_network")
 _STOCHASTIC, _SMALL = ("model", "stochastic"), ("network", "small")
 

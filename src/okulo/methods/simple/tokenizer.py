@@ -22,7 +22,7 @@ _LONGEST_SIDE = 56
 _NEAREST_COLOURS, _FARTHEST_COLOURS = 12, 140  # distances in RGB at which a palette admits its first and last
 
 
-class Lens(nn.Module):
+class FrameTokenizer(nn.Module):
     def __init__(self, settings: SimpleSettings, spaces: Spaces) -> None:
         super().__init__()
         self._name, part = pictures.camera_of(spaces, "A world model")

@@ -13,23 +13,29 @@ from okulo.core.errors import UsageError, warn
 from okulo.core.settings.base import flag
 from okulo.core.spaces import Spaces
 from okulo.core.state import State
-from okulo.core.trainer import Context, Film, Stage, Trainer, Work
+from okulo.core.trainer import Context, Stage, StepResult, Trainer, Video
 from okulo.methods.common.agent import initialising, weakly
 from okulo.methods.dqn.dqn import DQN
 from okulo.methods.ppo.ppo import PPO
 from okulo.methods.simple import scores, videos
 from okulo.methods.simple.archive import Archive
-from okulo.methods.simple.evaluator import SimpleExaminer
-from okulo.methods.simple.model_env import Dream
-from okulo.methods.simple.model_trainer import Fitter
+from okulo.methods.simple.evaluator import SimpleEvaluator
+from okulo.methods.simple.model_env import WorldModelEnv
+from okulo.methods.simple.model_trainer import WorldModelTrainer
 from okulo.methods.simple.policy import LEARNERS, SimplePolicy
 from okulo.methods.simple.recorder import Recorder
 from okulo.methods.simple.settings import SimpleSettings
-from okulo.methods.simple.tokenizer import Lens
+from okulo.methods.simple.tokenizer import FrameTokenizer
 
 _LEAST_COLLECTION = 11  # of one worker, so that a step can be held out
 _FILMED_DREAMS = 4
-_PARTS = ("archive", "fitter", "dreamer", "player")
+# The trainer's parts, by their keys in a checkpoint.
+_PARTS = {
+    "archive": "archive",
+    "fitter": "model_trainer",
+    "dreamer": "imagined_agent",
+    "player": "real_agent",
+}
 
 
 @dataclass
@@ -45,7 +51,7 @@ class _Place:
     """Updates or steps of this phase."""
     all_dreams: int = 1
     """Dreamed steps that the run will come to. The agent's schedules run over these."""
-    rehearsed: int = 0
+    simulated_steps: int = 0
 
 
 class SimpleTrainer(Trainer):
@@ -58,7 +64,7 @@ class SimpleTrainer(Trainer):
 
     policy: SimplePolicy
     make_policy = staticmethod(SimplePolicy)
-    examiner = SimpleExaminer
+    evaluator = SimpleEvaluator
     has_rounds = True
 
     def __init__(self, settings: SimpleSettings, context: Context) -> None:
@@ -80,9 +86,12 @@ class SimpleTrainer(Trainer):
                 warn(f"{flag(name)} lists {listed} rounds, and only its first {settings.rounds} are used.")
         model = self.policy.model
         self.rng = seeding.stream(context.seed, "model", workers.rank)
-        self.archive, self.fitter = Archive(model.lens.stack), Fitter(model, settings, workers)
-        self.recorder = Recorder(envs, model.lens, workers)
-        self.dream = Dream(
+        self.archive, self.model_trainer = (
+            Archive(model.tokenizer.stack),
+            WorldModelTrainer(model, settings, workers),
+        )
+        self.recorder = Recorder(envs, model.tokenizer, workers)
+        self.dream = WorldModelEnv(
             model,
             settings.dream_envs,
             weakly(self._starts),
@@ -92,7 +101,10 @@ class SimpleTrainer(Trainer):
         self._place = _Place(context.total_steps / (settings.rounds + 1))
         self._enter("train")
         self._place.all_dreams = self._dreams_from(1)
-        self.dreamer, self.player = self._agent("dreamer", self.dream), self._agent("player", self.recorder)
+        self.imagined_agent, self.real_agent = (
+            self._agent("dreamer", self.dream),
+            self._agent("player", self.recorder),
+        )
         if settings.learner == "dqn" and dict(settings)["learning_starts"] > self._place.all_dreams:
             warn("The run dreams fewer steps than --learning-starts. Raise --dreams-per-step.")
 
@@ -104,15 +116,15 @@ class SimpleTrainer(Trainer):
 
     @staticmethod
     def memory_bytes(settings: SimpleSettings, spaces: Spaces, num_envs: int) -> tuple[int, str]:
-        seen = Lens(settings, spaces).spaces
+        seen = FrameTokenizer(settings, spaces).spaces
         needed, remedy = LEARNERS[settings.learner].memory_bytes(
             settings.for_learner(), seen, settings.dream_envs
         )
         return 2 * needed, remedy.replace("--num-envs", "--dream-envs")
 
     @property
-    def rehearsed(self) -> int:
-        return self._place.rehearsed
+    def simulated_steps(self) -> int:
+        return self._place.simulated_steps
 
     @property
     def ended_round(self) -> int | None:
@@ -131,7 +143,7 @@ class SimpleTrainer(Trainer):
             f"round {place.round} of {self._last_round}, {doing[place.phase]}", place.done, place.planned
         )
 
-    def work(self) -> Work:
+    def train_step(self) -> StepResult:
         place = self._place
         if place.phase == "ended":
             place.round += 1
@@ -144,37 +156,43 @@ class SimpleTrainer(Trainer):
             self._enter({"model": "dream", "dream": "train", "train": "ended"}[place.phase])
         return work
 
-    def _fit(self) -> Work:
+    def _fit(self) -> StepResult:
         place, settings = self._place, self.settings
-        metrics = self.fitter.update(settings, place.done, place.planned, self.rng)
+        metrics = self.model_trainer.update(settings, place.done, place.planned, self.rng)
         place.done += 1
-        place.rehearsed += settings.model_batch_size * settings.model_steps * self.context.workers.size
-        return Work(metrics, [], {"updates": self.fitter.updates})
+        place.simulated_steps += settings.model_batch_size * settings.model_steps * self.context.workers.size
+        return StepResult(metrics, [], {"updates": self.model_trainer.updates})
 
-    def _dream(self) -> Work:
+    def _dream(self) -> StepResult:
         self.dream.horizon, self.dream.bonus = self.settings.dream_steps, self.settings.bonus
-        work, steps = self._learn(self.dreamer)
-        self._place.rehearsed += steps
-        return work._replace(gauges={"steps": self.dreamer.steps})
+        work, steps = self._learn(self.imagined_agent)
+        self._place.simulated_steps += steps
+        return work._replace(gauges={"steps": self.imagined_agent.steps})
 
-    def _collect(self) -> Work:
+    def _collect(self) -> StepResult:
         """In units that end on the collection's last step."""
-        left, own = (self._place.planned - self._place.done) // self._stride, self.dreamer.settings
-        if isinstance(self.dreamer, PPO):  # about as many steps for an update as in the dream
-            most = max(1, self.dreamer.settings.rollout_steps * self.dream.num_envs // self.recorder.num_envs)
-            work, steps = self._learn(self.player, rollout_steps=math.ceil(left / math.ceil(left / most)))
+        left, own = (self._place.planned - self._place.done) // self._stride, self.imagined_agent.settings
+        if isinstance(self.imagined_agent, PPO):  # about as many steps for an update as in the dream
+            most = max(
+                1, self.imagined_agent.settings.rollout_steps * self.dream.num_envs // self.recorder.num_envs
+            )
+            work, steps = self._learn(self.real_agent, rollout_steps=math.ceil(left / math.ceil(left / most)))
         else:
             near_the_end = left * self._stride < dict(own)["train_every"] + self._stride
-            work, steps = self._learn(self.player, **{"train_every": self._stride} if near_the_end else {})
+            work, steps = self._learn(
+                self.real_agent, **{"train_every": self._stride} if near_the_end else {}
+            )
         self.steps += steps
         return work
 
-    def _learn(self, agent: PPO | DQN, **changes: int) -> tuple[Work, int]:
+    def _learn(self, agent: PPO | DQN, **changes: int) -> tuple[StepResult, int]:
         before, agent.context = agent.steps, replace(agent.context, total_steps=self._place.all_dreams)
         agent.settings = (
-            self.dreamer.settings.model_copy(update=changes) if changes else self.dreamer.settings
+            self.imagined_agent.settings.model_copy(update=changes)
+            if changes
+            else self.imagined_agent.settings
         )
-        work = agent.work()
+        work = agent.train_step()
         self._place.done += agent.steps - before
         return work, agent.steps - before
 
@@ -187,22 +205,22 @@ class SimpleTrainer(Trainer):
         elif phase == "dream":
             self.policy.pass_encoder(to_model=False)
             place.planned = self._share(settings.dreams_per_step, place.round)
-            place.all_dreams = self.dreamer.steps + self._dreams_from(place.round)
+            place.all_dreams = self.imagined_agent.steps + self._dreams_from(place.round)
             self.dream.begin(settings.dream_steps)
-            _take_over(self.dreamer)
+            _take_over(self.imagined_agent)
         elif phase == "train":
             is_last = place.round >= self._last_round
             end = self.context.total_steps if is_last else round((place.round + 1) * place.collection)
             place.planned = max(self._least, math.ceil((end - self.steps) / self._stride) * self._stride)
             if place.round:
-                self.player.steps = self.dreamer.steps
-                _take_over(self.player)
+                self.real_agent.steps = self.imagined_agent.steps
+                _take_over(self.real_agent)
         else:
             rows = self.recorder.take()
             rewards = self.context.workers.gather(np.unique(rows.rewards[rows.is_step]))
             self.policy.model.admit_rewards(np.concatenate(rewards))
             self.archive.add(rows, self.policy, self.steps)
-            self.fitter.study(self.archive.training)
+            self.model_trainer.study(self.archive.training)
             self._everyone_has_steps = True
 
     @property
@@ -225,31 +243,34 @@ class SimpleTrainer(Trainer):
         rng = seeding.stream(self.context.seed, "held out")
         return scores.score(self.policy.model, self.archive.held_out, self.settings.dream_steps, rng)
 
-    def film(self) -> Film | None:
+    def film(self) -> Video | None:
         if not self.archive.has_steps:
             return None
         rng, length = seeding.stream(self.context.seed, "film"), self.settings.dream_steps
         frames = videos.compared(self.policy.model, self.archive.held_out, _FILMED_DREAMS, length, rng)
-        return Film(f"round-{self._place.round}", frames, videos.FPS)
+        return Video(f"round-{self._place.round}", frames, videos.FPS)
 
-    def state(self) -> State:
-        parts = {name: getattr(self, name).state() for name in _PARTS}
+    def state_dict(self) -> State:
+        parts = {key: getattr(self, name).state_dict() for key, name in _PARTS.items()}
         counts = {"steps": self.steps, "place": asdict(self._place), "rng": self.rng.bit_generator.state}
         return {"model": dict(self.policy.model.state_dict()), **counts, **parts}
 
-    def restore(self, state: State) -> None:
-        self.steps, self._place = state["steps"], _Place(**state["place"])
+    def load_state_dict(self, state: State) -> None:
+        self.steps, self._place = (
+            state["steps"],
+            _Place(*state["place"].values()),
+        )  # format 1 has another name for the last
         self.rng.bit_generator.state = state["rng"]
         self.policy.model.load_state_dict(state["model"])
-        for name in _PARTS:
-            getattr(self, name).restore(state[name])
+        for key, name in _PARTS.items():
+            getattr(self, name).load_state_dict(state[key])
         self._everyone_has_steps = all(self.context.workers.gather(self.archive.has_steps))
         if self.archive.has_steps:
-            self.fitter.study(self.archive.training)
+            self.model_trainer.study(self.archive.training)
 
     def change(self, **settings: Any) -> None:
         self.settings = self.settings.changed(settings)
-        self.dreamer.settings = self.settings.for_learner()
+        self.imagined_agent.settings = self.settings.for_learner()
 
 
 def _take_over(agent: PPO | DQN) -> None:

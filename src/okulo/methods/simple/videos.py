@@ -10,7 +10,7 @@ from okulo.core import images
 from okulo.core.layout import captioned, joined
 from okulo.methods.simple.experience import Experience
 from okulo.methods.simple.model import WorldModel
-from okulo.methods.simple.model_env import Dream
+from okulo.methods.simple.model_env import WorldModelEnv
 from okulo.methods.simple.policy import SimplePolicy
 
 FPS = 10
@@ -26,7 +26,7 @@ def compared(
         window = experience.windows(start[None], min(length, int(experience.ahead[start])))
         dreamed = model.replay(window, rng)
         reels = [
-            model.lens.colours(np.concatenate([window.stacks[0, -1:], x.cells[0]]))
+            model.tokenizer.colours(np.concatenate([window.stacks[0, -1:], x.cells[0]]))
             for x in (dreamed, window.steps)
         ]
         sums = [np.append(0, x.rewards[0].cumsum()) for x in (dreamed, window.steps)]
@@ -53,13 +53,13 @@ def alone(
     """The agent plays in the model. Only the first frame of each dream is real."""
     model = policy.model
     for number, start in enumerate(_starts(experience, dreams, length, rng), 1):
-        dream = Dream(model, 1, lambda envs, rng, start=start: experience.stacks(start[None]), rng)  # type: ignore[misc]
+        dream = WorldModelEnv(model, 1, lambda envs, rng, start=start: experience.stacks(start[None]), rng)  # type: ignore[misc]
         dream.begin(length + 1)  # so that the last frame is still there to be shown
         cells, total = dream.newest[0], 0.0
         for time in itertools.count():
             is_over = time > 0 and bool(dream.first[0])
             picture = _panel(
-                model.lens.colours(cells), _caption(f"dream {number}, step {time}", total, is_over)
+                model.tokenizer.colours(cells), _caption(f"dream {number}, step {time}", total, is_over)
             )
             yield from [picture] * (1 + _PAUSE * (is_over or time == length))
             if is_over or time == length:

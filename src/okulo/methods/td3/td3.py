@@ -5,7 +5,7 @@ from torch import Tensor
 
 from okulo.core.settings.agents import TD3Settings
 from okulo.methods.common.agent import Metrics
-from okulo.methods.common.off_policy import Batch, Turn
+from okulo.methods.common.off_policy import Batch, UpdateContext
 from okulo.methods.ddpg.deterministic import DeterministicAgent
 from okulo.nn.continuous import critic_loss
 from okulo.nn.dense import normal
@@ -20,19 +20,19 @@ class TD3(DeterministicAgent[TD3Settings]):
     def cycle(self) -> int:
         return self.settings.policy_delay
 
-    def update(self, batch: Batch, turn: Turn) -> tuple[Metrics, Tensor]:
-        settings, lr = self.settings, turn.lr
+    def update(self, batch: Batch, context: UpdateContext) -> tuple[Metrics, Tensor]:
+        settings, lr = self.settings, context.lr
         inputs, next_inputs = map(self.policy.preprocess, (batch.inputs, batch.next_inputs))
 
         with torch.no_grad():
-            noise = settings.target_noise * normal(turn.rng, batch.actions.shape, self.device)
+            noise = settings.target_noise * normal(context.rng, batch.actions.shape, self.device)
             noise = noise.clamp(-settings.target_noise_clip, settings.target_noise_clip)
             next_actions = (self.target_actor.network(next_inputs) + noise).clamp(-1, 1)
             targets = batch.targets(self.target_critics.network(next_inputs, next_actions).amin(0))
         metrics, errors = critic_loss(self.critics(inputs, batch.actions), targets, batch.weights)
         metrics["gradient_norm"] = self.critic_optimizer.step(metrics["value_loss"], lr, settings)
 
-        if turn.ends_cycle:
+        if context.ends_cycle:
             metrics["policy_loss"] = -self.critics(inputs, self.policy(inputs), only_first=True).mean()
             self.actor_optimizer.step(metrics["policy_loss"], lr * settings.actor_lr_scale, settings)
             self.sync_targets()

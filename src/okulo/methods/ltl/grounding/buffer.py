@@ -29,7 +29,7 @@ class Entry(NamedTuple):
     """[T]: which of them each step showed."""
 
 
-class Diary:
+class EpisodeBuffer:
     """Keeps episodes that were rewarded, or that a belief ended. Those that ran out of time teach little."""
 
     def __init__(self, settings: TaskSettings, spaces: Spaces, num_envs: int) -> None:
@@ -60,9 +60,9 @@ class Diary:
                 self.kept += 1
                 entry = Entry(tasks[env].formula, int(step.reward[env]), *self._pack(self._pages[env]))
                 (self.training if self.kept % _VALIDATE_EVERY else self.validation).append(entry)
-        self.tear_out(step.terminated | step.truncated | mistaken)
+        self.drop_open_episodes(step.terminated | step.truncated | mistaken)
 
-    def tear_out(self, which: np.ndarray) -> None:
+    def drop_open_episodes(self, which: np.ndarray) -> None:
         for env in np.flatnonzero(which).tolist():
             self._pages[env], self._is_too_long[env] = [], False
 
@@ -89,7 +89,7 @@ class Diary:
             "grounder/validation_buffer_total": validated,
         }
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         entries = [*self.training, *self.validation]
         packed = [(entry.frames, entry.order) for entry in entries] + [self._pack(x) for x in self._pages]
         return {
@@ -103,7 +103,7 @@ class Diary:
             "orders": np.concatenate([order for _, order in packed]),
         }
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self.close()
         self.is_open, self.kept, self._is_too_long = state["is_open"], state["kept"], [*state["is_too_long"]]
         ends = state["sizes"].cumsum(0)[:-1]

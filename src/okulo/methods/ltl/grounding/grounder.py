@@ -32,9 +32,9 @@ class Grounder(nn.Module):
             self.logits.bias[-1] += settings.grounder_empty_bias
 
     def forward(self, inputs: Inputs) -> Tensor:
-        features = self.encoder.forward(self.preprocess.forward(inputs))
-        return self.logits.forward(self.dense.forward(features))
+        features = self.encoder(self.preprocess(inputs))
+        return self.logits(self.dense(features))
 
     @torch.no_grad()
     def read(self, observations: Observations) -> np.ndarray:
-        return self.forward(to_inputs(observations, self.logits.bias.device)).argmax(1).cpu().numpy()
+        return self(to_inputs(observations, self.logits.bias.device)).argmax(1).cpu().numpy()

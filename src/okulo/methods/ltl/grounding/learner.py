@@ -8,11 +8,11 @@ from torch import Tensor
 
 from okulo.core import seeding
 from okulo.core.policy import to_inputs
-from okulo.core.settings.agents import OptimizerSettings
+from okulo.core.settings.optimizer import OptimizerSettings
 from okulo.core.state import State
 from okulo.core.trainer import Context
 from okulo.methods.ltl.formula import Formula
-from okulo.methods.ltl.grounding.buffer import Diary, Entry
+from okulo.methods.ltl.grounding.buffer import Entry, EpisodeBuffer
 from okulo.methods.ltl.grounding.grounder import Grounder
 from okulo.methods.ltl.grounding.machine import reward_loss, reward_probabilities
 from okulo.methods.ltl.settings import TaskSettings
@@ -22,11 +22,13 @@ _FEWEST_TO_JUDGE_BY = 32  # validation episodes; with fewer, luck would end the 
 _EPISODES_TO_NORMALISE_BY = 32
 
 
-class Lessons:
+class GrounderLearner:
     """Every worker takes its rounds together with the others, on its own diary."""
 
-    def __init__(self, grounder: Grounder, diary: Diary, context: Context, shuffled: bool = False) -> None:
-        self._grounder, self._diary, self._shuffled = grounder, diary, shuffled
+    def __init__(
+        self, grounder: Grounder, buffer: EpisodeBuffer, context: Context, shuffled: bool = False
+    ) -> None:
+        self._grounder, self._buffer, self._shuffled = grounder, buffer, shuffled
         self._device, self._workers = context.device, context.workers
         self._rng = seeding.stream(context.seed, "grounder", context.workers.rank)
         self._optimizer = Optimizer(grounder, context.workers)
@@ -41,11 +43,11 @@ class Lessons:
 
     def take_round(self, settings: TaskSettings) -> dict[str, float]:
         """Learn, validate, and perhaps stop. Does nothing until the buffers have filled enough."""
-        training = list(self._diary.training)
+        training = list(self._buffer.training)
         if self._workers.total(len(training) < settings.grounder_learning_starts):
             return {}
         if self.rounds == 0 and not settings.grounder_from:  # once, so that what it has learned stays true
-            frames, _ = self._diary.unpack([entry.frames for entry in training[:_EPISODES_TO_NORMALISE_BY]])
+            frames, _ = self._buffer.unpack([entry.frames for entry in training[:_EPISODES_TO_NORMALISE_BY]])
             self._grounder.preprocess.update(to_inputs(frames, self._device), self._workers)
             self._grounder.preprocess.level()
         self.rounds += 1
@@ -65,8 +67,8 @@ class Lessons:
         """Short episodes are padded with their last frame and reward. The padding counts, which gives the
         one rewarded step more weight against the many before it.
         """
-        frames, counts = self._diary.unpack([entry.frames for entry in entries])
-        chances = self._grounder.forward(to_inputs(frames, self._device)).softmax(1)
+        frames, counts = self._buffer.unpack([entry.frames for entry in entries])
+        chances = self._grounder(to_inputs(frames, self._device)).softmax(1)
         times = np.arange(max(len(entry.order) for entry in entries))
         starts = np.cumsum([0, *counts[:-1]])
         shown = np.stack([x.order.take(times, mode="clip") for x in entries], axis=1) + starts
@@ -79,17 +81,21 @@ class Lessons:
         if self._best:
             self._grounder.load_state_dict(self._best)
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         stopping = {"has_stopped": self.has_stopped, "waited": self._waited}
-        parts = {"diary": self._diary.state(), "optimizer": self._optimizer.state(), "best": self._best}
+        parts = {
+            "diary": self._buffer.state_dict(),
+            "optimizer": self._optimizer.state_dict(),
+            "best": self._best,
+        }
         return {"rounds": self.rounds, "rng": self._rng.bit_generator.state, **stopping, **parts}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self.rounds, self._rng.bit_generator.state = state["rounds"], state["rng"]
         self.has_stopped, self._waited = state["has_stopped"], state["waited"]
         self._best = {name: tensor.clone() for name, tensor in state["best"].items()}
-        self._diary.restore(state["diary"])
-        self._optimizer.restore(state["optimizer"])
+        self._buffer.load_state_dict(state["diary"])
+        self._optimizer.load_state_dict(state["optimizer"])
 
     def _formulas(self, entries: Sequence[Entry]) -> list[Formula]:
         formulas = [entry.formula for entry in entries]
@@ -97,17 +103,17 @@ class Lessons:
 
     @torch.no_grad()
     def _summed_validation_loss(self, settings: TaskSettings) -> float:
-        entries, size = list(self._diary.validation), settings.grounder_batch_size
+        entries, size = list(self._buffer.validation), settings.grounder_batch_size
         batches = [entries[start : start + size] for start in range(0, len(entries), size)]
         total = sum(float(self.loss(batch, settings.grounder_loss)) * len(batch) for batch in batches)
         return sum(self._workers.gather(total))
 
     def _validate(self, settings: TaskSettings) -> dict[str, float]:
-        if not (count := self._workers.total(len(self._diary.validation))):
+        if not (count := self._workers.total(len(self._buffer.validation))):
             return {}
         loss = self._summed_validation_loss(settings) / count
         if settings.grounder_patience and count >= min(
-            _FEWEST_TO_JUDGE_BY, self._diary.validation.maxlen or 0
+            _FEWEST_TO_JUDGE_BY, self._buffer.validation.maxlen or 0
         ):
             present = {name: tensor.clone() for name, tensor in self._grounder.state_dict().items()}
             gains = True

@@ -11,19 +11,19 @@ from okulo.core.errors import UsageError
 from okulo.core.policy import Inputs
 from okulo.core.spaces import Spaces
 from okulo.core.state import State
-from okulo.core.trainer import Context, CustomEncoder, Trainer, Work
+from okulo.core.trainer import Context, CustomEncoder, StepResult, Trainer
 from okulo.methods.common.agent import initialising
 from okulo.methods.ltl import pretrained
-from okulo.methods.ltl.evaluator import GrounderExaminer
+from okulo.methods.ltl.evaluator import GrounderEvaluator
 from okulo.methods.ltl.grounding.grounder import Grounder
 from okulo.methods.ltl.grounding.school import School
 from okulo.methods.ltl.policy import InstructedPolicy
-from okulo.methods.ltl.reward import Referee
+from okulo.methods.ltl.reward import LTLRewardWrapper
 from okulo.methods.ltl.settings import GrounderSettings
 from okulo.methods.ltl.task_sets import source_of
 
 
-class Wanderer(InstructedPolicy):
+class GrounderPolicy(InstructedPolicy):
     """Acts at random, whatever the temperature, and keeps track of its task."""
 
     grounder: Grounder
@@ -31,24 +31,24 @@ class Wanderer(InstructedPolicy):
     def __init__(self, settings: GrounderSettings, spaces: Spaces, encoder: CustomEncoder | None) -> None:
         super().__init__(spaces, Grounder(settings, spaces), "full")
         self._hold = settings.walk_hold
-        self.memory_size = 1 + spaces.actions.size  # steps left to hold the action, and the action
+        self.rnn_state_size = 1 + spaces.actions.size  # steps left to hold the action, and the action
 
     def decide(
-        self, inputs: Inputs, memory: Tensor, temperature: float, rng: np.random.Generator
+        self, inputs: Inputs, rnn_state: Tensor, temperature: float, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
-        actions = torch.from_numpy(self.spaces.actions.random(len(memory), rng)).to(memory.device)
-        holds = torch.from_numpy(rng.integers(self._hold, size=(len(memory), 1))).to(memory.device)
-        kept = torch.cat([memory[:, :1] - 1, memory[:, 1:]], dim=1)
-        memory = torch.where(memory[:, :1] > 0, kept, torch.cat([holds, actions], dim=1).float())
-        return memory[:, 1:].to(actions.dtype), memory
+        actions = torch.from_numpy(self.spaces.actions.random(len(rnn_state), rng)).to(rnn_state.device)
+        holds = torch.from_numpy(rng.integers(self._hold, size=(len(rnn_state), 1))).to(rnn_state.device)
+        kept = torch.cat([rnn_state[:, :1] - 1, rnn_state[:, 1:]], dim=1)
+        rnn_state = torch.where(rnn_state[:, :1] > 0, kept, torch.cat([holds, actions], dim=1).float())
+        return rnn_state[:, 1:].to(actions.dtype), rnn_state
 
 
 class GrounderTrainer(Trainer):
     """A unit of work is `walk_steps` of random play and one round. Early stopping ends the run."""
 
-    policy: Wanderer
-    make_policy = staticmethod(Wanderer)
-    examiner = GrounderExaminer
+    policy: GrounderPolicy
+    make_policy = staticmethod(GrounderPolicy)
+    evaluator = GrounderEvaluator
 
     def __init__(self, settings: GrounderSettings, context: Context) -> None:
         if settings.shuffle_tasks and settings.grounder_batch_size < 2:
@@ -56,31 +56,33 @@ class GrounderTrainer(Trainer):
         self.settings, self.context, self.steps = settings, context, 0
         envs, seed = context.envs, seeding.derive(context.seed, "tasks", context.workers.rank)
         with initialising(context.seed, "policy"):
-            self.policy = Wanderer(settings, envs.spaces, None).to(context.device)
+            self.policy = GrounderPolicy(settings, envs.spaces, None).to(context.device)
         source = source_of(settings.tasks, envs.spaces.propositions, seed, settings.task_split)
-        self.referee = Referee(envs, source, GrounderExaminer.gamma, settings.task_steps, revealed=False)
-        pretrained.load_parts(self.policy, settings, context.borrowed)
+        self.reward_wrapper = LTLRewardWrapper(
+            envs, source, GrounderEvaluator.gamma, settings.task_steps, revealed=False
+        )
+        pretrained.load_parts(self.policy, settings, context.pretrained)
         self.school = School(self.policy.grounder, settings, context, settings.shuffle_tasks)
 
     @property
     def finished(self) -> bool:
         return self.school.lessons.has_stopped
 
-    def work(self) -> Work:
-        work, steps = self.school.warm_up(self.referee, self.settings, self.settings.walk_steps)
+    def train_step(self) -> StepResult:
+        work, steps = self.school.warm_up(self.reward_wrapper, self.settings, self.settings.walk_steps)
         self.steps += steps
         return work
 
-    def state(self) -> State:
-        parts = {"envs": self.referee.state(), "school": self.school.state()}
+    def state_dict(self) -> State:
+        parts = {"envs": self.reward_wrapper.state_dict(), "school": self.school.state_dict()}
         return {"steps": self.steps, "policy": dict(self.policy.state_dict()), **parts}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self.steps = state["steps"]
         self.policy.load_state_dict(state["policy"])
-        self.referee.restore(state["envs"])
-        self.school.restore(state["school"])
-        self.school.diary.tear_out(self.referee.first)
+        self.reward_wrapper.load_state_dict(state["envs"])
+        self.school.load_state_dict(state["school"])
+        self.school.buffer.drop_open_episodes(self.reward_wrapper.first)
 
     def change(self, **settings: Any) -> None:
         self.settings = self.settings.changed(settings)

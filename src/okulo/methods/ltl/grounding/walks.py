@@ -5,8 +5,8 @@ import numpy as np
 from okulo.core.envs import Episode
 from okulo.core.spaces import Actions
 from okulo.core.state import State
-from okulo.methods.ltl.grounding.buffer import Diary
-from okulo.methods.ltl.reward import Referee
+from okulo.methods.ltl.grounding.buffer import EpisodeBuffer
+from okulo.methods.ltl.reward import LTLRewardWrapper
 
 
 class Walker:
@@ -21,19 +21,21 @@ class Walker:
         self._left = np.where(is_new, self._rng.integers(hold, size=count), self._left - 1)
         return self._space.to_env(self._actions)
 
-    def walk(self, referee: Referee, diary: Diary, steps: int, hold: int) -> list[Episode]:
+    def walk(
+        self, reward_wrapper: LTLRewardWrapper, buffer: EpisodeBuffer, steps: int, hold: int
+    ) -> list[Episode]:
         """Take `steps` steps in every env."""
         episodes = []
         for _ in range(steps):
-            tasks = referee.tasks.copy()
-            step = referee.step(self.act(hold))
-            diary.write(step, tasks)
+            tasks = reward_wrapper.tasks.copy()
+            step = reward_wrapper.step(self.act(hold))
+            buffer.write(step, tasks)
             episodes += step.episodes
         return episodes
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {"rng": self._rng.bit_generator.state, "actions": self._actions, "left": self._left}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._rng.bit_generator.state = state["rng"]
         self._actions, self._left = state["actions"].copy(), state["left"].copy()

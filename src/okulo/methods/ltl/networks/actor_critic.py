@@ -37,7 +37,7 @@ class Gate(nn.Module):
         orthogonal_(self.weights, 1.0)
 
     def forward(self, features: Tensor, task: Tensor) -> Tensor:
-        weights = self.weights.forward(self.dense.forward(task)).view(-1, *self._shape)
+        weights = self.weights(self.dense(task)).view(-1, *self._shape)
         planes = torch.bmm(features.view(len(features), -1, self._shape[0]), weights).flatten(1)
         return torch.cat([planes, features], dim=1) if self._passes else planes
 
@@ -71,8 +71,8 @@ class TaskActorCritic(ValuingPolicy):
         self.tree = Tree(self.dense.size, len(spaces.propositions)) if is_tree else None
         size = SIZE if self.tree else self.lstm.hidden_size if self.lstm else self.dense.size
         size += task_size
-        self.memory_size = Tree.memory_size if self.tree else 2 * settings.lstm_size * settings.lstm
-        self.training_memory_size = self.memory_size
+        self.rnn_state_size = Tree.rnn_state_size if self.tree else 2 * settings.lstm_size * settings.lstm
+        self.training_rnn_state_size = self.rnn_state_size
 
         self.actor = MLP(size, () if settings.linear_heads else settings.hidden_sizes, settings.activation)
         self.critic = MLP(size, () if settings.linear_heads else settings.critic_sizes, "tanh")
@@ -87,37 +87,37 @@ class TaskActorCritic(ValuingPolicy):
         orthogonal_(self.head, 0.01)
         orthogonal_(self.value, 0.1)
 
-    def distribution(self, inputs: Inputs, memory: Tensor) -> tuple[Tensor, Tensor]:
-        features, memory = self._features(inputs, memory, None)
-        return self.head.forward(self.actor.forward(features)), memory
+    def distribution(self, inputs: Inputs, rnn_state: Tensor) -> tuple[Tensor, Tensor]:
+        features, rnn_state = self._features(inputs, rnn_state, None)
+        return self.head(self.actor(features)), rnn_state
 
     def forward(
-        self, inputs: Inputs, memory: Tensor, first: Tensor | None = None
+        self, inputs: Inputs, rnn_state: Tensor, first: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        features, memory = self._features(inputs, memory, first)
-        values = self.value.forward(self.critic.forward(features)).view(-1)
-        return self.head.forward(self.actor.forward(features)), values, memory
+        features, rnn_state = self._features(inputs, rnn_state, first)
+        values = self.value(self.critic(features)).view(-1)
+        return self.head(self.actor(features)), values, rnn_state
 
-    def tabulate(self, briefings: Tensor) -> None:
+    def tabulate(self, task_observations: Tensor) -> None:
         """Encode these once. From now on, a task is the number of one of them."""
         with torch.no_grad():
-            vectors = self._task_vectors({TASK: briefings})
+            vectors = self._task_vectors({TASK: task_observations})
         if vectors is not None:
             self.task_encoder, self._foreseen = nn.Embedding.from_pretrained(vectors), 0
 
     def _task_vectors(self, inputs: Inputs) -> Tensor | None:
-        task = None if self.task_encoder is None else self.task_encoder.forward(inputs[TASK])
+        task = None if self.task_encoder is None else self.task_encoder(inputs[TASK])
         if self._foreseen and task is not None:
             task = torch.cat([task, lookahead(inputs[TASK], self._foreseen).to(task.device)], dim=1)
         return task
 
-    def _features(self, inputs: Inputs, memory: Tensor, first: Tensor | None) -> tuple[Tensor, Tensor]:
-        state, task = self.encoder.forward(self.preprocess.forward(inputs)), self._task_vectors(inputs)
+    def _features(self, inputs: Inputs, rnn_state: Tensor, first: Tensor | None) -> tuple[Tensor, Tensor]:
+        state, task = self.encoder(self.preprocess(inputs)), self._task_vectors(inputs)
         if self.gate and task is not None:
-            state = self.gate.forward(state, task)
-        state = self.dense.forward(state)
+            state = self.gate(state, task)
+        state = self.dense(state)
         if self.tree:
-            return self.tree.unroll(state, inputs[TASK], memory, first)
+            return self.tree.unroll(state, inputs[TASK], rnn_state, first)
         if self.lstm:
-            state, memory = self.lstm.unroll(state, memory, first)
-        return state if task is None else torch.cat([state, task], dim=1), memory
+            state, rnn_state = self.lstm.unroll(state, rnn_state, first)
+        return state if task is None else torch.cat([state, task], dim=1), rnn_state

@@ -20,7 +20,7 @@ class Tree(nn.Module):
     The memory is every node's hidden state, in prefix order. The root's message is the output.
     """
 
-    memory_size = MAX_NODES * _WIDTH
+    rnn_state_size = MAX_NODES * _WIDTH
 
     def __init__(self, features: int, propositions: int) -> None:
         super().__init__()
@@ -30,14 +30,14 @@ class Tree(nn.Module):
         self.merges = nn.ModuleList(nn.Linear(n * SIZE, SIZE) if n else nn.Identity() for n in arities)
 
     def unroll(
-        self, features: Tensor, tokens: Tensor, memory: Tensor, first: Tensor | None
+        self, features: Tensor, tokens: Tensor, rnn_state: Tensor, first: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """As `LSTM.unroll`. Envs with one formula share each operation, so one task at a time is fast."""
-        count, codes = len(memory), codes_in(tokens.cpu().numpy())
+        count, codes = len(rnn_state), codes_in(tokens.cpu().numpy())
         used = max(map(len, codes))
         if used > MAX_NODES:
             raise UsageError(f"The compositional encoder takes formulas of at most {MAX_NODES} tokens.")
-        hidden, outputs = memory.view(count, MAX_NODES, _WIDTH)[:, :used], []
+        hidden, outputs = rnn_state.view(count, MAX_NODES, _WIDTH)[:, :used], []
         for start in range(0, len(features), count):
             if first is not None:
                 hidden = hidden * ~first[start : start + count, None, None]
@@ -48,7 +48,7 @@ class Tree(nn.Module):
             for code, envs in groups.items():
                 results.append(self._step(code, features[start : start + count][envs], hidden[envs]))
             order = (
-                torch.tensor([env for envs in groups.values() for env in envs]).argsort().to(memory.device)
+                torch.tensor([env for envs in groups.values() for env in envs]).argsort().to(rnn_state.device)
             )
             output, hidden = (torch.cat(column)[order] for column in zip(*results, strict=True))
             outputs.append(output)

@@ -112,4 +112,4 @@ class EffectReader(nn.Module):
         self.layers = MLP(propositions, (64, SIZE), "tanh")
 
     def forward(self, effects: Tensor) -> Tensor:
-        return self.layers.forward(effects.float())
+        return self.layers(effects.float())

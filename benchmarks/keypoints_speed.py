@@ -10,7 +10,7 @@ import numpy as np
 from machine import milliseconds, peak_gigabytes
 
 from okulo.buffers.replay import Replay
-from okulo.config.job import plan
+from okulo.config.planning import plan
 from okulo.core.envs import Step
 from okulo.core.workers import Workers
 from okulo.launch.single import built

@@ -13,7 +13,7 @@ from okulo.envs.worlds.play import WorldEnvs, make_world
 from okulo.envs.worlds.world import World
 from okulo.evaluation.saved import fresh_seed
 from okulo.methods.ltl.formula import FALSE, TRUE, Formula, progress
-from okulo.methods.ltl.grounding.walks import Walker
+from okulo.methods.ltl.grounding.walks import RandomWalks
 from okulo.methods.ltl.reward import LTLRewardWrapper
 from okulo.methods.ltl.task_sets import source_of
 
@@ -65,7 +65,7 @@ def random_walk(
 ) -> dict[str, float]:
     worlds, reward_wrapper = _referee(env, tasks, gamma, seed)
     walker, quota = (
-        Walker(worlds.spaces.actions, MOST_ENVS, np.random.default_rng(seed)),
+        RandomWalks(worlds.spaces.actions, MOST_ENVS, np.random.default_rng(seed)),
         episodes // MOST_ENVS,
     )
     by_env: dict[int, list[Episode]] = defaultdict(list)

@@ -25,7 +25,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 from workloads import WORKLOADS
 
-from okulo.config.job import plan
+from okulo.config.planning import plan
 from okulo.core.machine import cores
 from okulo.core.workers import Workers
 from okulo.launch.single import built

@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 
 from okulo.buffers.replay import Replay
-from okulo.config.job import plan
+from okulo.config.planning import plan
 
 CAPACITY, BATCH, N_STEP = 100_000, 32, 3
 MARKS = (10_000, 50_000, 100_000, 120_000)

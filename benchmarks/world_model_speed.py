@@ -3,7 +3,7 @@
 import machine
 import numpy as np
 
-from okulo.config.job import plan
+from okulo.config.planning import plan
 from okulo.core.workers import Workers
 from okulo.launch.single import built
 

@@ -10,10 +10,12 @@ from pathlib import Path
 import torch
 
 import okulo
-from okulo.config.job import plan
+from okulo.config.planning import plan
+from okulo.core.registry import built_in_methods
+from okulo.core.spec import resolve
 from okulo.core.trainer import Context
-from okulo.storage import loading
 
+METHODS = built_in_methods()
 ON_POLICY = ["ppo", "a2c", "reinforce"]
 CONTINUOUS = ["ddpg", "td3", "sac"]
 OFF_POLICY = ["dqn", "drqn", *CONTINUOUS]
@@ -63,15 +65,20 @@ def make_trainer(method, env, wrappers=(), **settings):
         method, env, settings, config_file=settings.pop("config", None), wrappers=wrappers, encoder=encoder
     )
     run = job.config.run
-    envs, loss_term = job.source.for_training(run.seed), loading.loss_term(job.config)
+    terms = [resolve(add_on.loss_term) for add_on in job.config.add_ons if add_on.loss_term]
+    envs = job.source.for_training(run.seed)
     context = Context(
-        envs, run.seed, run.steps, encoder=encoder, loss_term=loss_term, compiles=run.compile == "on"
+        envs, run.seed, run.steps, encoder=encoder, loss_terms=terms, compiles=run.compile == "on"
     )
-    return job.config.method.trainer(job.config.agent, context)
+    return resolve(job.config.method.trainer)(job.config.agent, context)
+
+
+def make_policy(config, spaces):
+    return resolve(config.method.policy)(config.agent, spaces, None)
 
 
 def work_until(trainer, steps):
-    while trainer.steps < steps:
+    while trainer.status.steps < steps:
         trainer.train_step()
     return trainer
 

@@ -6,11 +6,10 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from helpers import CONTINUOUS, flat, train, tune
+from helpers import CONTINUOUS, METHODS, flat, train, tune
 
 import okulo
 from okulo.config.run_config import FORMAT
-from okulo.core.registry import METHODS
 
 CATCH, GRID, POLE = "okulo/Catch-v0", "okulo/GridWorld-v1", "CartPole-v1"
 ENVS = dict.fromkeys(CONTINUOUS, "Pendulum-v1") | dict.fromkeys(["ltl", "grounder"], GRID)

@@ -7,7 +7,7 @@ import pytest
 from helpers import make_trainer, train
 
 import okulo
-from okulo.config.job import plan
+from okulo.config.planning import plan
 from okulo.core import images
 from okulo.core.settings.run import AtariSettings
 from okulo.envs.atari import AtariGame

@@ -10,7 +10,7 @@ from helpers import assert_same_run, contents, flat, make_trainer, metrics, smal
 
 import okulo
 from okulo.buffers.frame_cache import DeviceFrameCache
-from okulo.config.job import plan
+from okulo.config.planning import plan
 from okulo.core.errors import OkuloWarning, UsageError
 from okulo.core.settings.tuning import ClusterSettings
 from okulo.launch.placing import fit_machine

@@ -11,12 +11,12 @@ import torch
 import toy_envs
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
-from helpers import assert_same_run, flat, make_trainer, metrics, train, work_until
+from helpers import assert_same_run, flat, make_policy, make_trainer, metrics, train, work_until
 from PIL import Image
 from torch.nn import functional as F
 
 import okulo
-from okulo.config.job import plan
+from okulo.config.planning import plan
 from okulo.core.settings.run import LevelSettings
 from okulo.envs import doors
 from okulo.envs.spaces import describe
@@ -41,7 +41,7 @@ def augmented(name, count=200, seed=0):
 
 def test_the_paper_network_has_the_published_size_and_first_weights():
     config = plan("drac", noise(), {}, preset="paper").config
-    policy = config.method.trainer.make_policy(config.agent, describe(*vars(noise()()).values()), None)
+    policy = make_policy(config, describe(*vars(noise()()).values()))
     assert sum(parameter.numel() for parameter in policy.parameters()) == 626_256
     logits, _ = policy.distribution({"observation": augmented("flip", 4)[0]}, torch.zeros(4, 0))
     assert policy.head.entropy(logits).item() == pytest.approx(math.log(15), abs=1e-3)

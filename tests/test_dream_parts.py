@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 import torch
 import toy_screens
+from helpers import make_policy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from okulo.config.job import plan
+from okulo.config.planning import plan
 from okulo.core.settings.optimizer import OptimizerSettings
 from okulo.core.settings.run import EnvSettings
 from okulo.core.spaces import Actions, Part, Spaces
@@ -197,7 +198,7 @@ def test_adafactor_agrees_with_torchs_on_a_dense_layer():
 def test_the_published_layers(model, widths, millions):
     job = plan("simple", "ALE/Pong-v5", {"model": model}, preset="paper")
     with torch.device("meta"):
-        policy = job.config.method.trainer.make_policy(job.config.agent, job.source.spaces(), None)
+        policy = make_policy(job.config, job.source.spaces())
         network = policy.model.network
         maps = network.encoder.maps(torch.zeros(1, 4, *policy.model.tokenizer.shape))
     sizes = [(105, 80), (53, 40), (27, 20), (14, 10), (7, 5), (4, 3), (2, 2)]

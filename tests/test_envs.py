@@ -11,7 +11,7 @@ from gymnasium.utils.env_checker import check_env
 from helpers import assert_same_run, train
 
 import okulo
-from okulo.config.job import plan
+from okulo.config.planning import plan
 from okulo.envs.catch import BALL_COLOUR, PADDLE_COLOUR, CatchEnvs
 
 

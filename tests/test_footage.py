@@ -11,7 +11,7 @@ from helpers import contents, flags, same_weights, small, train
 from PIL import Image
 
 import okulo
-from okulo.config.job import plan
+from okulo.config.planning import plan
 from okulo.core import media
 from okulo.envs.footage import Footage
 from okulo.evaluation import video

@@ -10,13 +10,12 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same_run, flags, flat, make_trainer, metrics, train, work_until
+from helpers import assert_same_run, flags, flat, make_policy, make_trainer, metrics, train, work_until
 from PIL import Image
 
 import okulo
 from okulo import UsageError
-from okulo.config.job import plan
-from okulo.core.settings.agents import PPOSettings
+from okulo.config.planning import plan
 from okulo.envs.worlds.play import WorldEnvs, make_world
 from okulo.methods.drac.settings import AugmentationSettings
 from okulo.methods.ltl.formula import LETTERS, TOKENS, decode, show
@@ -30,6 +29,7 @@ from okulo.methods.ltl.task import read_task
 from okulo.methods.ltl.task_observation import TASK, codes_in, task_observation
 from okulo.methods.ltl.task_sets import examples, source_of
 from okulo.methods.ltl.trainer import LTLTrainer
+from okulo.methods.ppo.settings import PPOSettings
 
 GRID, BOOTCAMP = "okulo/GridWorld-v1", "okulo/Bootcamp-5-v0"
 A, B, C, D, E = range(5)
@@ -235,7 +235,7 @@ def test_the_compositional_baseline_learns_from_whole_rollouts_of_one_task(monke
 )
 def test_the_papers_networks_have_their_sizes(env, preset, features, grounder):
     job = plan("ltl", env, {}, preset=preset)
-    policy = job.config.method.trainer.make_policy(job.config.agent, job.source.spaces(), None)
+    policy = make_policy(job.config, job.source.spaces())
     network = policy.network
     assert (network.encoder.size, policy.grounder and policy.grounder.encoder.size) == (features, grounder)
     widths = [[layer.in_features for layer in head.layers] for head in (network.actor, network.critic)]

@@ -8,10 +8,9 @@ from pathlib import Path
 
 import pytest
 from forked import Forked, assert_all_end, family
-from helpers import assert_same_run, flags, logged_step, small, start, train, wait_for_step
+from helpers import METHODS, assert_same_run, flags, logged_step, small, start, train, wait_for_step
 
 from okulo.core.children import Child
-from okulo.core.registry import METHODS
 
 CADENCE = {"log_every": 50, "eval_every": 500, "eval_episodes": 1, "checkpoint_every": 150}
 BRIEF = {"steps": 400, "log_every": 20, "eval_every": 200, "checkpoint_every": 60}  # for slow steps

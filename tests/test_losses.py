@@ -16,10 +16,11 @@ from torch import nn
 
 from okulo.buffers import rollouts
 from okulo.buffers.returns import discounted_sums, generalized_advantages
-from okulo.core.settings.agents import AgentSettings, DDPGSettings
+from okulo.core.settings.agents import AgentSettings
 from okulo.core.workers import Workers
 from okulo.methods.common import off_policy
 from okulo.methods.common.exploration import ActionNoise, RandomActions
+from okulo.methods.ddpg.settings import DDPGSettings
 from okulo.methods.ppo.ppo import clipped_surrogate, clipped_value_error
 from okulo.nn.dense import Dense
 from okulo.nn.distributions import Categorical, Gaussian, squashed_sample

@@ -18,7 +18,7 @@ from gymnasium.wrappers import NormalizeObservation, TransformObservation
 from helpers import assert_same_run, metrics, same_weights, train
 
 import okulo
-from okulo.config.job import plan
+from okulo.config.planning import plan
 from okulo.core.errors import OkuloWarning, UsageError
 from okulo.core.spaces import Actions, Spaces
 

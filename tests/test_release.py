@@ -12,7 +12,7 @@ import zlib
 from pathlib import Path
 
 import pytest
-from helpers import metrics, train
+from helpers import METHODS, metrics, train
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from saved_runs import TINY, archive, fingerprint, scores
@@ -20,7 +20,6 @@ from saved_runs import TINY, archive, fingerprint, scores
 import okulo
 from okulo.config.run_config import FORMAT
 from okulo.core.errors import UsageError
-from okulo.core.registry import METHODS
 
 ROOT = Path(__file__).parents[1]
 KINDS = [*METHODS, "sighted", "atari", "copies", "population"]

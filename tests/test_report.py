@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from helpers import contents, train
+from helpers import METHODS, contents, train
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -20,7 +20,6 @@ from scipy import stats
 import okulo
 from okulo.config.run_config import Config
 from okulo.core.errors import OkuloWarning
-from okulo.core.registry import METHODS
 from okulo.reporting import estimates
 from okulo.storage import checkpoints
 

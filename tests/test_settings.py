@@ -4,16 +4,15 @@ import codecs
 from pathlib import Path
 
 import pytest
-from helpers import AGENTS, CONTINUOUS
+from helpers import AGENTS, CONTINUOUS, METHODS
 from hypothesis import given
 from hypothesis import strategies as st
 
 from okulo import UsageError
 from okulo.cli.arguments import parse
 from okulo.config import presets
-from okulo.config.job import plan
+from okulo.config.planning import plan
 from okulo.config.run_config import Config, check_names, groups_of
-from okulo.core.registry import METHODS
 from okulo.core.settings.files import MAX_BYTES, read_located
 from okulo.core.settings.run import EnvSettings
 from okulo.core.settings.schedule import parse_schedule
@@ -182,7 +181,7 @@ def test_later_layers_win():
     Path("settings.toml").write_text("epochs = 7\nbatch_size = 7")
     layers = {"preset": "sb3", "config_file": Path("settings.toml")}
     tuned, values = resolved(), resolved(flags={"batch_size": 9}, **layers)
-    assert tuned["gamma"] != METHODS["ppo"].settings().gamma
+    assert tuned["gamma"] != METHODS["ppo"].all_settings().gamma
     assert (values["rollout_steps"], values["epochs"], values["batch_size"]) == (2048, 7, 9)
     assert tuned["rollout_steps"] != 2048
 

@@ -11,19 +11,19 @@ import toy_envs
 from helpers import assert_same_run, flat, same_weights, train
 
 import okulo
-from okulo.config.job import plan
+from okulo.config.planning import plan
 from okulo.core import media
-from okulo.core.settings.agents import DRQNSettings, KeypointAgentSettings
 from okulo.core.settings.run import EnvSettings
 from okulo.core.workers import Workers
 from okulo.envs.source import EnvSource
 from okulo.evaluation.scoring import Evaluation, pool
 from okulo.launch.single import built
+from okulo.methods.drqn.settings import DRQNSettings
 from okulo.methods.keypoints.encoders import GraphEncoder, MaskedEncoder, nodes
 from okulo.methods.keypoints.kinds import make_vision
 from okulo.methods.keypoints.model import Sight
 from okulo.methods.keypoints.permakey import PermaKey
-from okulo.methods.keypoints.settings import PermaKeySettings
+from okulo.methods.keypoints.settings import KeypointAgentSettings, PermaKeySettings
 from okulo.storage import checkpoints
 
 CATCH, SPRITES = "okulo/Catch-v0", "toy_envs:Sprites-v0"

@@ -17,6 +17,7 @@ import torch
 import toy_envs
 from helpers import (
     AGENTS,
+    METHODS,
     OFF_POLICY,
     ON_POLICY,
     flat,
@@ -31,11 +32,10 @@ from helpers import (
 
 import okulo
 from okulo.core.evaluator import EvalSpec
-from okulo.core.registry import METHODS
-from okulo.core.settings.agents import KeypointAgentSettings
 from okulo.core.settings.run import EnvSettings
 from okulo.envs.source import EnvSource
 from okulo.evaluation import scoring
+from okulo.methods.keypoints.settings import KeypointAgentSettings
 
 
 def stateful(method):
@@ -148,7 +148,7 @@ SWAPS = {"tanh": "relu", "relu": "tanh", "adam": "rmsprop", "rmsprop": "adam", T
 SETTINGS = [
     (method, name)
     for method in AGENTS
-    for name in [*METHODS[method].settings.model_fields, *EnvSettings.model_fields]
+    for name in [*METHODS[method].all_settings.model_fields, *EnvSettings.model_fields]
     # The first must change nothing: see test_envs. The others need images: see test_sighted, test_compile.
     if name not in ("env_processes", "hang_seconds", "bars", "bfloat16", *KeypointAgentSettings.model_fields)
 ]
@@ -159,7 +159,7 @@ def other_value(name, trainer):
 
 
 def trainer_for(method, name, **settings):
-    group = METHODS[method].settings
+    group = METHODS[method].all_settings
     needs = group.traits(name).needs if name in group.model_fields else None
     env = toy(toy_envs.Walk, method)
     if name == "encoder":

@@ -13,10 +13,21 @@ import torch
 import toy_envs
 import toy_screens
 from gymnasium import spaces
-from helpers import assert_same_run, contents, flags, flat, make_trainer, metrics, small, train, work_until
+from helpers import (
+    assert_same_run,
+    contents,
+    flags,
+    flat,
+    make_policy,
+    make_trainer,
+    metrics,
+    small,
+    train,
+    work_until,
+)
 
 import okulo
-from okulo.config.job import plan
+from okulo.config.planning import plan
 from okulo.methods.simple.planner import Emulators, Planner
 from okulo.methods.simple.settings import DreamEvalSettings, SimpleSettings
 from okulo.storage import checkpoints
@@ -298,7 +309,7 @@ def planner_in(env, **settings):
     """A planner whose model is the env itself, and that env."""
     job = plan("simple", env, {})
     envs = job.source.for_planning(0)
-    policy = job.config.method.trainer.make_policy(job.config.agent, envs.spaces, None)
+    policy = make_policy(job.config, envs.spaces)
     planner = Planner(
         policy, DreamEvalSettings(**{"plan_with": "random", "plan_rollouts": 6} | settings), 0.5
     )

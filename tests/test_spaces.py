@@ -6,12 +6,22 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import AGENTS, CONTINUOUS, ON_POLICY, flat, make_trainer, same_weights, train, work_until
+from helpers import (
+    AGENTS,
+    CONTINUOUS,
+    ON_POLICY,
+    flat,
+    make_policy,
+    make_trainer,
+    same_weights,
+    train,
+    work_until,
+)
 from torch import nn
 from toy_envs import AnySpaces
 
 import okulo
-from okulo.config.job import plan
+from okulo.config.planning import plan
 from okulo.core.workers import Workers
 from okulo.envs.spaces import describe
 from okulo.nn.encoders import _CNN, _Points
@@ -169,7 +179,7 @@ def test_a_large_batch_in_pieces_gives_each_image_its_own_features():
 
 def test_the_paper_preset_has_the_atari_cnn():
     job = plan("dqn", "ALE/Pong-v5", {}, preset="paper")
-    policy = job.config.method.trainer.make_policy(job.config.agent, job.source.spaces(), None)
+    policy = make_policy(job.config, job.source.spaces())
     assert sum(parameter.numel() for parameter in policy.parameters()) == 1_687_206
 
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from okulo import OkuloWarning, UsageError
-from okulo.config.job import plan
+from okulo.config.planning import plan
 from okulo.config.run_config import Config
 from okulo.methods.ltl import task_sets
 from okulo.methods.ltl.automaton import automaton_of

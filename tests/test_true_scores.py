@@ -10,12 +10,12 @@ import gymnasium
 import numpy as np
 import pytest
 import toy_envs
-from helpers import metrics, train
+from helpers import make_policy, metrics, train
 from hypothesis import given
 from hypothesis import strategies as st
 
 import okulo
-from okulo.config.job import plan
+from okulo.config.planning import plan
 from okulo.core.envs import Episode
 from okulo.core.errors import OkuloWarning, UsageError
 from okulo.core.settings.run import AtariSettings
@@ -122,7 +122,7 @@ def test_sticky_actions_never_swallow_the_automatic_fire():
 def test_a_temperature_of_zero_is_kept_and_simple_samples_where_ppo_does():
     def temperatures(method, env, **settings):
         job = plan(method, env, settings)
-        policy = job.config.method.trainer.make_policy(job.config.agent, job.source.spaces(), None)
+        policy = make_policy(job.config, job.source.spaces())
         evaluator = job.config.method.trainer.evaluator(job.config.agent, policy)
         return [
             scoring.settled(x, job.config).temperature for x in (*evaluator.validation(), evaluator.test(()))

@@ -18,6 +18,7 @@ from forked import Forked
 from helpers import (
     AGENTS,
     CONTINUOUS,
+    METHODS,
     assert_same_population,
     contents,
     flags,
@@ -37,15 +38,14 @@ from PIL import Image
 import okulo
 from okulo import api
 from okulo.config import presets
-from okulo.config.job import plan
-from okulo.core.registry import METHODS
+from okulo.config.job import TrainBudget
+from okulo.config.planning import plan
 from okulo.core.signals import Stop
 from okulo.core.workers import Workers
 from okulo.launch.executors import Executor
 from okulo.launch.single import built, launch
 from okulo.storage import checkpoints, folder, transfer
 from okulo.storage.journal import Journal
-from okulo.training.budget import TrainBudget
 from okulo.training.loop import Loop
 from okulo.tuning import population
 

@@ -6,14 +6,15 @@ from pathlib import Path
 
 import pytest
 import tomli_w
+from helpers import METHODS
 from hypothesis import given
 from hypothesis import strategies as st
 
 from okulo import UsageError
 from okulo.cli.arguments import parse
-from okulo.config.job import plan
-from okulo.config.run_config import Config, read_settings
-from okulo.core.registry import METHODS
+from okulo.config.config_file import read_settings
+from okulo.config.planning import plan
+from okulo.config.run_config import Config
 from okulo.core.settings.files import read_located, read_text
 from okulo.core.settings.run import EnvSettings
 from okulo.core.settings.space import Choices, Range, parse_space

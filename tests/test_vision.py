@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import okulo
-from okulo.config.job import plan
+from okulo.config.planning import plan
 from okulo.core.settings.schedule import parse_schedule
 from okulo.envs.footage import Reel
 from okulo.methods.keypoints import scoring

@@ -6,7 +6,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from okulo import EnvError, UsageError
-from okulo.config.job import plan
+from okulo.config.planning import plan
 from okulo.envs.builtin import WORLD
 from okulo.envs.worlds import flat, icons
 from okulo.envs.worlds.play import WorldEnvs, make_world

@@ -17,7 +17,7 @@ from okulo.envs import builtin as _builtin
 from okulo.version import __version__
 
 if TYPE_CHECKING:
-    from okulo import keypoints, ltl, world_model
+    from okulo import buffers, core, keypoints, ltl, nn, world_model
     from okulo.api import resume, train, tune
     from okulo.core.policy import Policy
     from okulo.evaluation.saved import evaluate, load
@@ -36,11 +36,14 @@ __all__ = [
     "Run",
     "UsageError",
     "__version__",
+    "buffers",
+    "core",
     "evaluate",
     "export",
     "keypoints",
     "load",
     "ltl",
+    "nn",
     "report",
     "resume",
     "train",
@@ -71,7 +74,7 @@ if "OMP_WAIT_POLICY" not in os.environ:
 if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
 
     def __getattr__(name: str) -> Any:
-        if name in ("keypoints", "ltl", "world_model"):
+        if name in ("buffers", "nn", "keypoints", "ltl", "world_model"):
             return importlib.import_module(f"okulo.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'okulo' has no attribute {name!r}")

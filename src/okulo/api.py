@@ -10,12 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from okulo.config import trust
-from okulo.config.job import Callback, Job, check_flags_act, find_game, plan
+from okulo.config.job import Callback, Job, find_game
+from okulo.config.planning import check_flags_act, plan
 from okulo.config.run_config import check_names
 from okulo.core.errors import Interrupted, OkuloError, UsageError, warn
+from okulo.core.registry import FROM_PYTHON
 from okulo.core.settings.base import flag
 from okulo.core.settings.tuning import ClusterSettings
 from okulo.core.signals import Stop
+from okulo.core.spec import MethodSpec
 from okulo.core.trainer import CustomEncoder
 from okulo.envs.layers import EnvFactory, EnvWrapper
 from okulo.envs.streams import numpy_state_kept
@@ -37,7 +40,7 @@ from okulo.training.progress import display
 
 @numpy_state_kept()
 def train(
-    method: str,
+    method: str | MethodSpec,
     env: PathLike | EnvFactory,
     *,
     out: PathLike | None = None,
@@ -56,10 +59,10 @@ def train(
     """Train an agent, or go on with the run in `out` if it has the same settings and parts.
 
     Args:
-        method: `ppo`, `a2c`, `reinforce`, `dqn`, `drqn`, `ddpg`, `td3`, `sac`, `drac`, `ltl`,
-            `grounder`, `permakey`, `transporter` or `simple`.
+        method: A name that `okulo list methods` shows, such as `ppo`. Or your own: its `module:NAME`, or
+            its `okulo.core.MethodSpec`.
         env: A Gymnasium id, `module:Id`, or a function that makes one env. Its rewards are the score.
-            For `permakey` and `transporter`, also a video file or a folder of pictures and videos.
+            For a method that only watches, also a video file or a folder of pictures and videos.
         out: The run's folder. By default `runs/METHOD-ENV-sSEED`.
         preset: A named group of settings, such as `paper`.
         config: A TOML file of settings. It overrides the preset.
@@ -67,14 +70,14 @@ def train(
             and scores stay those of the env beneath them.
         encoder: A built-in encoder's name; or a torch Module from inputs to [batch, features]; or a
             function from the input's shape to such a Module.
-        video: An .mp4 or .gif file in which to film the trained agent.
+        video: An .mp4 or .gif file for a video of the trained agent.
         render: Show the trained agent in a window.
         progress: Show progress on stderr.
         callback: Gets a value and a number after each periodic evaluation: its round's, or its own from 1.
             The run has been saved by then, so it may raise to stop it, and no call comes twice.
         callback_metric: Which value: a name that `metrics.jsonl` has under `eval/`. By default, the one that
             picks the best checkpoint.
-        accept_changes: Go on although the env, a wrapper, the encoder, the footage or borrowed weights have
+        accept_changes: Go on although the env, a wrapper, the encoder, the footage or pretrained weights have
             changed, as after mending a crash. The run records it.
         settings: Any flag of `okulo train METHOD`, with underscores: `steps=100_000, lr=1e-3`.
 
@@ -90,7 +93,7 @@ def train(
 
 @numpy_state_kept()
 def tune(
-    method: str,
+    method: str | MethodSpec,
     env: str | EnvFactory,
     *,
     space: PathLike | Mapping[str, Mapping[str, Any]] | None = None,
@@ -133,12 +136,13 @@ def resume(
     compile: str | None = None,
     hang_seconds: float | None = None,
     env: str | None = None,
-    stop_after: int | None = None,
+    method: str | MethodSpec | None = None,
     ray: str | None = None,
     ray_cpus: int | None = None,
     ray_gpus: float | None = None,
     progress: bool = True,
     accept_changes: bool = False,
+    **stops: int | None,
 ) -> Run:
     """Go on with a run from its last checkpoint, with the settings that it saved.
 
@@ -150,15 +154,19 @@ def resume(
         compile: `on` or `off`, if not as the run had it. That too changes the rounding.
         hang_seconds: Another patience with env processes and workers.
         env: The run's own `module:Id`, to allow importing a module that you have not named before.
-        stop_after: For `simple`, another round to stop after; 0 for none.
+        method: Likewise the run's own `module:NAME`, or its spec.
         ray: For copies or a population, the Ray cluster to go on in. A run does not save its address.
         ray_cpus: CPUs there for each copy or member.
         ray_gpus: GPUs for each.
         progress: Show progress on stderr.
         accept_changes: Go on although the env or the footage has changed. The run records it.
+        stops: Another value for a setting that ends the run early, such as `stop_after=0`.
     """
     path = Path(run).expanduser()
+    folder.name_method(path, method)
     config = folder.read_config(path)
+    if config.method.problem:
+        raise UsageError(config.method.problem)
     if config.from_python:
         raise UsageError(
             f"{path} was trained with its {' and '.join(config.from_python)} from Python, which a run does "
@@ -169,23 +177,26 @@ def resume(
     game, name = find_game(env or config.env, config.method)
     if name != config.env:
         raise UsageError(f"{path} trains on {config.env}, not {name}.")
-    if stop_after is not None:
-        check_names(config.method, {"stop_after": stop_after}, {})
-    elif last := config.values().get("stop_after"):
-        warn(f"This run stops after round {last}. To go further, add --stop-after 0.")
-    changes = {
+    stops = {name: x for name, x in stops.items() if x is not None}
+    check_names(config.method, stops, {})
+    for key in stops.keys() - set(config.agent.having("stops")):
+        raise UsageError(f"{flag(key)} cannot change when a run goes on.")
+    for key, value in config.stops.items():
+        if key not in stops:
+            warn(f"This run ends early, by {flag(key)} {value}. To go further, add {flag(key)} 0.")
+    changes: dict[str, Any] = {
         "steps": steps,
         "device": device,
         "threads": threads,
         "compile": compile,
-        "hang_seconds": hang_seconds,
-        "stop_after": stop_after,
+        **stops,
     }
+    changes["hang_seconds"] = hang_seconds
     changes = {name: x for name, x in changes.items() if x is not None}
     job = Job(config, game).with_values(**changes)
     check_flags_act(job.config, changes)
     cluster = _cluster({"ray": ray, "ray_cpus": ray_cpus, "ray_gpus": ray_gpus})
-    job = _prepared(job, path, cluster, accept_changes, rereads_lenders=False)
+    job = _prepared(job, path, cluster, accept_changes, rereads_pretrained=False)
     return _carry_out(job, path, cluster, progress)
 
 
@@ -202,7 +213,7 @@ def _with_callback(job: Job, callback: Callable[[float, int], object] | None, me
 
 
 def _planned(
-    method: str,
+    method: str | MethodSpec,
     env: PathLike | EnvFactory,
     preset: str | None,
     config: PathLike | None,
@@ -245,23 +256,23 @@ def _start(
     path = folder.default_path(job.config) if out is None else Path(out).expanduser()
     file = None if video is None else videos.path_of(video, footage_of([job.config]), path)
     videos.check(job.source, file, render)
-    job = _prepared(job, path, cluster, accept_changes, rereads_lenders=True)
+    job = _prepared(job, path, cluster, accept_changes, rereads_pretrained=True)
     run = _carry_out(job, path, cluster, progress)
     if (file or render) and not distributed.is_follower():
         policy = saved.stored_policy(run.copies[0] if run.copies else run)
-        eval_spec = scoring.settled(loading.evaluator(job.config, policy).test(()), job.config)
+        eval_spec = scoring.settled(loading.evaluator(job.config, policy).test({}), job.config)
         saved.watch(policy, saved.fit(policy, job).source.on_all_levels(), eval_spec, file, render)
     return run
 
 
 def _prepared(
-    job: Job, path: Path, cluster: ClusterSettings, accept_changes: bool, rereads_lenders: bool
+    job: Job, path: Path, cluster: ClusterSettings, accept_changes: bool, rereads_pretrained: bool
 ) -> Job:
     """The job as it is to go on in that folder and on this machine, unless either refuses it."""
     before = folder.read_config(path) if (path / folder.CONFIG).is_file() else None
     if before:
         job = replace(job, config=job.config.continuing(before))
-    job = identity.identified(fit_machine(job, path, cluster), before, rereads_lenders)
+    job = identity.identified(fit_machine(job, path, cluster), before, rereads_pretrained)
     if not accept_changes:
         folder.check_parts(path, job.config)
     return job
@@ -283,6 +294,7 @@ def _carry_out(job: Job, path: Path, cluster: ClusterSettings, progress: bool) -
     if job.config.run.video_every:
         job.source.for_video(seed=0).close()
     trust.remember(job.config.env)
+    trust.remember(job.config.method.source)
     stop = Stop()
     with contextlib.ExitStack() as stack:
         stack.enter_context(_explaining_full_disk(path))
@@ -309,8 +321,9 @@ def _carry_out(job: Job, path: Path, cluster: ClusterSettings, progress: bool) -
         given = cluster.model_dump(exclude_defaults=True).items()
         flags = "".join(f" {flag(name)} {shlex.quote(str(value))}" for name, value in given)
         command = f"okulo resume {folder.quoted(path)}{flags}"
+        is_from_python = job.config.from_python or job.config.method.source == FROM_PYTHON
         call = f"repeat the okulo.{'tune' if job.config.tuning else 'train'} call"
         raise Interrupted(
-            f"Stopped after a checkpoint. To go on: {call if job.config.from_python else command}", signal
+            f"Stopped after a checkpoint. To go on: {call if is_from_python else command}", signal
         )
     return summarize(path, job if job.config.from_python else None)

@@ -7,8 +7,8 @@ import numpy as np
 
 from okulo.core import machine
 from okulo.core.settings.run import EvalSettings
+from okulo.methods.keypoints.loading import load_vision
 from okulo.methods.keypoints.model import Vision
-from okulo.storage import loading
 from okulo.storage.folder import PathLike
 
 __all__ = ["Finder", "load"]
@@ -45,4 +45,4 @@ def load(run: PathLike, checkpoint: str = "best", *, device: str = "cpu") -> Fin
         device: Where the vision is to run.
     """
     which = EvalSettings.of({"checkpoint": checkpoint}).checkpoint
-    return Finder(loading.load_vision(Path(run).expanduser(), which)[0].to(machine.find_device(device)))
+    return Finder(load_vision(Path(run).expanduser(), which)[0].to(machine.find_device(device)))

@@ -1,6 +1,5 @@
 """Replay memory that stores each frame once."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,6 @@ from okulo.buffers.priorities import Priorities
 from okulo.buffers.ring import Ring
 from okulo.core.envs import Step
 from okulo.core.errors import UsageError
-from okulo.core.settings.agents import OffPolicySettings
 from okulo.core.spaces import Observations, Spaces
 from okulo.core.state import State
 
@@ -44,18 +42,6 @@ class Windows(NamedTuple):
     discounts: np.ndarray
     ends: np.ndarray
     """The time whose value each step's target bootstraps from."""
-
-
-def replay_bytes(
-    settings: OffPolicySettings, spaces: Spaces, num_envs: int, stacks: int = 2
-) -> tuple[int, str]:
-    row = sum(part.frame_bytes for part in spaces.parts.values()) + 8 * spaces.actions.size + 32
-    # A batch holds so many stacks for each of its members, once as stored and once as floats.
-    transition = sum(
-        stacks * x.stack * (x.frame_bytes + 4 * math.prod(x.shape)) for x in spaces.parts.values()
-    )
-    memory, batch = settings.buffer_size * row, settings.batch_size * transition
-    return memory + batch, "--buffer-size" if memory > batch else "--batch-size"
 
 
 class Replay:

@@ -2,20 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from okulo.buffers.returns import generalized_advantages
+from okulo.core.batch import RolloutBatch
 from okulo.core.envs import Episode, Step
-from okulo.core.policy import Inputs, to_device, to_inputs
-from okulo.core.settings.agents import ActorCriticSettings
-from okulo.core.spaces import Observations, Spaces
+from okulo.core.policy import Inputs, to_inputs
+from okulo.core.settings.agents import RolloutSettings
+from okulo.core.spaces import Observations
 from okulo.core.state import State
 from okulo.core.trainer import Context
-from okulo.methods.common.agent import weakly
 from okulo.nn.actor_critic import ValuingPolicy
 from okulo.nn.moments import RunningMoments
 from okulo.nn.preprocess import NORMALIZED_BOUND
@@ -23,54 +23,17 @@ from okulo.nn.preprocess import NORMALIZED_BOUND
 _BYTES_SHUFFLED_AT_ONCE = 1 << 20  # a larger rollout is gathered a batch at a time, which stays in the cache
 
 
-class Batch(NamedTuple):
-    """Sequences of steps, flattened with time first. `rnn_state` precedes each sequence."""
-
-    inputs: Inputs
-    rnn_state: Tensor
-    first: Tensor
-    actions: Tensor
-    log_probs: Tensor
-    advantages: Tensor
-    returns: Tensor
-    values: Tensor
-    others: Inputs = {}  # noqa: RUF012 (a NamedTuple's default)
-    """The inputs as an extension's loss is to see them."""
-
-    def pieces(self, size: int) -> Iterator[tuple["Batch", float]]:
-        """Whole sequences, about `size` steps at a time, each with its share of the batch."""
-        count = len(self.rnn_state)
-        sequences = np.arange(len(self.first)).reshape(-1, count)
-        for chosen in np.array_split(np.arange(count), min(count, -(-len(self.first) // size))):
-            yield self.select(sequences[:, chosen]), len(chosen) / count
-
-    def select(self, sequences: np.ndarray) -> "Batch":
-        """Those rows, given as one sequence in each column."""
-        index = to_device(sequences.ravel(), self.rnn_state.device)
-        inputs, others = (
-            {name: x.index_select(0, index) for name, x in y.items()} for y in (self.inputs, self.others)
-        )
-        rnn_state = self.rnn_state.index_select(0, index[: sequences.shape[1]])
-        return Batch._make([inputs, rnn_state, *(x.index_select(0, index) for x in self[2:-1]), others])
-
-    def split(self, count: int) -> Iterator["Batch"]:
-        """Near-equal views of a batch of single steps."""
-        parts = zip(*(x.tensor_split(count) for x in self.inputs.values()), strict=True)
-        for inputs, *columns in zip(parts, *(x.tensor_split(count) for x in self[1:-1]), strict=True):
-            yield Batch(dict(zip(self.inputs, inputs, strict=True)), *columns)
-
-
 @dataclass(frozen=True)
 class Rollout:
-    steps: Batch
-    """All T x N steps, with the memory before every one of them."""
+    steps: RolloutBatch
+    """All T x N steps, with the RNN state before every one of them."""
     num_envs: int
     episodes: list[Episode]
 
-    def whole(self) -> Batch:
+    def whole(self) -> RolloutBatch:
         return self.steps._replace(rnn_state=self.steps.rnn_state[: self.num_envs])
 
-    def minibatches(self, size: int, length: int, rng: np.random.Generator) -> Iterator[Batch]:
+    def minibatches(self, size: int, length: int, rng: np.random.Generator) -> Iterator[RolloutBatch]:
         """One pass in random order, in near-equal batches of at most `size` steps, or of one sequence.
 
         Sequences are `length` steps long, or the next length that divides the rollout.
@@ -94,23 +57,19 @@ class Rollout:
         return {"value": float(self.steps.values.mean()), "explained_variance": explained}
 
 
-def rollout_bytes(settings: ActorCriticSettings, spaces: Spaces, num_envs: int) -> tuple[int, str]:
-    step = sum(part.frame_bytes * part.stack for part in spaces.parts.values()) + 64
-    return settings.rollout_steps * num_envs * step, "--rollout-steps or --num-envs"
-
-
 class Collector:
-    """Plays a policy for `rollout_steps` at a time, carrying its memory from one rollout to the next."""
+    """Collects rollouts with a policy, and carries its RNN state from one rollout to the next."""
 
     def __init__(
         self,
         policy: ValuingPolicy,
         context: Context,
-        play: Callable[[np.ndarray], Step],
+        step_envs: Callable[[np.ndarray], Step],
         rng: np.random.Generator,
-        compiled: Callable[[Any], Any],
+        compiled: Callable[[Any], Any] = lambda method: method,
     ) -> None:
-        self._policy, self._play, self._rng = policy, weakly(play), rng
+        """`step_envs` takes standard actions, [N, size]."""
+        self._policy, self._step_envs, self._rng = policy, step_envs, rng
         self._envs, self._device, self._workers = context.envs, context.device, context.workers
         self._rnn_state = torch.zeros(
             self._envs.num_envs, policy.training_rnn_state_size, device=self._device
@@ -120,7 +79,7 @@ class Collector:
         self._decide = compiled(self.decide)
 
     def decide(self, inputs: Inputs, rnn_state: Tensor, noise: Tensor) -> tuple[Tensor, ...]:
-        """The actions; then, unless they can wait, the head's parameters, the values and any memory."""
+        """The actions; then, unless they can wait, the head's parameters, the values and any RNN state."""
         policy = self._policy
         if policy.values_can_wait:
             return (policy.head.sample(policy.distribution(inputs, rnn_state)[0], noise),)
@@ -158,9 +117,10 @@ class Collector:
         return act
 
     @torch.no_grad()
-    def collect(self, settings: ActorCriticSettings) -> Rollout:
+    def collect(self, settings: RolloutSettings, length: int = 0) -> Rollout:
+        """So many steps of each env, or by default `rollout_steps`."""
         envs, policy, head = self._envs, self._policy, self._policy.head
-        shape = (settings.rollout_steps, envs.num_envs)
+        shape = (length or settings.rollout_steps, envs.num_envs)
         seen = to_inputs(envs.observation, self._device)
         observations = {name: x.new_empty(shape[0], *x.shape) for name, x in seen.items()}
         rewards, next_values = np.empty(shape, np.float32), np.zeros(shape, np.float32)
@@ -173,7 +133,7 @@ class Collector:
 
         for time in range(shape[0]):
             first[time], actions[time] = envs.first, act(time)
-            step = self._play(actions[time])
+            step = self._step_envs(actions[time])
             rewards[time], terminated[time], truncated[time] = step.reward, step.terminated, step.truncated
             episodes += step.episodes
             if time == shape[0] - 1 or np.count_nonzero(step.truncated):  # no next step sees where it led
@@ -191,7 +151,7 @@ class Collector:
         discounts = {"gamma": settings.gamma, "gae_lambda": settings.gae_lambda}
         advantages = generalized_advantages(rewards, values, next_values, terminated, truncated, **discounts)
         targets = self._flat(advantages), self._flat(advantages + values), value
-        batch = Batch(
+        batch = RolloutBatch(
             inputs, rnn_state, self._flat(first), action, head.log_prob(dist_params, action), *targets
         )
         return Rollout(batch, envs.num_envs, episodes)

@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         command, arguments = parse(sys.argv[1:] if argv is None else argv)
         with contextlib.redirect_stdout(sys.stderr):  # whatever the user's env prints
-            result = commands.COMMANDS[command](**arguments)
+            result = commands.carry_out(command, arguments)
         if result:
             print(result, flush=True)
     except OkuloError as error:

@@ -5,33 +5,33 @@ Values stay text here. The settings' own types read them, as they read a config 
 
 import argparse
 import contextlib
+import functools
 import re
 import sys
 import typing
 from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
-from okulo.config import presets
-from okulo.config.job import plan
+from pydantic_core import PydanticUndefined
+
+from okulo.config.planning import defaults_for, plan
 from okulo.config.run_config import groups_of, owners_of
 from okulo.core.errors import UsageError, suggest
-from okulo.core.registry import METHODS, MethodSpec, find_method
+from okulo.core.registry import built_in_methods, find_method, further_commands
 from okulo.core.settings.base import Settings, flag
-from okulo.core.settings.run import EvalSettings, ReportSettings, ShowSettings
-from okulo.core.settings.tuning import ClusterSettings
-from okulo.methods.simple.settings import DreamEvalSettings, DreamSettings
+from okulo.core.settings.run import EvalSettings, ReportSettings
+from okulo.core.settings.tuning import ClusterSettings, TuneSettings
+from okulo.core.spec import Command, MethodSpec
+from okulo.evaluation.request import all_options
 from okulo.version import __version__
 
 _COMMANDS = {
     "train": "train an agent; repeating the command resumes it",
     "tune": "train a population, whose worst members copy the best and try new settings",
     "resume": "go on with a run, or extend it",
-    "eval": "score runs on fresh episodes, and film them",
+    "eval": "score runs on fresh episodes, and make videos of them",
     "report": "compare runs on one page: curves, scores and their intervals",
     "export": "write a run's policy as ONNX",
-    "ltl": "show a formula's automaton, and follow it along a trace",
-    "keypoints": "draw or list the keypoints that runs find",
-    "dream": "film what a world model foretells, beside what happened",
     "list": "show the methods, envs or presets",
 }
 _NUMBER = re.compile(r"-(\.?\d.*|inf|nan)", re.IGNORECASE)
@@ -41,6 +41,11 @@ class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # A flag that was not given leaves no trace, so that the layers beneath it apply.
         super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, **options)
+        self.separators: dict[str, str] = {}
+
+    def joined(self, name: str, value: Any) -> Any:
+        """A setting's several words as the one text that its type reads."""
+        return self.separators[name].join(value) if name in self.separators else value
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
@@ -51,33 +56,31 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
     if not argv or argv[0].startswith("-") or argv[0] == "help":
         _overview(argv)
     command, words = argv[0].lower(), _tidy(argv[1:])
-    if command not in _COMMANDS:
-        hint = suggest(command, _COMMANDS, f"Choose from: {', '.join(_COMMANDS)}.")
+    if command not in (known := _descriptions()):
+        hint = suggest(command, known, f"Choose from: {', '.join(known)}.")
         raise UsageError(f"Unknown command {argv[0]!r}. {hint}")
-    parser = _Parser(prog=f"okulo {command}", description=_COMMANDS[command].capitalize() + ".")
-    adders = {"train": _train, "resume": _resume, "eval": _eval, "ltl": _ltl, "keypoints": _keypoints}
-    adders |= {"tune": _train, "report": _report, "export": _export, "dream": _dream, "list": _list}
+    parser = _Parser(prog=f"okulo {command}", description=known[command].capitalize() + ".")
+    adders = {"train": _train, "tune": _train, "resume": _resume, "eval": _eval, "report": _report}
+    adders |= {"export": _export, "list": _list}
+    adders |= {x.name: functools.partial(_further, x) for x in further_commands()}
     adders[command](parser, words)
     namespace, unknown = parser.parse_known_args(words)
-    arguments = {name: _joined(name, value) for name, value in vars(namespace).items()}
+    arguments = {name: parser.joined(name, value) for name, value in vars(namespace).items()}
     if unknown and not unknown[0].startswith("--"):
         parser.error(f"unexpected argument {unknown[0]!r}")
     if unknown:
         name = unknown[0].partition("=")[0]
         key = name[2:].replace("-", "_")
         owners = owners_of(key)
-        known = re.findall(r"--[\w-]+", parser.format_help())
-        hint = suggest(name, known, f"See `{parser.prog} --help`.")
+        flags = re.findall(r"--[\w-]+", parser.format_help())
+        hint = suggest(name, flags, f"See `{parser.prog} --help`.")
         hint = f"It belongs to {', '.join(owners)}." if owners and command in ("train", "tune") else hint
         raise UsageError(f"`{parser.prog}` has no setting {name}. {hint}")
     return command, arguments
 
 
-def _joined(name: str, value: Any) -> Any:
-    """A setting's several words as the one text that its type reads."""
-    if not isinstance(value, list) or name == "run":
-        return value
-    return (" " if name in ("env_kwargs", "formula") else ",").join(value)
+def _descriptions() -> dict[str, str]:
+    return _COMMANDS | {command.name: command.about for command in further_commands()}
 
 
 def _tidy(words: Sequence[str]) -> list[str]:
@@ -101,7 +104,7 @@ def _overview(argv: Sequence[str]) -> NoReturn:
     )
     parser.add_argument("--version", action="version", version=f"okulo {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for name, about in _COMMANDS.items():
+    for name, about in _descriptions().items():
         commands.add_parser(name, help=about)
     parser.parse_args([word for word in argv[:1] if word != "help"])
     parser.print_help()
@@ -109,21 +112,21 @@ def _overview(argv: Sequence[str]) -> NoReturn:
 
 
 def _train(parser: _Parser, words: Sequence[str]) -> None:
-    method: MethodSpec | None = next(
-        (METHODS[word.lower()] for word in words if word.lower() in METHODS), None
-    )
+    method = built_in_methods().get(next((x.lower() for x in words if x.lower() in built_in_methods()), ""))
     if words and not words[0].startswith("-"):
-        method = find_method(words[0])
+        with contextlib.redirect_stdout(sys.stderr):  # whatever the user's module prints
+            method = find_method(words[0])
     command = parser.prog
-    parser.prog += f" {method.name}" if method else ""
-    parser.usage = f"{command} {method.name if method else 'METHOD'} ENV [--SETTING VALUE ...]"
+    name = (method.source or method.name) if method else ""
+    parser.prog = f"{command} {name}".strip()
+    parser.usage = f"{command} {name or 'METHOD'} ENV [--SETTING VALUE ...]".replace("%", "%%")
     parser.epilog = (
         f"`{command} METHOD ENV --help` shows every setting with the default that is tuned for that env. "
         "Counts may be written 1e6 or 100k, and schedules linear:START:END[:SPAN], "
         "or exponential, stepped or inverse:START:RATE:SPAN[:FLOOR]."
     )
-    parser.add_argument("method", metavar="METHOD", help=", ".join(METHODS))
-    footage = "" if method and method.plays else "; for keypoints also a video, or a folder of pictures"
+    parser.add_argument("method", metavar="METHOD", help=f"{', '.join(built_in_methods())}; or module:NAME")
+    footage = "" if method and method.acts else "; for a method that only watches, also a video or a folder"
     parser.add_argument("env", metavar="ENV", help=f"a Gymnasium id, or module:Id for your own{footage}")
     tunes = command.endswith("tune")
     about = f"the run's folder (default: runs/METHOD-ENV{'-SEARCH' * tunes}[-NAME]-sSEED)"
@@ -135,19 +138,22 @@ def _train(parser: _Parser, words: Sequence[str]) -> None:
     _add_watching(parser, "the trained agent")
     _add_accepting(parser)
     defaults = _tuned_defaults(method, words) if method and {"-h", "--help"} & {*words} else {}
-    defaults["space"] = ", ".join(presets.space(method.name)) if method else "the method's own"
-    added: set[str] = set()  # a method may share a setting with Atari
-    for group in groups_of(method, tunes):
+    added: set[str] = set()  # a method may share a setting with Atari, or a name with tuning
+    if tunes:
+        space = ", ".join(method.presets.space) if method else "the method's own"
+        _add_settings(parser, TuneSettings, {"space": space})
+        added |= TuneSettings.model_fields.keys()
+    for group in groups_of(method):
         _add_settings(parser, group, defaults, added)
         added |= group.model_fields.keys()
     _add_settings(parser, ClusterSettings, {})
 
 
 def _tuned_defaults(method: MethodSpec, words: Sequence[str]) -> dict[str, Any]:
-    if words[0].lower() == method.name and not words[1].startswith("-"):
+    if not any(word.startswith("-") for word in words[:2]):
         with contextlib.suppress(UsageError):  # help is for those whose command is not right yet
-            return plan(method.name, words[1], {}).config.values()
-    return presets.tuned(method.name, ())
+            return plan(method, words[1], {}).config.values()
+    return defaults_for(method, ())
 
 
 def _resume(parser: _Parser, words: Sequence[str]) -> None:
@@ -158,7 +164,11 @@ def _resume(parser: _Parser, words: Sequence[str]) -> None:
     parser.add_argument("--compile", metavar="on|off", help="another choice than the run's")
     parser.add_argument("--hang-seconds", metavar="N", help="another patience with env processes and workers")
     parser.add_argument("--env", help="the run's own module:Id, to allow importing that module")
-    parser.add_argument("--stop-after", metavar="N", help="for simple, another round to stop after; 0: none")
+    _add_method(parser)
+    for method in built_in_methods().values():
+        for name in method.settings.having("stops"):
+            about = f"for {method.name}: {method.settings.model_fields[name].description}"
+            parser.add_argument(flag(name), metavar="N", help=about)
     _add_accepting(parser)
     _add_settings(parser, ClusterSettings, {})
 
@@ -168,10 +178,11 @@ def _eval(parser: _Parser, words: Sequence[str]) -> None:
     parser.add_argument("--env", help="another env with the same observations and actions")
     parser.add_argument("--device", help="where the policy runs (default: cpu)")
     parser.add_argument("--json", action="store_true", dest="as_json", help="print one JSON object")
-    parser.add_argument("--labels", metavar="FILE", help="score keypoints on an .npz of frames and centres")
+    _add_method(parser)
     _add_watching(parser, "the first run")
     _add_settings(parser, EvalSettings, {})
-    _add_settings(parser, DreamEvalSettings, {})
+    for options in all_options():
+        _add_settings(parser, options.settings, {})
 
 
 def _report(parser: _Parser, words: Sequence[str]) -> None:
@@ -187,33 +198,17 @@ def _export(parser: _Parser, words: Sequence[str]) -> None:
     parser.add_argument("run", metavar="RUN", help="the run's folder")
     parser.add_argument("--out", metavar="FILE", required=True, help="an .onnx file")
     parser.add_argument("--checkpoint", metavar="best|last", help="which weights (default: best)")
-    parser.add_argument("--task", metavar="FORMULA", help="for a run of ltl, the instruction to build in")
+    _add_method(parser)
+    for group in dict.fromkeys(method.export_settings for method in built_in_methods().values()):
+        _add_settings(parser, group, {})
 
 
-def _ltl(parser: _Parser, words: Sequence[str]) -> None:
-    parser.add_argument("formula", metavar="FORMULA", nargs="+", help='such as "F(gem & F door)"')
-    parser.add_argument("--trace", nargs="+", metavar="a,_,b", help="each step's proposition, or _ for none")
-    parser.add_argument("--json", action="store_true", dest="as_json", help="print one JSON object")
-
-
-def _keypoints(parser: _Parser, words: Sequence[str]) -> None:
-    parser.usage = "okulo keypoints RUN [RUN ...] [INPUT] --out FILE"
-    about = (
-        "runs to show side by side; then a picture, a video or a folder of them, or nothing for fresh play"
-    )
-    parser.add_argument("run", metavar="RUN", nargs="+", help=about)
-    parser.add_argument("--out", metavar="FILE", required=True, help="a .png, .gif, .mp4 or .csv file")
-    parser.add_argument("--env", help="another env to play in than the first run's")
-    parser.add_argument("--device", help="where the vision runs (default: cpu)")
-    _add_settings(parser, ShowSettings, {})
-
-
-def _dream(parser: _Parser, words: Sequence[str]) -> None:
-    parser.add_argument("run", metavar="RUN", help="a run of simple")
-    parser.add_argument("--video", metavar="FILE", required=True, help="an .mp4 or .gif file")
-    parser.add_argument("--env", help="another env than the run's, for --fresh-steps")
-    parser.add_argument("--device", help="where the model runs (default: cpu)")
-    _add_settings(parser, DreamSettings, {})
+def _further(command: Command, parser: _Parser, words: Sequence[str]) -> None:
+    parser.usage = command.usage
+    for name, keywords in command.arguments.items():
+        parser.add_argument(name, **keywords)
+    if command.settings:
+        _add_settings(parser, command.settings, {})
 
 
 def _list(parser: _Parser, words: Sequence[str]) -> None:
@@ -222,39 +217,46 @@ def _list(parser: _Parser, words: Sequence[str]) -> None:
     )
 
 
+def _add_method(parser: _Parser) -> None:
+    parser.add_argument("--method", help="the run's own module:NAME, to allow importing that module")
+
+
 def _add_accepting(parser: _Parser) -> None:
-    about = "go on although the env, the footage or borrowed weights have changed; the run records it"
+    about = "go on although the env, the footage or pretrained weights have changed; the run records it"
     parser.add_argument("--accept-changes", action="store_true", help=about)
 
 
 def _add_watching(parser: _Parser, whom: str) -> None:
-    parser.add_argument("--video", metavar="FILE", help=f"film {whom} into an .mp4 or .gif")
+    parser.add_argument("--video", metavar="FILE", help=f"record {whom} into an .mp4 or .gif")
     parser.add_argument("--render", action="store_true", help=f"show {whom} in a window")
 
 
 def _add_settings(
     parser: _Parser, settings: type[Settings], defaults: dict[str, Any], skipped: Collection[str] = ()
 ) -> None:
-    group = parser.add_argument_group(settings.__doc__)
+    if not settings.model_fields:
+        return
+    group = parser.add_argument_group(settings.__doc__ or "The method")
     for name, field in settings.model_fields.items():
         if name in skipped or settings.traits(name).format_1 is not None:
             continue
         default = defaults.get(name, field.default)
         default = ",".join(map(str, default)) if isinstance(default, tuple | list) else default
         default = ("off", "on")[default] if isinstance(default, bool) else default
-        about = f"{field.description} (default: {'none' if default in ({}, '') else default})".replace(
-            "%", "%%"
-        )
+        default = "none" if default in ({}, "", None, PydanticUndefined) else default
+        about = f"{field.description or ''} (default: {default})".strip().replace("%", "%%")
         if field.annotation is bool:
             group.add_argument(flag(name), nargs="?", const=True, metavar="on|off", help=about)
             group.add_argument(flag(f"no_{name}"), dest=name, action="store_false", help=argparse.SUPPRESS)
         elif set(typing.get_args(field.annotation)) == {"auto", "on", "off"}:
             group.add_argument(flag(name), nargs="?", const="on", metavar="auto|on|off", help=about)
             group.add_argument(flag(f"no_{name}"), dest=name, action="store_false", help=argparse.SUPPRESS)
-        elif name == "space":
+        elif settings is TuneSettings and name == "space":
             group.add_argument(flag(name), metavar="FILE", help=about)
         elif typing.get_origin(field.annotation) in (tuple, dict):
-            action = "store" if isinstance(field.default, tuple) else "extend"  # pairs add up
+            has_pairs = isinstance(field.default, dict)
+            parser.separators[name] = " " if has_pairs else ","
+            action = "extend" if has_pairs else "store"  # pairs add up
             group.add_argument(flag(name), nargs="+", action=action, metavar="X", help=about)
         else:
             group.add_argument(flag(name), metavar="N" if field.annotation is int else "X", help=about)

@@ -1,6 +1,5 @@
 """What each command does. Each returns the text of its result."""
 
-import dataclasses
 import itertools
 import json
 import statistics
@@ -9,8 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import okulo
-from okulo.config import presets
-from okulo.core.registry import METHODS
+from okulo.core.registry import built_in_methods, further_commands
+from okulo.core.spec import resolve
+from okulo.core.text import table
 
 if TYPE_CHECKING:
     from okulo import Evaluation, Run
@@ -69,42 +69,6 @@ def export(run: str, out: str, **arguments: Any) -> str:
     return f"Wrote the policy, from {', '.join(inputs)} to {', '.join(outputs)}: {out}"
 
 
-def ltl(formula: str, trace: str = "", as_json: bool = False) -> str:
-    result = okulo.ltl.check(formula, trace)
-    if as_json:
-        return json.dumps(dataclasses.asdict(result))
-    numbers = {state: str(number) for number, state in enumerate(result.automaton)}
-    numbers |= {"true": "yes", "false": "no"}
-    rows = [
-        (numbers[state], *map(numbers.__getitem__, row.values()), state)
-        for state, row in result.automaton.items()
-    ]
-    lines = [
-        f"Formula: {result.formula}",
-        "",
-        _table([("state", *result.automaton[result.formula], "remaining"), *rows]),
-    ]
-    if result.trace:
-        steps = enumerate(zip(result.trace, result.remaining, strict=False), start=1)
-        rows = [(str(step), symbol, numbers[state], state) for step, (symbol, state) in steps]
-        verdict = f"at step {result.step}" if result.step else f"after {len(rows)} steps"
-        lines += ["", _table([("step", "symbol", "state", "remaining"), *rows])]
-        lines += ["", f"Verdict: {result.verdict} {verdict}"]
-    return "\n".join(lines)
-
-
-def keypoints(run: list[str], out: str, **arguments: Any) -> str:
-    from okulo.methods.keypoints.command import show
-
-    return f"Wrote the keypoints of {show(run, out, **arguments):,} frames: {out}"
-
-
-def dream(run: str, video: str, **arguments: Any) -> str:
-    from okulo.methods.simple.command import film
-
-    return f"Filmed the dreams of round {film(run, video, **arguments)}: {video}"
-
-
 def list_(what: str) -> str:
     sections = {"methods": _methods, "envs": _envs, "presets": _presets}
     if what != "all":
@@ -114,18 +78,20 @@ def list_(what: str) -> str:
     )
 
 
-COMMANDS: dict[str, Callable[..., str]] = {
+_COMMANDS: dict[str, Callable[..., str]] = {
     "train": train,
     "tune": tune,
     "resume": resume,
     "eval": evaluate,
     "report": report,
     "export": export,
-    "ltl": ltl,
-    "keypoints": keypoints,
-    "dream": dream,
     "list": list_,
 }
+
+
+def carry_out(command: str, arguments: dict[str, Any]) -> str:
+    further = {x.name: x.run for x in further_commands()}
+    return resolve(_COMMANDS.get(command) or further[command])(**arguments)
 
 
 def _describe_run(run: "Run", video: str | None) -> str:
@@ -147,7 +113,7 @@ def _describe_run(run: "Run", video: str | None) -> str:
             _spread([getattr(copy, name) for copy in run.copies]) + _BOUND * (name in run.cut)
             for name in ("score", "best_score")
         ]
-        lines.append(_table([("seed", "last score", "best score", "at step"), *rows, ("mean", *spreads, "")]))
+        lines.append(table([("seed", "last score", "best score", "at step"), *rows, ("mean", *spreads, "")]))
     elif run.score is not None:
         name = "score" if run.criterion == "mean" else run.criterion.replace("_", " ")
         last, best = _score(run, "score"), _score(run, "best_score")
@@ -195,7 +161,7 @@ def _side_by_side(results: Sequence["Evaluation"]) -> str:
         rows.append((name.replace("_", " "), *(f"{getattr(x, name):.4g}" for x in results)))
     if any(x.cut for x in results):
         rows.append(("cut, so a bound", *(str(x.cut) for x in results)))
-    return f"{results[0].episodes} episodes of each\n{textwrap.indent(_table(rows), '  ')}"
+    return f"{results[0].episodes} episodes of each\n{textwrap.indent(table(rows), '  ')}"
 
 
 def _scores(result: "Evaluation") -> str:
@@ -218,7 +184,9 @@ def _video_line(video: str | None) -> list[str]:
 
 
 def _methods() -> str:
-    return _table([(x.name, x.about, f"{', '.join(x.actions[:3])} actions") for x in METHODS.values()])
+    return table(
+        [(x.name, x.about, f"{', '.join(x.actions[:3])} actions") for x in built_in_methods().values()]
+    )
 
 
 def _envs() -> str:
@@ -245,9 +213,10 @@ def _envs() -> str:
 
 
 def _presets() -> str:
-    return _table([(method, *row) for method in METHODS for row in presets.descriptions(method).items()])
-
-
-def _table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return table(
+        [
+            (x.name, name, own["about"])
+            for x in built_in_methods().values()
+            for name, own in x.presets.presets.items()
+        ]
+    )

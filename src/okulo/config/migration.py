@@ -4,8 +4,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from okulo.core.settings.base import Settings
+from okulo.core.settings.tuning import TuneSettings
 
 _OLD_EVAL_MAX_STEPS = 30_000
+_SUITE_MARKS = {"sticky_actions": "atari", "difficulty": "procgen", "num_levels": "levels"}
+_OF_VISION = ("vision", "keypoint_std", "mask_threshold", "keypoint_channels", "graph_rounds", "batch_norm")
 # Defaults of `simple` that format 2 changed: the old value and the new.
 _CHANGED_DEFAULTS = {"noop_max": (8, 32), "eval_temperatures": ([0.0], [1.0])}
 
@@ -16,10 +19,22 @@ def inherited(groups: Iterable[type[Settings]]) -> dict[str, Any]:
     return {name: own.format_1 for name, own in traits if own.format_1 is not None}
 
 
-def from_format_1(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Its default limit cut even the episodes of an env that has its own."""
-    has_old_limit = values.get("eval_max_steps") == _OLD_EVAL_MAX_STEPS
-    return {**values, "eval_max_steps": 0} if has_old_limit else dict(values)
+def from_format_1(
+    header: Mapping[str, Any], values: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The header and the settings, as format 2 has them."""
+    header = dict(header)
+    values = dict(values)
+    # Its default limit cut even the episodes of an env that has its own.
+    if values.get("eval_max_steps") == _OLD_EVAL_MAX_STEPS:
+        values["eval_max_steps"] = 0
+    # It told the suite and a population by their settings, and listed those of an add-on that was off.
+    header["suite"] = next((suite for name, suite in _SUITE_MARKS.items() if name in values), "")
+    if "space" in values:
+        header["tuning"] = {name: values.pop(name) for name in TuneSettings.model_fields if name in values}
+    if values.get("vision") == "":
+        values = {name: x for name, x in values.items() if name not in _OF_VISION}
+    return header, values
 
 
 def kept_defaults(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,23 +4,23 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, cast
 
-from okulo.config import presets
 from okulo.config.run_config import Config
 from okulo.core.errors import UsageError, suggest
-from okulo.core.registry import METHODS, MethodSpec
+from okulo.core.registry import built_in_methods
 from okulo.core.settings.base import flag
 from okulo.core.settings.files import read_located
 from okulo.core.settings.space import Choices, Range, Space, parse_space
 from okulo.core.settings.tuning import TuneSettings
 from okulo.core.settings.values import name_of
 from okulo.core.spaces import Spaces
+from okulo.core.spec import MethodSpec
 
 MAX_ROUNDS = 10_000
 
 
 def check_tunable(method: MethodSpec) -> None:
-    if not presets.space(method.name):
-        others = ", ".join(name for name in METHODS if presets.space(name))
+    if not method.has_policy:
+        others = ", ".join(x.name for x in built_in_methods().values() if x.has_policy)
         raise UsageError(f"{method.name} trains no policy, so it has no score to tune by. Tune: {others}.")
 
 
@@ -49,7 +49,7 @@ def settled(
             culprit = place
             parse_space({key: cast(dict[str, Any], tables)[key]})
         culprit = where
-        space = parse_space(presets.space(config.method.name) if is_default else tables)
+        space = parse_space(dict(config.method.presets.space) if is_default else tables)
     except ValueError as error:
         raise UsageError(f"{culprit} {error}.") from None
     places = {name_of(key): place for key, place in places.items()}
@@ -93,10 +93,10 @@ def _fitted(
     config: Config, spaces: Spaces, name: str, dimension: Range | Choices, lenient: bool
 ) -> Range | Choices:
     agent = config.agent
-    live = [x for x in type(agent).model_fields if agent.traits(x).live]
+    live = agent.having("live")
     if name not in live:
-        hint = f"These can: {', '.join(live)}."
-        if name in config.values():
+        hint = f"These can: {', '.join(live)}." if live else "Define it with setting(..., live=True)."
+        if name in config.values() | dict(agent):
             raise UsageError(f"{name} cannot change during a run. {hint}")
         raise UsageError(f"{config.method.name} has no such setting. {suggest(name, live, hint)}")
 

@@ -1,7 +1,7 @@
 """Which modules a run's config may cause to be imported.
 
-An env id of the form `module:Id` imports a module, which runs code. So that a stranger's run is safe to
-open, a config's module is imported only if this user has named that same file before, or imported it.
+An env `module:Id` or a method `module:NAME` imports a module, which runs code. So that a stranger's run is
+safe to open, a config's module is imported only if this user has named that same file before, or imported it.
 """
 
 import contextlib
@@ -10,37 +10,107 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NoReturn
 
+from pydantic import create_model
+
+from okulo.core import registry
 from okulo.core.errors import UsageError
-from okulo.envs.registry import search_working_directory
+from okulo.core.settings.base import Settings
+from okulo.core.spec import MethodSpec
+from okulo.core.usercode import search_working_directory
 
 
-def remember(env_id: str) -> None:
-    """Note that the user named `env_id` themselves."""
-    if module := _module(env_id):
-        with contextlib.suppress(OSError, RuntimeError):  # without a home, they name it again with --env
+def remember(name: str) -> None:
+    """Note that the user named that env or method themselves."""
+    if module := _module(name):
+        with contextlib.suppress(OSError, RuntimeError):  # without a home, they name it again each time
             mark = _mark(module)
             mark.parent.mkdir(parents=True, exist_ok=True)
             mark.write_text(f"{module}\n", "utf-8")
 
 
 def check(env_id: str) -> None:
-    module = _module(env_id)
+    if not _is_trusted(env_id):
+        raise UsageError(_refusal("env", env_id))
+
+
+def recorded_method(name: str, source: str, settings: Sequence[str]) -> MethodSpec:
+    """The method that a run names.
+
+    If it is a user's, and its code is out of reach, this gives a spec that holds the values of those settings
+    and refuses to build anything. The run can then still be compared and reported on.
+    """
+    if not source:
+        if ":" in name:
+            raise UsageError(f"Unknown method {name!r}.")
+        return registry.find_method(name)
+    try:
+        method = registry.given(source, name) or _users_method(name, source)
+    except UsageError as error:
+        return _unavailable(name, source, settings, str(error))
+    if gone := [x for x in settings if x not in method.all_settings.model_fields]:
+        return _unavailable(
+            name, source, settings, f"The run has a setting {gone[0]}, which {name} has lost."
+        )
+    return method
+
+
+def name_method(method: str | MethodSpec, recorded: MethodSpec) -> None:
+    """The user says where the method of a run is."""
+    spec = registry.find_method(method)
+    if spec.name != recorded.name:
+        raise UsageError(f"This is a run of {recorded.name}, not of {spec.name}.")
+    remember(spec.source)
+    registry.give(spec, recorded.source)
+
+
+def _users_method(name: str, source: str) -> MethodSpec:
+    if not _module(source):
+        raise UsageError(
+            f"This run's method, {name}, came from Python. Give it as method (--method module:NAME)."
+        )
+    if not _is_trusted(source):
+        raise UsageError(_refusal("method", source))
+    if (method := registry.find_method(source)).name != name:
+        raise UsageError(f"This is a run of {name}, and {source} is now {method.name}.")
+    return method
+
+
+def _unavailable(name: str, source: str, settings: Sequence[str], reason: str) -> MethodSpec:
+    def refuse(*_: Any) -> NoReturn:
+        raise UsageError(reason)
+
+    if odd := [x for x in settings if not x.isidentifier() or x.startswith("_") or hasattr(Settings, x)]:
+        raise UsageError(f"{name} has no setting {odd[0]!r}.")
+    fields: dict[str, Any] = dict.fromkeys(settings, (Any, None))
+    held = create_model("RecordedSettings", __base__=Settings, **fields)
+    return MethodSpec(name=name, source=source, settings=held, trainer=refuse, policy=refuse, problem=reason)
+
+
+def _is_trusted(name: str) -> bool:
+    module = _module(name)
     if not module or module in sys.modules:
-        return
+        return True
     with contextlib.suppress(OSError, RuntimeError, ValueError):
         if _mark(module).exists():
             search_working_directory()
-            return
-    raise UsageError(
-        f"This run's env needs the module {module!r}, which is either out of reach from here or one that you "
-        f"have not named before. To import it, which runs its code, add --env with the id {env_id!r}."
+            return True
+    return False
+
+
+def _refusal(kind: str, name: str) -> str:
+    return (
+        f"This run's {kind} needs the module {_module(name)!r}, which is either out of reach from here or "
+        f"one that you have not named before. To import it, which runs its code, add --{kind} with the "
+        f"{'id' if kind == 'env' else 'name'} {name!r}."
     )
 
 
-def _module(env_id: str) -> str:
-    module = env_id.strip().rpartition(":")[0]
+def _module(name: str) -> str:
+    module = name.strip().rpartition(":")[0]
     return "" if "/" in module else module  # a path of footage, which imports nothing
 
 

@@ -1,12 +1,16 @@
-"""Examiner: what it takes to score a method's policy, beyond playing episodes."""
+"""Evaluator: what it takes to score a method's policy, beyond playing episodes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from okulo.core.envs import Envs
-from okulo.core.errors import UsageError
 from okulo.core.policy import Policy
+
+HELD_OUT = "held_out"
+"""A periodic evaluation of this name gives a run's score in a report."""
 
 
 @dataclass(frozen=True)
@@ -26,29 +30,38 @@ class EvalSpec:
     most_envs: int = 10
 
 
-class Evaluator:
-    """As it stands, it suits any agent that plays the env as it is."""
+class Video(NamedTuple):
+    name: str
+    frames: Iterator[np.ndarray]
+    fps: float
 
-    criterion = "mean"
-    """The figure of the first trial by which the best checkpoint is chosen."""
-    sign = 1
-    """-1 if the criterion is a loss."""
+
+class Evaluator:
+    """As it stands, it suits any agent that plays the env as it is. It changes nothing that it is given."""
+
     patience = 0
     """The run ends after so many evaluations in a row without gain. 0: never."""
 
     def __init__(self, settings: Any, policy: Policy) -> None:
-        self.settings, self.policy = settings, policy
+        self.settings = settings
+        self.policy = policy
 
-    def validation(self) -> list[EvalSpec]:
-        """The trials of a run's periodic evaluation."""
+    def periodic(self) -> list[EvalSpec]:
+        """The episodes of a run's periodic evaluation."""
         return [EvalSpec()]
 
-    def test(self, tasks: tuple[str, ...]) -> EvalSpec:
-        """The trial of `okulo eval`."""
-        if tasks:
-            raise UsageError("--task and --tasks are for runs of ltl and grounder; this one follows none.")
+    def test(self, options: Mapping[str, Any]) -> EvalSpec:
+        """The episodes of `okulo eval`, given the method's own options."""
         return EvalSpec()
 
     def inspect(self, make_envs: Callable[[int], Envs], seed: int) -> dict[str, float]:
         """Scores of the policy's parts, given a way to make any number of fresh envs."""
         return {}
+
+    def validate(self, trainer: Any) -> dict[str, float]:
+        """Figures on data that the trainer holds out, for the periodic evaluation."""
+        return {}
+
+    def video(self, trainer: Any) -> Video | None:
+        """What the periodic video is to show, if not the policy at play."""
+        return None

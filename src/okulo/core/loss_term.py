@@ -1,42 +1,41 @@
-"""Extension: what another method adds to PPO's loss."""
+"""LossTerm: one more term in PPO's loss."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
-from okulo.core.policy import Inputs
+from okulo.core.batch import RolloutBatch
+from okulo.core.metrics import Metrics
 from okulo.core.state import State
-
-Forward = Callable[[Inputs], tuple[Tensor, Tensor]]
-"""The head's parameters and the values, for other inputs in a batch's place."""
+from okulo.core.trainer import Context
 
 
 class LossTerm(ABC):
-    """The agent calls it, and saves it with its own state."""
+    """PPO adds `loss` to its own, and saves the term's state. Most terms need only `loss`."""
 
-    @abstractmethod
-    def begin(self, settings: Any, returns: Tensor) -> dict[str, float]:
-        """An update begins, on a rollout with these value targets. Gives metrics."""
-
-    @abstractmethod
-    def views(self, inputs: Inputs) -> tuple[Inputs, Inputs]:
-        """What the agent's own loss is to see of a batch, and what `loss` is. Empty, it is not called."""
+    def __init__(self, settings: Any, context: Context) -> None:
+        self.settings = settings
 
     @abstractmethod
     def loss(
-        self, forward: Forward, others: Inputs, head: Any, dist_params: Tensor, values: Tensor
-    ) -> tuple[Tensor, dict[str, Tensor]]:
-        """One more term and its metrics, given what the agent has computed. It draws nothing."""
+        self, policy: Any, batch: RolloutBatch, dist_params: Tensor, values: Tensor
+    ) -> tuple[Tensor | float, Metrics]:
+        """The term, as a mean over the batch's steps, and its metrics. It draws no random numbers.
 
-    @abstractmethod
-    def pictures(self) -> Iterator[tuple[str, np.ndarray]]:
-        """For `Trainer.pictures`."""
+        `dist_params` and `values` are what `policy` has just computed from `batch.inputs`.
+        """
 
-    @abstractmethod
-    def state_dict(self) -> State: ...
+    def start_rollout(self, steps: RolloutBatch) -> dict[str, float]:
+        """Called with all the steps of a rollout, before PPO learns from them. Returns metrics."""
+        return {}
 
-    @abstractmethod
-    def load_state_dict(self, state: State) -> None: ...
+    def prepare(self, batch: RolloutBatch) -> RolloutBatch:
+        """Called with each minibatch first. It may draw random numbers, change inputs, and add extras."""
+        return batch
+
+    def state_dict(self) -> State:
+        return {}
+
+    def load_state_dict(self, state: State) -> None:  # noqa: B027 (most terms have no state)
+        """Take back what `state_dict` gave."""

@@ -1,10 +1,14 @@
-"""Tell the user's own code from that of libraries."""
+"""The user's own code: import it, tell it from that of libraries, and point at its errors."""
 
 import functools
+import importlib
 import sys
 import traceback
 from pathlib import Path
+from types import ModuleType
 from typing import TypeVar
+
+from okulo.core.errors import UsageError
 
 E = TypeVar("E", bound=BaseException)
 
@@ -20,6 +24,22 @@ def is_users(module: str | None) -> bool:
         return False
     file = getattr(sys.modules.get(module), "__file__", None) or ""
     return not {"site-packages", "dist-packages"} & set(Path(file).parts)
+
+
+def import_users_module(module: str, purpose: str) -> ModuleType:
+    search_working_directory()
+    try:
+        return importlib.import_module(module)
+    except (Exception, SystemExit) as error:
+        refusal = UsageError(f"Cannot import {module!r} for {purpose}: {explain(error)}.")
+        is_missing = isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}.")
+        raise (refusal if is_missing else with_traceback(refusal, error)) from error
+
+
+def search_working_directory() -> None:
+    """Let a module be a file beside the user, as it may under `python script.py`."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
 
 
 def explain(error: BaseException) -> str:

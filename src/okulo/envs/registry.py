@@ -1,14 +1,12 @@
 """Find an env by its id."""
 
 import importlib
-import sys
-from pathlib import Path
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
 from okulo.core.errors import UsageError, suggest
-from okulo.core.usercode import explain, with_traceback
+from okulo.core.usercode import import_users_module
 
 
 def find(env_id: str) -> EnvSpec:
@@ -17,13 +15,7 @@ def find(env_id: str) -> EnvSpec:
     if "/" in module:
         raise UsageError(f"Unknown env {env_id!r}. Write your own as module:Id, with dots between folders.")
     if module:
-        search_working_directory()
-        try:
-            importlib.import_module(module)
-        except Exception as error:
-            refusal = UsageError(f"Cannot import {module!r} for the env {env_id}: {explain(error)}.")
-            is_missing = isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}.")
-            raise (refusal if is_missing else with_traceback(refusal, error)) from error
+        import_users_module(module, f"the env {env_id}")
     if name in gymnasium.registry:
         return gymnasium.registry[name]
     known = all_envs()
@@ -39,12 +31,6 @@ def find(env_id: str) -> EnvSpec:
             return known[get_env_id(namespace, base, newest)]
     hint = suggest(name, known, "`okulo list envs` shows them; write your own as module:Id.")
     raise UsageError(f"Unknown env {name!r}. {hint}")
-
-
-def search_working_directory() -> None:
-    """Let `module:Id` mean a file beside the user, as it does under `python script.py`."""
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
 
 
 def all_envs() -> dict[str, EnvSpec]:

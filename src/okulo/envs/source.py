@@ -31,7 +31,7 @@ from okulo.envs.worlds.play import WorldEnvs, make_world
 from okulo.envs.wrappers import Checked, ClipRewards, FrameStack
 
 Game = EnvSpec | EnvFactory | Footage
-_Use = Literal["training", "evaluation", "filming"]
+_Use = Literal["training", "evaluation", "video"]
 _BATCHED = (WORLD, CATCH, DOORS, PROCGEN)
 _GYMNASIUMS_OWN = {"max_episode_steps", "render_mode", "disable_env_checker"}
 
@@ -120,6 +120,10 @@ class EnvSource:
         """So many that none of a run's training levels is likely to come up."""
         return replace(self, levels=self.levels and self.levels.model_copy(update={"num_levels": 0}))
 
+    def held_out(self) -> dict[str, Self]:
+        """Forms of the env that training never meets, by name."""
+        return {"unseen": self.on_all_levels()} if self.levels and self.levels.num_levels else {}
+
     @property
     def score_range(self) -> tuple[float, float] | None:
         """The scores that count as 0 and 1, where the field has agreed on them."""
@@ -127,7 +131,7 @@ class EnvSource:
         return PROCGEN_GAMES[(cast(EnvSpec, self.game).kwargs | self._kwargs)["game"]] if is_easy else None
 
     def for_video(self, seed: int) -> Envs:
-        return self._make("filming", f"{self.name} on film", 1, seed, stride=1)
+        return self._make("video", f"{self.name} in a video", 1, seed, stride=1)
 
     @property
     def is_built_in(self) -> bool:
@@ -156,18 +160,18 @@ class EnvSource:
         cut_at = None if use == "training" else self.eval_max_steps or None
         if self.game.entry_point != WORLD:
             game = cast(ArcadeEnv, _make_registered(self.game, self._kwargs, recording=False).unwrapped)
-            envs = game.batch(num_envs, seed, use == "filming", cut_at)
+            envs = game.batch(num_envs, seed, use == "video", cut_at)
         else:
             world = make_world(**self.game.kwargs | self._kwargs)
             cut_at = cut_at if cut_at and cut_at < world.max_steps else None
             world = world.model_copy(update={"max_steps": cut_at or world.max_steps})
-            envs = WorldEnvs(world, num_envs, seed, use == "filming", self.labelled)
+            envs = WorldEnvs(world, num_envs, seed, use == "video", self.labelled)
         envs.cut_at = cut_at
         return envs
 
     def _make(self, use: _Use, name: str, num_envs: int, seed: int, stride: int, warns: bool = False) -> Envs:
         envs: Envs
-        processes = 0 if use == "filming" else min(self.settings.env_processes, num_envs)
+        processes = 0 if use == "video" else min(self.settings.env_processes, num_envs)
         try:
             if isinstance(self.game, Footage):
                 envs = FootageEnvs(self.game.read(self.side), num_envs, held_out=use != "training")
@@ -183,7 +187,7 @@ class EnvSource:
         except EnvFailure as failure:
             raise failure.named(name, 0) from failure.__cause__
         if self.settings.bars != "none":
-            envs = Bars(envs, self.settings.bars, seed, use == "filming")
+            envs = Bars(envs, self.settings.bars, seed, use == "video")
         return FrameStack(envs, self.settings.frame_stack) if self.settings.frame_stack > 1 else envs
 
     def _env_config(self, use: _Use) -> EnvConfig:
@@ -195,7 +199,7 @@ class EnvSource:
         elif self.atari and is_atari(self.game):
             make = functools.partial(AtariGame, self.game, kwargs, self.atari)
         else:
-            make = functools.partial(_make_registered, self.game, kwargs, use == "filming")
+            make = functools.partial(_make_registered, self.game, kwargs, use == "video")
         env_config = EnvConfig(
             make, self.wrappers, labelled=self.labelled, centres_actions=self.centres_actions
         )
@@ -203,7 +207,7 @@ class EnvSource:
             ends_at_lives = bool(self.atari and self.atari.terminal_on_life_loss)
             return replace(env_config, terminal_on_life_loss=ends_at_lives, gatherers=self.gatherers)
         return replace(
-            env_config, recording=use == "filming", max_steps=self.eval_max_steps, statistics=self.statistics
+            env_config, recording=use == "video", max_steps=self.eval_max_steps, statistics=self.statistics
         )
 
 

@@ -9,13 +9,14 @@ from typing import Any
 import gymnasium
 
 from okulo.config import parts, trust
-from okulo.config.job import Job, check_env_kwargs, check_wrappers, find_game, protocol_of
+from okulo.config.job import Job, check_env_kwargs, check_wrappers, find_game, suite_of
 from okulo.config.run_config import Config
 from okulo.core import machine, seeding
-from okulo.core.errors import UsageError, suggest, warn
+from okulo.core.errors import UsageError, warn
 from okulo.core.evaluator import EvalSpec
 from okulo.core.policy import Policy
 from okulo.core.settings.run import EvalSettings
+from okulo.core.spec import MethodSpec, resolve
 from okulo.core.trainer import CustomEncoder
 from okulo.envs import atari, statistics
 from okulo.envs.layers import EnvFactory, EnvWrapper, GymEnv
@@ -23,10 +24,8 @@ from okulo.envs.source import EnvSource
 from okulo.envs.streams import numpy_state_kept
 from okulo.evaluation import scoring, variants
 from okulo.evaluation import video as videos
+from okulo.evaluation.request import EvalRequest, check_fits, check_names, options_of
 from okulo.evaluation.scoring import EvalCase, Evaluation
-from okulo.methods.keypoints import labelled
-from okulo.methods.ltl import requests
-from okulo.methods.simple.settings import DreamEvalSettings
 from okulo.storage import checkpoints, folder, loading
 from okulo.storage.folder import PathLike
 from okulo.storage.outputs import footage_of
@@ -42,6 +41,7 @@ def load(
     device: str = "cpu",
     encoder: CustomEncoder | None = None,
     env: GymEnv | None = None,
+    method: str | MethodSpec | None = None,
 ) -> Policy:
     """A run's policy. It needs no env, and runs no code from the folder.
 
@@ -54,7 +54,9 @@ def load(
         encoder: The encoder that the run was given from Python, if any. The weights come from the run.
         env: An env behind the run's wrappers. They get the statistics of training, frozen, and the policy
             takes the observations as this env gives them.
+        method: The run's own method, if it is yours and the run cannot find it: `module:NAME`, or its spec.
     """
+    folder.name_method(run, method)
     policy = stored_policy(run, checkpoint, device, encoder)
     of_wrappers = policy.wrapper_statistics
     if env is not None:
@@ -94,10 +96,8 @@ def evaluate(
     eval_epsilon: float | None = None,
     agent: str = "policy",
     eval_max_steps: int = 0,
-    task: str | None = None,
-    tasks: PathLike | Sequence[PathLike] | None = None,
     bars: str | None = None,
-    labels: PathLike | None = None,
+    method: str | MethodSpec | None = None,
     env: PathLike | EnvFactory | None = None,
     env_kwargs: dict[str, Any] | None = None,
     wrappers: Sequence[EnvWrapper] = (),
@@ -105,7 +105,7 @@ def evaluate(
     video: PathLike | None = None,
     render: bool = False,
     device: str = "cpu",
-    **of_simple: Any,
+    **options: Any,
 ) -> Evaluation:
     """Score a run on fresh episodes: none that it trained on, or chose its best checkpoint by.
 
@@ -120,38 +120,36 @@ def evaluate(
         levels: On such an env, `unseen` or `training`. By default both, as `parts`; the first counts.
         noop_max: On Atari, the most idle frames at a game's start, or several. By default the run's.
         eval_epsilon: On Atari, the chance of a random action at temperature 0. By default the run's.
-        agent: Who plays: `policy`, `random`, or for a run of `simple` the `planner`.
+        agent: Who plays: `policy`, `random`, or one of the method's own, such as `planner`.
         eval_max_steps: Cut an episode after this many steps. 0 keeps the run's own limit.
-        task: For a run that follows instructions, a formula to follow.
-        tasks: Or a set, a sampler, a file or a list of them. By default, those held out from the run's.
         bars: Other distractors than the run's: `none`, `horizontal`, `vertical` or `both`.
-        labels: For a run with keypoints, an .npz of frames and true centres to score them on.
+        method: The run's own method, if it is yours and the run cannot find it: `module:NAME`, or its spec.
         env: Another env with the same observations and actions, or the factory that the run was given.
         env_kwargs: Arguments of the env, over those that the run saved.
         wrappers: The wrappers that the run was given, as far as they change observations or actions.
         encoder: The encoder that the run was given.
-        video: An .mp4 or .gif file in which to film the first run.
+        video: An .mp4 or .gif file for a video of the first run.
         render: Show the first run in a window.
         device: Where the policy is to run.
-        of_simple: For a run of `simple`: `round`, `model_scores`, `fresh_steps` and the `plan_` settings.
+        options: Those of the run's method, which `okulo eval --help` lists: `task`, `tasks`, `labels`,
+            `round` and so on.
     """
     given = {"episodes": episodes, "seeds": seeds, "checkpoint": checkpoint, "temperature": temperature}
     given |= {"env_kwargs": env_kwargs or {}, "eval_max_steps": eval_max_steps, "bars": bars or ""}
-    given |= {"noop_max": noop_max, "agent": agent, "levels": levels, "tasks": () if tasks is None else tasks}
+    given |= {"noop_max": noop_max, "agent": agent, "levels": levels}
     settings = EvalSettings.of(given | {"eval_epsilon": "" if eval_epsilon is None else eval_epsilon})
-    if unknown := [name for name in of_simple if name not in DreamEvalSettings.model_fields]:
-        hint = suggest(unknown[0], [*given, *DreamEvalSettings.model_fields], "See `okulo eval --help`.")
-        raise UsageError(f"An evaluation has no setting {unknown[0]}. {hint}")
-    if "round" in of_simple and settings.checkpoint != "best":
-        raise UsageError("Give --round or --checkpoint, not both.")
-    if task is not None and tasks is not None:
-        raise UsageError("Give --task or --tasks, not both.")
-    if labels is not None:
-        unused = {"env": env, "task": task, "video": video, "render": render, "wrappers": wrappers}
-        unused |= dict.fromkeys(of_simple, True)
-        runs = [(path, config) for path, config, _ in _members(run)]
-        return labelled.evaluate(runs, Path(labels).expanduser(), settings, device, unused)
-    members, of_runs, jobs = _members(run), list[list[EvalCase]](), []
+    options = {name: value for name, value in options.items() if value is not None}
+    arguments = {"env": env, "video": video, "render": render, "wrappers": wrappers}
+    request = EvalRequest(settings, options, device, arguments)
+    check_names(request)
+    members = _members(run, method)
+    for path, config, _ in members:
+        check_fits(request, path, config)
+    for own in options_of(members[0][1].method):
+        if own.instead_of_play and options.keys() & own.settings.model_fields.keys():
+            return resolve(own.instead_of_play)([(path, config) for path, config, _ in members], request)
+    of_runs: list[list[EvalCase]] = []
+    jobs = []
     if video is not None:
         footage = footage_of(config for _, config, _ in members)
         video = videos.path_of(video, [*footage, None if callable(env) else env])
@@ -164,12 +162,12 @@ def evaluate(
         job = job.with_values(bars=settings.bars or config.envs.bars)
         jobs.append(job := fit(policy, job))
         evaluator = loading.evaluator(config, policy)
-        eval_spec = evaluator.test(requests.asked_for(task, settings.tasks, policy.spaces.propositions))
+        eval_spec = evaluator.test(options)
         about = {"run": str(path), "env": job.config.env, **about, **eval_spec.about}
         eval_spec = replace(eval_spec, episodes=settings.episodes, about=about)
-        of_runs.append(variants.of(path, job, evaluator, eval_spec, settings, of_simple))
-    filmed = of_runs[0][0]
-    videos.check(filmed.source, video, render)
+        of_runs.append(variants.of(path, job, evaluator, eval_spec, request))
+    shown = of_runs[0][0]
+    videos.check(shown.source, video, render)
 
     results = []
     with machine.torch_for_run(threads=1):
@@ -181,7 +179,7 @@ def evaluate(
             about = {**case.eval_spec.about, "seed": seed, "temperature": case.eval_spec.temperature}
             about |= _protocol(case, result)
             results.append(replace(result, about=about, measures=measures))
-    watch(filmed.policy, filmed.source, filmed.eval_spec, video, render, settings.seeds[0])
+    watch(shown.policy, shown.source, shown.eval_spec, video, render, settings.seeds[0])
     if cut := sum(result.cut for result in results):
         warn(f"{cut} episodes were cut short, so their scores are bounds. --eval-max-steps lifts the limit.")
     return scoring.pool(results, not all(_same_env(jobs[0], job, env is not None) for job in jobs))
@@ -200,8 +198,8 @@ def _same_env(one: Job, other: Job, is_given: bool) -> bool:
     """Whether their scores mean the same. An env that `is_given` takes the place of each run's own."""
 
     def terms(config: Config) -> tuple[object, ...]:
-        own = ("" if is_given else config.env, config.envs.env_kwargs, config.method.plays)
-        return *own, config.atari and config.atari.sticky_actions, getattr(config.levels, "difficulty", "")
+        own = ("" if is_given else config.env, config.envs.env_kwargs, config.method.acts)
+        return *own, config.atari and config.atari.sticky_actions, dict(config.suite or {}).get("difficulty")
 
     changed = [] if is_given else parts.differing(one.config.parts, other.config.parts)
     has_wrappers = bool(one.wrappers or other.wrappers)  # the probe played behind them
@@ -217,7 +215,7 @@ def fit(policy: Policy, job: Job) -> Job:
     """The job with the statistics of the policy's wrappers. Refuses an env that the policy cannot play."""
     job = replace(job, statistics=policy.wrapper_statistics)
     found = job.source.spaces()
-    if not job.config.method.plays:
+    if not job.config.method.acts:
         policy.spaces = found  # one that only watches takes any
     elif found != policy.spaces:
         raise UsageError(f"The policy is for {policy.spaces}, but {job.config.env} has {found}.")
@@ -229,7 +227,7 @@ def watch(
 ) -> None:
     with machine.torch_for_run(threads=1):
         if video is not None:
-            videos.film(policy, source, video, eval_spec, fresh_seed(seed))
+            videos.record(policy, source, video, eval_spec, fresh_seed(seed))
         if render:
             videos.show(policy, source, eval_spec, fresh_seed(seed))
 
@@ -242,9 +240,12 @@ def fresh_seed(seed: int) -> int:
     return seeding.derive(seed, "test")
 
 
-def _members(runs: PathLike | Sequence[PathLike]) -> list[tuple[Path, Config, Job | None]]:
+def _members(
+    runs: PathLike | Sequence[PathLike], method: str | MethodSpec | None
+) -> list[tuple[Path, Config, Job | None]]:
     members = []
     for run in [runs] if isinstance(runs, str | os.PathLike) else runs:
+        folder.name_method(run, method)
         config = folder.read_config(path := Path(run).expanduser())
         paths = folder.copy_paths(path, config).values() if config.run.copies > 1 else [path]
         members += [(*folder.single(member), job_of(run)) for member in paths]
@@ -280,11 +281,14 @@ def job_for(
     name = config.env if callable(env) else name
     trust.remember(name if isinstance(env, str) else "")
     if name != config.env or callable(env) != ("env" in config.from_python):
-        own, kwargs = protocol_of(game), config.envs.env_kwargs
-        kept = {key: kwargs[key] for key in _ATARI_SPACE_KWARGS if key in kwargs and "sticky_actions" in own}
-        changes = (dict(config.atari or {}) if "sticky_actions" in own else {}) | own | {"env_kwargs": kept}
+        suite, own = suite_of(game)
+        kwargs = config.envs.env_kwargs
+        kept = {key: kwargs[key] for key in _ATARI_SPACE_KWARGS if key in kwargs and suite == "atari"}
+        changes = (dict(config.atari or {}) if suite == "atari" else {}) | own | {"env_kwargs": kept}
         changes |= {name: value for name, value in config.levels or () if name in own}
-        config = replace(config, env=name, atari=None, levels=None).with_values(**changes)
+        values = replace(config, suite=None).values() | changes
+        other = Config.of(config.method, name, values, suite=suite)
+        config = replace(other, from_python=config.from_python, parts=config.parts)
     job = Job(config, game, wrappers).with_values(env_kwargs=config.envs.env_kwargs | env_kwargs)
     check_env_kwargs(job.config)
     return job

@@ -191,7 +191,7 @@ def epsilon_of(source: EnvSource, eval_spec: EvalSpec) -> float:
 
 @contextlib.contextmanager
 def prepared(envs: Envs, eval_spec: EvalSpec, seed: int, recording: bool) -> Iterator[Envs]:
-    """`envs` behind the trial's wrappers, and closed afterwards."""
+    """`envs` behind the EvalSpec's wrappers, and closed afterwards."""
     try:
         yield (envs := eval_spec.prepare(envs, seed, recording))
     finally:

@@ -1,10 +1,8 @@
 """The ways in which `okulo eval` is asked to test one run: by whom, at which temperatures, and so on."""
 
 import itertools
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,12 +13,13 @@ from okulo.core.errors import UsageError
 from okulo.core.evaluator import EvalSpec, Evaluator
 from okulo.core.policy import Inputs, Policy
 from okulo.core.settings.base import flag
-from okulo.core.settings.run import EvalSettings
+from okulo.core.spec import resolve
 from okulo.evaluation import scoring
+from okulo.evaluation.request import EvalRequest
 from okulo.evaluation.scoring import EvalCase
 
 
-class _Chance(Policy):
+class _RandomPolicy(Policy):
     def __init__(self, policy: Policy) -> None:
         super().__init__(policy.spaces)
         self.policy = policy  # for its device
@@ -36,13 +35,13 @@ def of(
     job: Job,
     evaluator: Evaluator,
     eval_spec: EvalSpec,
-    settings: EvalSettings,
-    of_simple: Mapping[str, Any],
+    request: EvalRequest,
 ) -> list[EvalCase]:
     """The first is the one that counts. The others are marked as its variants."""
-    config, name = job.config, job.config.method.name
-    if any(settings.temperature) and (settings.agent == "random" or not config.method.plays):
-        who = name if settings.agent == "policy" else "--agent random"
+    config = job.config
+    settings = request.settings
+    if any(settings.temperature) and (settings.agent == "random" or not config.method.acts):
+        who = config.method.name if settings.agent == "policy" else "--agent random"
         raise UsageError(f"--temperature has no effect on {who}, which plays at random.")
     for setting in ("noop_max", "eval_epsilon"):
         if getattr(settings, setting) not in ((), "") and not config.atari:
@@ -55,9 +54,6 @@ def of(
         raise UsageError(f"--levels is for envs with levels only, and {config.env} has none.")
     if "unseen" in settings.levels and config.levels and not config.levels.num_levels:
         raise UsageError(f"{path} trained on all levels (--num-levels 0), so none is unseen.")
-    if not config.method.has_world_model and (of_simple or settings.agent == "planner"):
-        what = flag(next(iter(of_simple))) if of_simple else "--agent planner"
-        raise UsageError(f"{what} needs a world model, and {path} is a run of {name}. Train simple.")
 
     def inspect(case: EvalCase, seed: int) -> dict[str, float]:
         return scoring.inspect(evaluator, case.source, seed)
@@ -73,12 +69,10 @@ def of(
         source = own.source.on_all_levels() if levels == "unseen" else own.source
         own_spec = replace(eval_spec, temperature=temperature, about=about)
         cases.append(EvalCase(evaluator.policy, source, own_spec, inspect))
-    if config.method.has_world_model:
-        from okulo.methods.simple import eval_variants
-
-        cases = list(eval_variants.cases(path, config, cases, settings.agent, of_simple))
+    if (options := config.method.eval_options) and options.cases:
+        cases = list(resolve(options.cases)(path, config, cases, request))
     if settings.agent == "random":
-        cases = [replace(x, policy=_Chance(x.policy)) for x in cases]
+        cases = [replace(x, policy=_RandomPolicy(x.policy)) for x in cases]
     marked = (
         replace(x, eval_spec=replace(x.eval_spec, about={**x.eval_spec.about, "variant": True}))
         for x in cases[1:]

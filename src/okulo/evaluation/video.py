@@ -22,7 +22,7 @@ from okulo.storage.folder import PathLike
 from okulo.storage.outputs import output_path
 
 MAX_GIF_FRAMES = 1000  # a GIF is built in memory
-_SHORTEST_FILM_SECONDS = 10
+_SHORTEST_VIDEO_SECONDS = 10
 _SMALLEST_SIDE = 240
 
 # pygame, with which Gymnasium also draws, would greet on stdout and complain of missing sound and screens.
@@ -44,11 +44,11 @@ def path_of(given: PathLike, inputs: Iterable[PathLike | None], run: Path | None
     return output_path(given, "--video", (".mp4", ".gif"), inputs, run)
 
 
-def film(policy: Policy, source: EnvSource, path: Path, eval_spec: EvalSpec, seed: int) -> None:
-    """Film whole episodes until there are ten seconds of them, or the trial has no more."""
+def record(policy: Policy, source: EnvSource, path: Path, eval_spec: EvalSpec, seed: int) -> None:
+    """Record whole episodes until there are ten seconds of them, or the EvalSpec has no more."""
     with prepared(source.for_video(seed), eval_spec, seed, recording=True) as envs:
         steps = play(policy, envs, seed, eval_spec.temperature, epsilon_of(source, eval_spec))
-        write(path, _frames(steps, envs, eval_spec.episodes, _SHORTEST_FILM_SECONDS * envs.fps), envs.fps)
+        write(path, _frames(steps, envs, eval_spec.episodes, _SHORTEST_VIDEO_SECONDS * envs.fps), envs.fps)
 
 
 def write(path: Path, frames: Iterator[np.ndarray], fps: float) -> None:

@@ -6,16 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from okulo.core.export import PROPOSITION, ExportPolicy
 from okulo.core.spaces import Normalizer, Spaces
-from okulo.exporting.frames import Shrink
-from okulo.exporting.policies import PROPOSITION, ExportPolicy
+from okulo.nn.resize import Shrink
 
 STATE, ACTION, NEXT_STATE = "state", "action", "next_state"
 
 
 class Actor(nn.Module):
-    """The state is floats, all 0 at an episode's start: the mind's memory, and for a stack of frames also
-    whether the episode has begun, and each part's older frames.
+    """The state is floats, all 0 at an episode's start: the policy's RNN state, and for a stack of frames
+    also whether the episode has begun, and each part's older frames.
     """
 
     def __init__(
@@ -36,7 +36,7 @@ class Actor(nn.Module):
                 self.shrink, self.examples[name] = Shrink(screen, part), np.zeros((2, *screen), np.uint8)
         older = [(x.stack - 1) * math.prod(x.shape) for x in spaces.parts.values() if x.stack > 1]
         self._sizes = [policy.rnn_state_size, *([1, *older] if older else [])]
-        if policy.is_told:
+        if policy.takes_proposition:
             self.examples[self._free("proposition")] = np.zeros(2, np.int64)
         if sum(self._sizes):
             self.examples[self._free(STATE)] = np.zeros((2, sum(self._sizes)), np.float32)
@@ -52,7 +52,7 @@ class Actor(nn.Module):
         is_stateful = len(self.outputs) > 1
         state = given[-1] if is_stateful else torch.zeros(given[0].shape[0], 0)
         rnn_state, *rest = state.split(self._sizes, dim=1) if is_stateful else [state]
-        inputs = {PROPOSITION: given[len(self._parts)]} if self.policy.is_told else {}
+        inputs = {PROPOSITION: given[len(self._parts)]} if self.policy.takes_proposition else {}
         kept = [torch.ones_like(x) for x in rest[:1]]
         for (name, part), frame in zip(self._parts.items(), given, strict=False):
             frame = frame if self.shrink is None else self.shrink(frame)

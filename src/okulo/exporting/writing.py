@@ -15,12 +15,14 @@ import torch
 from okulo.config import trust
 from okulo.config.run_config import Config
 from okulo.core.errors import UsageError
+from okulo.core.registry import built_in_methods
+from okulo.core.settings.base import flag
+from okulo.core.spec import MethodSpec, resolve
 from okulo.core.trainer import CustomEncoder
 from okulo.envs import registry, statistics
 from okulo.evaluation import saved
 from okulo.exporting.actor import Actor
-from okulo.exporting.policies import export_policy_of
-from okulo.storage import folder
+from okulo.storage import folder, loading
 from okulo.storage.files import write_durably
 from okulo.storage.folder import PathLike
 from okulo.storage.outputs import output_path
@@ -35,25 +37,35 @@ def export(
     out: PathLike,
     *,
     checkpoint: str = "best",
-    task: str | None = None,
     encoder: CustomEncoder | None = None,
+    method: str | MethodSpec | None = None,
+    **options: Any,
 ) -> tuple[list[str], list[str]]:
     """Write a run's greedy policy as ONNX. Returns the names of its inputs and outputs.
 
-    It takes a batch of observations as the env gives them. A policy with a memory or a stack of frames also
+    It takes a batch of observations as the env gives them. A policy with an LSTM or a stack of frames also
     takes `state`, which is zeros at an episode's start and then its own output `next_state`.
 
     Args:
         run: The run's folder.
         out: An .onnx file.
         checkpoint: `best` or `last`.
-        task: For a run that follows instructions, the formula that the graph is to follow.
         encoder: The encoder that the run was given from Python, if any.
+        method: The run's own method, if it is yours and the run cannot find it: `module:NAME`, or its spec.
+        options: Those of the run's method, such as the `task` that the graph is to follow.
     """
     target = output_path(out, "--out", (".onnx",))
+    folder.name_method(run, method)
     path, config = folder.single(run)
+    options = {name: value for name, value in options.items() if value is not None}
     if not config.method.has_policy:
         raise UsageError(f"Cannot export {path}: {config.method.name} learns to see, and has no policy.")
+    for name in options.keys() - config.method.export_settings.model_fields.keys():
+        owners = " and ".join(
+            x.name for x in built_in_methods().values() if name in x.export_settings.model_fields
+        )
+        reason = f"is for runs of {owners}; this one is of {config.method.name}" if owners else "is no option"
+        raise UsageError(f"Cannot export {path}. {flag(name)} {reason}.")
     policy = saved.stored_policy(run, checkpoint, encoder=encoder)
     normalizer = statistics.normalizer_of(policy.wrapper_statistics)
     if (shaping := policy.wrapper_statistics.get("shaping")) and not normalizer:
@@ -62,14 +74,14 @@ def export(
             "graph can hold only those of one NormalizeObservation with at most a clipping outside it."
         )
     try:
-        exported = export_policy_of(policy, task)
+        exported = resolve(loading.method_of(config).export)(policy, **options)
     except UsageError as error:
         raise UsageError(f"Cannot export {path}. {error}") from None
     sees_screen = any(part.from_screen for part in policy.spaces.parts.values())
     actor = Actor(exported, policy.spaces, _screen(config) if sees_screen else None, normalizer)
     actor.eval().requires_grad_(False)
     _check_packages()
-    about = {"okulo": __version__, "method": config.method.name, "env": config.env, "task": task or ""}
+    about = {"okulo": __version__, "method": config.method.name, "env": config.env, **options}
     about["propositions"] = " ".join(policy.spaces.propositions)
     try:
         with _quiet(), torch.no_grad():  # which keeps a user's dropout off

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from okulo.config.job import Job
+from okulo.config.job import Job, TrainBudget
 from okulo.core.children import pickled
 from okulo.core.errors import Died, Diverged, OkuloError, UsageError
 from okulo.core.settings.tuning import ClusterSettings
@@ -23,8 +23,7 @@ from okulo.launch.single import launch
 from okulo.storage import checkpoints, transfer
 from okulo.storage.folder import Claim
 from okulo.storage.metrics import mark_diverged
-from okulo.storage.pretrained import lenders
-from okulo.training.budget import RunProgress, TrainBudget, progress_of
+from okulo.storage.run_progress import RunProgress, progress_of
 from okulo.training.progress import ProgressLine
 from okulo.version import __version__
 
@@ -60,7 +59,7 @@ class RayExecutor(Executor):
 
     def _run(self, job: Job, path: Path, report: Callable[[ProgressLine], None]) -> None:
         budget, settings = job.budget or TrainBudget(), job.config.run
-        if (job.config.vision or lenders(job.config.agent)) and not progress_of(path):
+        if job.config.pretrained and not progress_of(path):
             self._begin_here(job, path)
         while not (self._stop or self._abandon.is_set()):
             start, every = progress_of(path) or RunProgress(), settings.checkpoint_every
@@ -76,7 +75,7 @@ class RayExecutor(Executor):
                 return
 
     def _begin_here(self, job: Job, path: Path) -> None:
-        """The runs that it borrows from are on this machine. A checkpoint holds their parts."""
+        """The runs with its pretrained parts are on this machine. A checkpoint holds their parts."""
         start = replace(job.with_values(device="cpu"), budget=TrainBudget(steps=0))
         with self._here, contextlib.closing(LocalExecutor(1, self._stop)) as executor:
             if error := executor.run_all({"": (start, path)}, lambda status: None)[0]:
@@ -132,7 +131,7 @@ def _leg(
     try:
         job, statuses = pickle.loads(order), list[ProgressLine]()
     except ImportError as error:
-        return UsageError(f"A node cannot import {error.name}. Install your env's module on every node.")
+        return UsageError(f"A node cannot import {error.name}. Install your own module on every node.")
     with tempfile.TemporaryDirectory(prefix="okulo-") as scratch:
         transfer.unpack(files, path := Path(scratch))
         try:

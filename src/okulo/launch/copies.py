@@ -6,7 +6,7 @@ from pathlib import Path
 from okulo.config.job import Job
 from okulo.core.signals import Stop
 from okulo.launch.executors import Executor
-from okulo.launch.single import rehearse
+from okulo.launch.single import dry_run
 from okulo.storage import folder
 from okulo.storage.summary import write_summary
 from okulo.training.progress import Report
@@ -26,7 +26,7 @@ def launch_copies(job: Job, path: Path, executor: Executor, report: Report, stop
         for copy, own in jobs.values():
             folder.check(own, copy.config)
         if not any(copy.exists() for copy in paths.values()):
-            rehearse(job)
+            dry_run(job)
         claim.begin()
         for label, error in zip(jobs, executor.run_all(jobs, report), strict=True):
             if error:

@@ -1,16 +1,16 @@
 """Fit a job to the machine or cluster that is to carry it out."""
 
-import itertools
 import math
 import os
 from pathlib import Path
 
 from okulo.config.job import Job
+from okulo.config.planning import check_flags_act
 from okulo.core import machine
 from okulo.core.errors import UsageError, warn
-from okulo.core.settings.base import Settings
 from okulo.core.settings.tuning import ClusterSettings
 from okulo.core.spaces import Spaces
+from okulo.core.spec import resolve
 from okulo.envs.footage import Footage
 from okulo.launch import distributed
 from okulo.launch.executors import at_once
@@ -32,6 +32,7 @@ def fit_machine(job: Job, path: Path, cluster: ClusterSettings) -> Job:
                 f"torchrun started {size} workers of one agent. Leave out --workers and --copies."
             )
         job = job.with_values(workers=size)
+        check_flags_act(job.config, {})
     job = job.with_values(
         device=_on_cluster(job, path, cluster) if cluster.ray else machine.find_device(settings.device)
     )
@@ -48,18 +49,17 @@ def fit_machine(job: Job, path: Path, cluster: ClusterSettings) -> Job:
     processes = at_once(config) * local_workers
     own = next(iter(folder.copy_paths(path, config).values())) if config.run.copies > 1 else path
     own = folder.member_path(path, 0) if config.tuning else own
-    trainer = loading.trainer_type(
-        config, checkpoints.newest(own, policy_only=True) if config.vision else None
-    )
-    needed, remedy = trainer.memory_bytes(config.agent, spaces, config.envs.num_envs)
+    method = loading.method_of(config, lambda: checkpoints.newest(own, policy_only=True))
+    workload = resolve(method.workload)(config.agent, spaces, config.envs.num_envs)
+    needed = workload.memory_bytes
     if not cluster.ray and processes * needed > (limit := machine.memory_bytes()):
         raise UsageError(
             f"Stored experience would need {processes * needed / 1e9:,.1f} GB of memory, and this "
-            f"machine has {limit / 1e9:,.1f} GB. Lower {remedy}."
+            f"machine has {limit / 1e9:,.1f} GB. Lower {workload.memory_flags}."
         )
 
     # Where the time does not go on arithmetic, threads gain little, and stall when a core is taken.
-    is_large = _has_large_frames(spaces) or _has_wide_layers(config.agent)
+    is_large = _has_large_frames(spaces) or workload.batch_products >= _LARGE_PRODUCTS
     share = (
         max(1, cluster.ray_cpus // settings.workers) if cluster.ray else machine.threads_for_each(processes)
     )
@@ -67,18 +67,12 @@ def fit_machine(job: Job, path: Path, cluster: ClusterSettings) -> Job:
     threads = settings.threads or (before.run.threads if before else 0) or shared_out
     if before and threads != before.run.threads:
         warn(f"The run had --threads {before.run.threads}. With {threads}, results may differ by rounding.")
-    updates = trainer.updates_a_step(config.agent, config.envs.num_envs)
-    choice = compiling.chosen(job, updates, _has_large_frames(spaces), before, is_remote=bool(cluster.ray))
+    choice = compiling.chosen(job, workload, _has_large_frames(spaces), before, is_remote=bool(cluster.ray))
     return job.with_values(threads=threads, compile=choice)
 
 
 def _has_large_frames(spaces: Spaces) -> bool:
     return any(math.prod(x.shape) >= _LARGE_FRAME for x in spaces.parts.values() if x.kind == "image")
-
-
-def _has_wide_layers(settings: Settings) -> bool:
-    weights = sum(map(math.prod, itertools.pairwise(getattr(settings, "hidden_sizes", ()))))
-    return weights * getattr(settings, "batch_size", 1) >= _LARGE_PRODUCTS
 
 
 def _on_cluster(job: Job, path: Path, cluster: ClusterSettings) -> str:

@@ -11,13 +11,14 @@ from okulo.config.job import Job
 from okulo.core import machine, seeding
 from okulo.core.envs import Envs
 from okulo.core.signals import Stop
-from okulo.core.trainer import Context, Trainer
+from okulo.core.spec import resolve
+from okulo.core.trainer import Context, Trainer, initialising
 from okulo.core.workers import Workers
 from okulo.launch import distributed
-from okulo.storage import checkpoints, loading
+from okulo.storage import checkpoints, loading, pretrained
 from okulo.storage.checkpoints import Checkpoint
 from okulo.storage.folder import Claim
-from okulo.storage.pretrained import borrow
+from okulo.training import contract
 from okulo.training.loop import Loop
 from okulo.training.progress import Report
 
@@ -54,17 +55,27 @@ def built(job: Job, workers: Workers, checkpoint: Checkpoint | None) -> Iterator
         machine.torch_for_run(settings.threads),
         contextlib.closing(job.source.for_training(seed, workers.rank, workers.size)) as envs,
     ):
-        resuming = checkpoint is not None
-        pretrained = {} if resuming else borrow(config.agent)
+        method = loading.method_of(config, lambda: checkpoint)
         context = Context(
-            envs, settings.seed, settings.steps, device, workers, job.encoder, None, pretrained, resuming
+            envs=envs,
+            seed=settings.seed,
+            total_steps=settings.steps,
+            device=device,
+            workers=workers,
+            encoder=job.encoder,
+            pretrained=lambda: pretrained.read_all(config),
+            resuming=checkpoint is not None,
+            loss_terms=[resolve(add_on.loss_term) for add_on in config.add_ons if add_on.loss_term],
+            compiles=settings.compile == "on",
         )
-        context = replace(context, loss_term=loading.loss_term(config), compiles=settings.compile == "on")
-        context = replace(context, borrow=lambda: borrow(config.agent))
-        yield loading.trainer_type(config, checkpoint)(config.agent, context), envs
+        with initialising(settings.seed, "trainer"):
+            trainer = resolve(method.trainer)(config.agent, context)
+        if method.source:
+            contract.check(trainer, method, config.agent, context)
+        yield trainer, envs
 
 
-def rehearse(job: Job) -> None:
+def dry_run(job: Job) -> None:
     """Whatever a copy or member would refuse is refused before a folder is made."""
     with built(job.with_values(device="cpu", compile="off"), Workers(), None):
         pass

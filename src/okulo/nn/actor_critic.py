@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from okulo.core.policy import Inputs
-from okulo.core.settings.agents import PolicyGradientSettings, TrunksSettings
+from okulo.core.settings.agents import ActorCriticSettings, PolicyGradientSettings
 from okulo.core.spaces import Spaces
 from okulo.core.trainer import CustomEncoder
-from okulo.methods.common.agent import AgentPolicy
 from okulo.nn.dense import orthogonal_
 from okulo.nn.distributions import Head, head_for
 from okulo.nn.numpy_actor import NumpyActor, numpy_actor
+from okulo.nn.policy import AgentPolicy
 from okulo.nn.trunk import Trunk
 
 
@@ -80,7 +80,7 @@ class StochasticPolicy(SamplingPolicy):
 class ActorCritic(StochasticPolicy, ValuingPolicy):
     """The value has a trunk of its own, or shares the actor's."""
 
-    def __init__(self, settings: TrunksSettings, spaces: Spaces, encoder: CustomEncoder | None) -> None:
+    def __init__(self, settings: ActorCriticSettings, spaces: Spaces, encoder: CustomEncoder | None) -> None:
         lstm_size = settings.lstm_size if settings.lstm else 0
         super().__init__(settings, spaces, encoder, lstm_size)
         self.critic = (

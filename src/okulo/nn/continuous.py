@@ -5,14 +5,15 @@ import torch
 from torch import Tensor, nn
 
 from okulo.core.errors import UsageError
+from okulo.core.metrics import Metrics
 from okulo.core.policy import Inputs
 from okulo.core.settings.agents import ContinuousSettings
 from okulo.core.spaces import Spaces
 from okulo.core.trainer import CustomEncoder
-from okulo.methods.common.agent import AgentPolicy, Metrics
 from okulo.nn.dense import MLP, normal
 from okulo.nn.distributions import squashed_sample
 from okulo.nn.encoders import make_encoder
+from okulo.nn.policy import AgentPolicy
 
 
 class _Actor(AgentPolicy):

@@ -19,7 +19,7 @@ from okulo.reporting.records import Record
 _INCIDENTAL = {"seed", "device", "threads", "compile", "env_processes", "hang_seconds"}
 _INCIDENTAL |= {"log_every", "checkpoint_every", "eval_every", "video_every", "name", "first_format"}
 # Where these differ, two methods have not had the same task.
-_TERMS = ["steps", "env_kwargs", "bars", "eval_max_steps", "wrappers from Python", "tasks"]
+_TERMS = ["steps", "env_kwargs", "bars", "eval_max_steps", "wrappers from Python"]
 _TERMS += ["sticky_actions", "frame_skip", "noop_max", *ProcgenSettings.model_fields]
 _EVENTS = ("extended_from", "changed_midway")
 _LONGEST_LABEL = 60
@@ -43,22 +43,25 @@ def grouped(records: list[Record]) -> list[Group]:
         if (first := seeds.setdefault(record.config.run.seed, record)) is not record:
             warn(f"The report leaves out {record.path}, which repeats the settings and seed of {first.path}.")
     order = {record.path: index for index, record in enumerate(records)}
-    teams = sorted(([x[seed] for seed in sorted(x)] for x in alike.values()), key=lambda x: order[x[0].path])
-    examples = [(x[0].config.env, _names(x[0])[0], settings[x[0].path]) for x in teams]
+    seed_groups = sorted(
+        ([x[seed] for seed in sorted(x)] for x in alike.values()), key=lambda x: order[x[0].path]
+    )
+    examples = [(x[0].config.env, _names(x[0])[0], settings[x[0].path]) for x in seed_groups]
 
     telling: dict[tuple[str, str], dict[str, None]] = {}
-    for team, (env, method, _) in zip(teams, examples, strict=True):
+    for runs, (env, method, _) in zip(seed_groups, examples, strict=True):
         rivals = [x[2] for x in examples if x[:2] == (env, method)]
-        telling.setdefault((_suite(team[0]), method), {}).update(dict.fromkeys(_telling(rivals)))
+        telling.setdefault((_suite(runs[0]), method), {}).update(dict.fromkeys(_telling(rivals)))
 
     groups, labels = [], dict[str, str]()
-    for team, (env, method, values) in zip(teams, examples, strict=True):
-        own = {name: values.get(name) for name in telling[_suite(team[0]), method]}
+    for runs, (env, method, values) in zip(seed_groups, examples, strict=True):
+        own = {name: values.get(name) for name in telling[_suite(runs[0]), method]}
         label = labels.setdefault(_key([method, own]), _label(method, own, labels.values()))
         others = [x[2] for x in examples if x[0] == env]
-        terms = [x for x in _telling(others) if x in _TERMS or x.startswith(("env ", "wrapper ", "footage"))]
-        terms = _telling(others) if team[0].config.run.name else terms  # a name hides what differs
-        groups.append(Group(env, label, own | {name: values.get(name) for name in terms}, team))
+        of_task = [*_TERMS, *(name for record in records for name in record.config.method.task_settings)]
+        terms = [x for x in _telling(others) if x in of_task or x.startswith(("env ", "wrapper ", "footage"))]
+        terms = _telling(others) if runs[0].config.run.name else terms  # a name hides what differs
+        groups.append(Group(env, label, own | {name: values.get(name) for name in terms}, runs))
     return groups
 
 
@@ -73,7 +76,8 @@ def shown(value: Any) -> str:
 def _names(record: Record) -> tuple[str, str]:
     """What its label begins with, and its method."""
     config = record.config
-    method = config.method.name + " on keypoints" * bool(config.vision) + " tuned" * bool(config.tuning)
+    words = [config.method.name, *(add_on.label for add_on in config.add_ons), "tuned" * bool(config.tuning)]
+    method = " ".join(filter(None, words))
     return config.run.name or method, method
 
 
@@ -111,6 +115,7 @@ def _shown_parts(own: dict[str, str]) -> dict[str, str]:
 def _settings(record: Record) -> dict[str, Any]:
     config = record.config
     values = {name: x for name, x in config.values().items() if name not in _INCIDENTAL}
+    values |= {f"tuning {name}" if name in values else name: x for name, x in config.tuning_values().items()}
     values |= {f"{part} from Python": label for part, label in config.from_python.items()}
     if config.run.name:
         values["method"] = _names(record)[1]
@@ -130,10 +135,10 @@ def _depends_on_length(config: Config) -> bool:
             return value.kind != "constant" and value.span_is_percent
         return isinstance(value, str) and value.endswith("%")
 
-    agent, has_stages = config.agent, config.method.has_world_model or not config.method.plays
+    agent = config.agent
     return (
         bool(config.tuning)
-        or has_stages
+        or config.method.plans_by_steps
         or any(is_share(x) and not agent.why_idle(name) for name, x in agent)
     )
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from okulo.core.errors import OkuloError, warn
+from okulo.core.evaluator import HELD_OUT
 from okulo.core.settings.run import ENDLESS_STEPS
 from okulo.envs.atari import USUAL_FRAMES
 from okulo.evaluation import saved
@@ -28,7 +29,7 @@ def of_group(group: Group, episodes: int) -> dict[str, Any]:
     seen += [run["score"] for run in runs if run["score"] is not None]
     for run in runs:
         if run["diverged"] and run["score"] is None and seen:
-            run["score"] = max(seen) if leader.criterion == "loss" else min(seen)
+            run["score"] = max(seen) if leader.config.method.criterion_is_loss else min(seen)
     # A seed that is halfway would drag the finished ones down. One that diverged is a result, and counts.
     scored = [run for run in runs if run["score"] is not None]
     has_finished = any(run["finished"] for run in scored)
@@ -72,7 +73,8 @@ def _logged_score(record: Record, figure: str) -> dict[str, Any]:
     return {
         "score": statistics.fmean(value for step, value in curve.items() if step >= since),
         "cut": max(curve) in _cut_steps(record, figure),
-        "on_training_tasks": getattr(record.config.agent, "has_tasks", False) and "/held_out/" not in figure,
+        "on_training_tasks": record.config.method.holds_out_tasks(record.config.agent)
+        and f"/{HELD_OUT}/" not in figure,
     }
 
 

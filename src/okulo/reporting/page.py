@@ -1,16 +1,19 @@
 """A report as one HTML file, with no script and nothing to fetch."""
 
 import base64
+import io
 from collections.abc import Mapping
 from importlib import resources
 from typing import Any
 
 import jinja2
+import numpy as np
 from matplotlib.figure import Figure
+from PIL import Image
 
+from okulo.core.picture import Picture
 from okulo.reporting import estimates, figures
 from okulo.reporting.groups import shown
-from okulo.reporting.pictures import Picture
 from okulo.reporting.suites import MARKS, Numbers
 
 
@@ -26,8 +29,16 @@ def render(numbers: Numbers, drawn: Mapping[str, Any], painter: figures.Painter)
 
 def _source(picture: Picture) -> str:
     image = picture.image
-    kind, data = ("svg+xml", figures.saved(image, "svg")) if isinstance(image, Figure) else ("png", image)
+    kind, data = (
+        ("svg+xml", figures.saved(image, "svg")) if isinstance(image, Figure) else ("png", _png(image))
+    )
     return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
+
+
+def _png(pixels: np.ndarray) -> bytes:
+    """Encoded here, so that nothing but pixels gets from a stranger's run into the page."""
+    Image.fromarray(pixels).save(file := io.BytesIO(), format="png")
+    return file.getvalue()
 
 
 def _number(value: float | None) -> str:

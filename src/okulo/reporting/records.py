@@ -11,11 +11,12 @@ from typing import Any
 
 from okulo.config.run_config import Config
 from okulo.core.errors import UsageError, warn
+from okulo.core.evaluator import HELD_OUT
 from okulo.storage import checkpoints, folder
 from okulo.storage.folder import PathLike
 from okulo.storage.journal import Journal
 from okulo.storage.metrics import DIVERGED, METRICS
-from okulo.training.budget import RunProgress
+from okulo.storage.run_progress import RunProgress
 
 TRAINING = "train/score"
 LONGEST_ROW = 1_000_000
@@ -44,9 +45,9 @@ class Record:
         config = self.config
         if not config.run.eval_every:
             return TRAINING
-        if (held_out := f"eval/held_out/{self.criterion}") in self.curves:
+        if (held_out := f"eval/{HELD_OUT}/{self.criterion}") in self.curves:
             return held_out
-        has_unseen = config.levels and config.levels.num_levels and config.method.plays
+        has_unseen = config.levels and config.levels.num_levels and config.method.acts
         return f"eval/{'unseen/' * bool(has_unseen)}{self.criterion}"
 
 
@@ -128,7 +129,8 @@ def _record(path: Path, config: Config) -> Record:
     checkpoint = checkpoints.newest(agent, policy_only=True)
     if checkpoint is None:
         is_finished = steps >= config.run.steps and checkpoints.were_deleted(agent) and not has_diverged
-        return Record(path, config, agent, curves, steps, _criterion(curves), is_finished, *marks)
+        criterion = config.method.criterion(config.agent)
+        return Record(path, config, agent, curves, steps, criterion, is_finished, *marks)
     about = checkpoint.about_policy()
     is_finished = RunProgress(about["step"], *about["standing"]).is_over and steps <= about["step"]
     if is_finished and about["step"] < config.run.steps:  # it ended early, or waits for its turn to go on
@@ -141,11 +143,6 @@ def _rose_again(rates: list[float]) -> bool:
     changes = [now / before for before, now in itertools.pairwise(rates) if before > 0]
     after_a_fall = itertools.dropwhile(lambda change: change > 0.999, changes)
     return any(change > 1.001 for change in after_a_fall)
-
-
-def _criterion(curves: dict[str, Any]) -> str:
-    """Before the first checkpoint names it."""
-    return next((x for x in ("loss", "discounted_return") if f"eval/{x}" in curves), "mean")
 
 
 def _rows(path: Path) -> Iterator[dict[str, Any]]:

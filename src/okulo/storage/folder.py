@@ -9,10 +9,11 @@ from pathlib import Path
 
 import filelock
 
-from okulo.config import parts
+from okulo.config import config_file, parts, trust
 from okulo.config.parts import Event
 from okulo.config.run_config import Config
 from okulo.core.errors import UsageError
+from okulo.core.spec import MethodSpec
 from okulo.storage.files import PARTIAL, write_durably
 from okulo.storage.journal import Journal
 
@@ -45,7 +46,13 @@ def read_config(path: Path) -> Config:
     if not (path / CONFIG).is_file():
         problem = f"it has no {CONFIG}" if path.is_dir() else "there is no such folder"
         raise UsageError(f"{path} is not a run: {problem}.")
-    return Config.read(path / CONFIG)
+    return config_file.read(path / CONFIG)
+
+
+def name_method(run: PathLike, method: str | MethodSpec | None) -> None:
+    """Let the run use that method of the user's, wherever it says that its method is."""
+    if method is not None:
+        trust.name_method(method, read_config(Path(run).expanduser()).method)
 
 
 def single(run: PathLike) -> tuple[Path, Config]:
@@ -113,6 +120,10 @@ def _with_history(path: Path, config: Config, saved: Config) -> Config:
     return replace(config, history=tuple(history), parts=own)
 
 
+def _contents(config: Config) -> tuple[object, ...]:
+    return config.values(), config.tuning_values(), config.method.source, config.parts, config.history
+
+
 def check(path: Path, config: Config) -> Config | None:
     """Refuse a folder in which `config` cannot go on. Returns the config that is there, if any."""
     if (path / CONFIG).is_file():
@@ -164,8 +175,8 @@ class Claim:
         config = (
             _with_history(self._path, self._config, saved) if saved else replace(self._config, history=())
         )
-        if saved != config:
-            write_durably(self._path / CONFIG, config.as_toml().encode())
+        if saved is None or _contents(saved) != _contents(config):
+            write_durably(self._path / CONFIG, config_file.as_toml(config).encode())
 
     def close(self) -> None:
         self._lock.release(force=True)

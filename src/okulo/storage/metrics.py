@@ -28,15 +28,15 @@ class MetricAggregator:
             self.state.setdefault("spreads", {})[name] = max(squares - total**2 / count, 0), low, high
         self.state.setdefault("spreads", {})
 
-    def add(self, work: StepResult) -> None:
-        for name, value in work.metrics.items():
-            self._add(f"{work.stage}/{name}", value)
-        for episode in work.episodes:
+    def add(self, result: StepResult) -> None:
+        for name, value in result.metrics.items():
+            self._add(f"{result.phase}/{name}", value)
+        for episode in result.episodes:
             for name, value in episode.measures.items():
-                self._add(f"{work.stage}/{name}", value)
-            self._add_with_spread(f"{work.stage}/score", episode.score)
-            self._add_with_spread(f"{work.stage}/length", episode.length)
-        self.state["gauges"] |= {f"{work.stage}/{name}": value for name, value in work.gauges.items()}
+                self._add(f"{result.phase}/{name}", value)
+            self._add_with_spread(f"{result.phase}/score", episode.score)
+            self._add_with_spread(f"{result.phase}/length", episode.length)
+        self.state["gauges"] |= {f"{result.phase}/{name}": value for name, value in result.gauges.items()}
 
     @staticmethod
     def combine(parts: Sequence["MetricAggregator"]) -> dict[str, float]:

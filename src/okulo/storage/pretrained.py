@@ -4,24 +4,20 @@ from pathlib import Path
 
 from okulo.config.run_config import Config
 from okulo.core.errors import UsageError
-from okulo.core.settings.base import Settings, flag
+from okulo.core.settings.base import flag
 from okulo.core.trainer import Pretrained
 from okulo.storage import checkpoints, folder, loading
 
 
-def borrow(settings: Settings) -> dict[str, Pretrained]:
+def read_all(config: Config) -> dict[str, Pretrained]:
     """The best checkpoint of every run that a setting names."""
     pretrained = {}
-    for name, run in lenders(settings).items():
+    for name, run in config.pretrained.items():
         try:
             pretrained[name] = _read(*folder.single(run))
         except UsageError as error:
             raise UsageError(f"{flag(name)}: {error}") from None
     return pretrained
-
-
-def lenders(settings: Settings) -> dict[str, str]:
-    return {name: run for name, run in settings if run and settings.traits(name).borrows}
 
 
 def _read(path: Path, config: Config) -> Pretrained:

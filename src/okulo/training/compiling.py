@@ -10,41 +10,43 @@ from pathlib import Path
 from okulo.config.job import Job
 from okulo.config.run_config import Config
 from okulo.core.errors import UsageError, warn
+from okulo.core.spec import Workload
 
 # In benchmarks/race.py, compiling costs what about 30,000 of the smallest updates save. This leaves a margin.
 _UPDATES_TO_REPAY = 50_000
 
 
 def chosen(
-    job: Job, updates: float | None, has_large_frames: bool, before: Config | None, is_remote: bool
+    job: Job, workload: Workload, has_large_frames: bool, before: Config | None, is_remote: bool
 ) -> str:
-    """`on` or `off`. A run that goes on keeps its choice, since the other would round differently.
-
-    `updates` are those of one step.
-    """
+    """`on` or `off`. A run that goes on keeps its choice, since the other would round differently."""
+    updates = workload.updates_per_step
     settings = job.config.run
     asked = before.run.compile if before and settings.compile == "auto" else settings.compile
     if before and asked != before.run.compile:
         warn(f"The run had --compile {before.run.compile}. With {asked}, results may differ by rounding.")
     if asked == "off":
         return asked
-    obstacle = _obstacle(job, updates) or ("" if is_remote else missing(settings.device))
+    obstacle = _obstacle(job, workload) or ("" if is_remote else missing(settings.device))
     if asked == "on":
         if obstacle:
             raise UsageError(f"Cannot compile: {obstacle}. Use --compile off.")
         return asked
-    # A population would compile anew every round. A user's encoder may keep state that a trace cannot see.
-    is_unwise = has_large_frames or is_remote or job.config.tuning or job.encoder is not None
+    # A population would compile anew every round. A user's code may keep state that a trace cannot see.
+    has_users_code = job.encoder is not None or job.config.method.source
+    is_unwise = has_large_frames or is_remote or job.config.tuning or has_users_code
     if obstacle or is_unwise or updates is None or settings.device != "cpu":
         return "off"
     return "on" if settings.steps * updates >= _UPDATES_TO_REPAY else "off"
 
 
-def _obstacle(job: Job, updates: float | None) -> str:
+def _obstacle(job: Job, workload: Workload) -> str:
     config = job.config
-    if updates is None:
+    if workload.updates_per_step is None and config.method.source:
+        return f"{config.method.name} does not say that its update can be compiled"
+    if workload.updates_per_step is None:
         return f"the update of {config.method.name} changes its shape with the data"
-    if config.run.device == "cpu" and getattr(config.agent, "encoder", "").startswith("resnet"):
+    if config.run.device == "cpu" and not workload.compiles_on_cpu:
         return "on a CPU a ResNet learns in small pieces"
     return "workers exchange gradients in the middle of an update" if config.run.workers > 1 else ""
 

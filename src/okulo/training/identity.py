@@ -1,7 +1,8 @@
-"""Find out what identifies a job's env, wrappers, encoder, footage and borrowed weights."""
+"""Find out what identifies a job's env, wrappers, encoder, footage and pretrained weights."""
 
 import contextlib
 import hashlib
+import types
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -17,16 +18,16 @@ from okulo.config.run_config import Config
 from okulo.core import media
 from okulo.core.errors import UsageError
 from okulo.core.settings.base import flag
+from okulo.core.spec import MethodSpec, resolve
 from okulo.envs.footage import Footage
 from okulo.storage import checkpoints, folder, loading
-from okulo.storage.pretrained import lenders
 
 # Envs write to captured lists and globals. What training made of such a value, and what it was before.
 _written_by_training: dict[tuple[str, str], str] = {}
 
 
-def identified(job: Job, saved: Config | None, rereads_lenders: bool) -> Job:
-    """The job with its parts recorded. A run holds what it has borrowed, so a lender may be gone."""
+def identified(job: Job, saved: Config | None, rereads_pretrained: bool) -> Job:
+    """The job with its parts recorded. A run holds its pretrained parts, so their own runs may be gone."""
     classes = _env_classes(job)
     before = _code_and_values(job, classes)
     findings = job.source.probe()
@@ -38,8 +39,8 @@ def identified(job: Job, saved: Config | None, rereads_lenders: bool) -> Job:
         parts["footage"] = _footage(job.game.path)
     if job.encoder is not None and not isinstance(job.encoder, torch.nn.Module):
         parts |= _made_encoder(job)
-    for name, run in _lenders(job.config).items():
-        key, weights = f"the weights of {flag(name)}", _weights(run) if rereads_lenders else None
+    for name, run in job.config.pretrained.items():
+        key, weights = f"the weights of {flag(name)}", _weights(run) if rereads_pretrained else None
         parts[key] = weights or (saved.parts if saved else {}).get(key, UNKNOWN)
     return replace(job, config=replace(job.config, parts=parts), gatherers=findings.gatherers)
 
@@ -84,8 +85,19 @@ def _code_and_values(job: Job, classes: list[type]) -> Parts:
     if job.encoder is not None:
         encoder.add_callable(job.encoder)
         described["encoder"] = encoder
+    if job.config.method.source:
+        described["method"] = _users_method(job.config.method, seed)
     parts = {f"{part} {name}": text for part, own in described.items() for name, text in own.values.items()}
     return parts | {f"{part} code": own.code for part, own in described.items()}
+
+
+def _users_method(method: MethodSpec, seed: int) -> Description:
+    description = Description(seed)
+    of_add_ons = [x for add_on in method.add_ons for x in (add_on.loss_term, add_on.wrap) if x]
+    for part in (method.trainer, method.policy, *of_add_ons):
+        if isinstance(code := resolve(part), type | types.FunctionType):
+            description.follow(code)
+    return description
 
 
 def _made_encoder(job: Job) -> Parts:
@@ -98,7 +110,7 @@ def _made_encoder(job: Job) -> Parts:
 
     with torch.random.fork_rng(devices=[]), contextlib.suppress(UsageError):  # training will say why not
         torch.default_generator.manual_seed(0)
-        loading.trainer_type(job.config, None).make_policy(job.config.agent, job.source.spaces(), make)
+        resolve(loading.method_of(job.config).policy)(job.config.agent, job.source.spaces(), make)
         description.add("layers", made[0])
     return {"encoder layers": description.values.get("layers", UNKNOWN)}
 
@@ -109,10 +121,6 @@ def _footage(path: Path) -> str:
         with file.open("rb") as stream:
             checksums.append(hashlib.file_digest(stream, "sha256").digest())
     return digest(*checksums)
-
-
-def _lenders(config: Config) -> dict[str, str]:
-    return lenders(config.agent) | ({"vision": config.vision} if config.vision else {})
 
 
 def _weights(run: str) -> str | None:

@@ -1,4 +1,4 @@
-"""Drive a population. Each member is an ordinary run, which the one loop trains a stint at a time."""
+"""Drive a population. Each member is an ordinary run, which the one loop trains a round at a time."""
 
 import contextlib
 import math
@@ -7,18 +7,18 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from okulo.config.job import Job
+from okulo.config import config_file
+from okulo.config.job import Job, TrainBudget
 from okulo.core import seeding
 from okulo.core.errors import UsageError, warn
 from okulo.core.signals import Stop
 from okulo.launch.executors import Executor
-from okulo.launch.single import rehearse
+from okulo.launch.single import dry_run
 from okulo.storage import folder, transfer
 from okulo.storage.files import write_durably
 from okulo.storage.journal import JOURNAL, Entry, Journal
 from okulo.storage.metrics import MetricsLog
-from okulo.training import budget
-from okulo.training.budget import RunProgress, TrainBudget
+from okulo.storage.run_progress import RunProgress, progress_of
 from okulo.training.progress import ProgressLine, Report
 from okulo.tuning import lineage
 from okulo.tuning.tuner import Result, Tuner, ranking
@@ -39,7 +39,7 @@ def launch_population(job: Job, path: Path, executor: Executor, report: Report, 
 def inherit(donor: Path, heir: Path, job: Job) -> None:
     """The heir is to go on from all that the donor has learned, with the settings of `job`."""
     transfer.clone(donor, heir)
-    write_durably(heir / folder.CONFIG, job.config.as_toml().encode())
+    write_durably(heir / folder.CONFIG, config_file.as_toml(job.config).encode())
 
 
 class _Population:
@@ -50,7 +50,7 @@ class _Population:
         self._job, self._path, self._settings = job, path, job.config.tuning
         self._members, seed = range(self._settings.population), job.config.run.seed
         self._paths = [folder.member_path(path, member) for member in self._members]
-        self._budget = [job.config.run.steps, getattr(job.config.agent, "stop_after", 0)]
+        self._budget = [job.config.run.steps, sum(job.config.stops.values())]
         self._tuner = Tuner(self._settings, seed)
         if saved := Journal.read(path):
             self._journal = saved
@@ -65,7 +65,7 @@ class _Population:
             self._journal = Journal(
                 seeds, [0] * len(seeds), self._tuner.state_dict(), donors=[None] * len(seeds)
             )
-            rehearse(self._job_of(0))
+            dry_run(self._job_of(0))
 
     def run(self, executor: Executor, report: Report, stop: Stop) -> None:
         journal, drawn = self._journal, time.monotonic()
@@ -102,7 +102,7 @@ class _Population:
         journal = self._journal
         for member, entry in enumerate(journal.rounds[-1] if journal.rounds and not self._is_over else ()):
             is_replaced = entry.failure or (journal.is_copying and journal.donors[member] is not None)
-            if not is_replaced and budget.progress_of(self._paths[member]) is None:
+            if not is_replaced and progress_of(self._paths[member]) is None:
                 raise UsageError(f"{self._paths[member]} has lost its checkpoints. Restore it to go on.")
 
     def _job_of(self, member: int) -> Job:
@@ -165,7 +165,7 @@ class _Population:
         for member, (error, donor) in enumerate(zip(errors, self._journal.donors, strict=True)):
             if error:
                 warn(f"Member {member} drops out of round {number + 1}, and is replaced. {error}")
-            now = self._start(member, number, donor) if error else budget.progress_of(paths[member])
+            now = self._start(member, number, donor) if error else progress_of(paths[member])
             assert now
             entries.append(Entry(self._tuner.points[member], donor, *now, str(error or "")))
         return entries

@@ -3,7 +3,7 @@
 import copy
 import reprlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -13,29 +13,25 @@ from okulo.core.errors import UsageError
 
 @dataclass(frozen=True)
 class Traits:
-    live: bool
-    """It may change between two units of work."""
-    needs: tuple[str, Any] | None
+    live: bool = False
+    """It may change in the middle of a run, so `okulo tune` can search it."""
+    needs: tuple[str, Any] | None = None
     """It acts only if that setting is so. True stands for any value that is not off or empty."""
-    borrows: bool
+    pretrained: bool = False
     """It names another run, from which a new run takes a part."""
-    format_1: Any
+    stops: bool = False
+    """Unless 0, it ends the run early. The run can go on with another value."""
+    of_env: bool = False
+    """It is also the setting of that name for the env's frames."""
+    format_1: Any = None
     """Unless None, it has no flag: a new run has the default, and a run begun in format 1 has this."""
 
 
-def setting(
-    default: Any,
-    help: str,
-    *,
-    live: bool = False,
-    needs: tuple[str, Any] | None = None,
-    borrows: bool = False,
-    format_1: Any = None,
-    **bounds: Any,
-) -> Any:
-    """Define a setting. `bounds` are pydantic's: `ge`, `gt`, `le`, `lt`, `max_length`."""
-    field = Field(default, description=help, **bounds)
-    field.metadata.append(Traits(live, needs, borrows, format_1))
+def setting(default: Any, help: str, **options: Any) -> Any:
+    """Define a setting. `options` are `Traits`, such as `live`, and pydantic's bounds, such as `ge`."""
+    traits = {x.name: options.pop(x.name) for x in fields(Traits) if x.name in options}
+    field = Field(default, description=help, **options)
+    field.metadata.append(Traits(**traits))
     return field
 
 
@@ -67,11 +63,20 @@ class Settings(BaseModel):
                 raise UsageError(problem) from None
             name = str(first["loc"][0])
             where = (origins or {}).get(name, flag(name))
-            raise UsageError(f"{where} {problem}; got {reprlib.repr(values[name])}.") from None
+            if first["type"] == "missing":
+                raise UsageError(f"{where} has no default, so it must be given.") from None
+            raise UsageError(
+                f"{where} {problem}; got {reprlib.repr(values.get(name, first['input']))}."
+            ) from None
 
     @classmethod
     def traits(cls, name: str) -> Traits:
-        return next(item for item in cls.model_fields[name].metadata if isinstance(item, Traits))
+        return next((x for x in cls.model_fields[name].metadata if isinstance(x, Traits)), Traits())
+
+    @classmethod
+    def having(cls, trait: str) -> list[str]:
+        """The names of the settings with that trait."""
+        return [name for name in cls.model_fields if getattr(cls.traits(name), trait)]
 
     @classmethod
     def with_default(cls, name: str, default: Any) -> Any:
@@ -89,10 +94,3 @@ class Settings(BaseModel):
         if needs[1] is True:
             return None if getattr(self, needs[0]) else f"without {flag(needs[0])}"
         return None if getattr(self, needs[0]) == needs[1] else f"without {flag(needs[0])} {needs[1]}"
-
-    def changed(self, changes: Mapping[str, Any]) -> Self:
-        """A copy with new values for settings that may change during a run."""
-        for name in changes:
-            if name not in type(self).model_fields or not self.traits(name).live:
-                raise UsageError(f"{name} is not a setting that can change during a run.")
-        return self.of({**dict(self), **changes})

@@ -6,7 +6,6 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from okulo.core.settings.base import Settings, setting
 from okulo.core.settings.values import AnyCase, Count, Keywords, Number, Numbers, Seeds, Switch, parse_list
-from okulo.methods.ltl.task_settings import TASKS, Tasks
 
 MAX_LEVEL = 2**31 - 1
 ENDLESS_STEPS = 30_000
@@ -16,7 +15,7 @@ USUAL_EPSILON = 0.001
 _EPSILON = "chance of a random action in an evaluation at temperature 0"
 Epsilon = Annotated[Annotated[Number, Field(ge=0, le=1)] | Literal["auto"], AnyCase]
 BarKind = Literal["none", "horizontal", "vertical", "both"]
-_OtherBars = Annotated[Literal[BarKind, ""], AnyCase]
+OtherBars = Annotated[Literal[BarKind, ""], AnyCase]
 Label = Annotated[
     str,
     BeforeValidator(lambda x: " ".join(x.split()) if isinstance(x, str) else x),
@@ -71,25 +70,12 @@ class EvalSettings(Settings):
     eval_epsilon: Annotated[Annotated[Number, Field(ge=0, le=1)] | Literal[""], AnyCase] = setting(
         "", f"on Atari, the {_EPSILON}; by default the run's"
     )
-    agent: Annotated[Literal["policy", "random", "planner"], AnyCase] = setting(
-        "policy", "who plays: policy, random, or for a run of simple the planner"
+    agent: Annotated[str, AnyCase] = setting(
+        "policy", "who plays: policy, random, or one of the method's own"
     )
     eval_max_steps: Count = setting(0, "cut an episode after this many steps; 0: as in the run", ge=0)
     env_kwargs: Keywords = setting({}, "arguments of the env, over those that the run saved")
-    bars: _OtherBars = setting("", f"{_BARS}; by default the run's")
-    task: str = setting("", 'a formula to follow, such as "F(gem & F door)"')
-    tasks: Tasks = setting((), f"{TASKS}; by default those held out from the run's")
-
-
-class ShowSettings(Settings):
-    """What is shown"""
-
-    frames: Count = setting(
-        0, "how many; 0: all of an input or 300 of play, of which a .png shows 6", ge=0, le=10**7
-    )
-    seed: Count = setting(0, "seed of the play", ge=0)
-    checkpoint: Checkpoint = EvalSettings.with_default("checkpoint", "best")
-    bars: _OtherBars = EvalSettings.with_default("bars", "")
+    bars: OtherBars = setting("", f"{_BARS}; by default the run's")
 
 
 class ReportSettings(Settings):

@@ -3,31 +3,28 @@
 from torch import Tensor
 from torch.nn import functional as F
 
-from okulo.buffers.rollouts import Batch, Collector, rollout_bytes, standardize
-from okulo.core.settings.agents import ActorCriticSettings
+from okulo.buffers import Collector, standardize
+from okulo.core import RolloutBatch
+from okulo.core.metrics import Metrics, average
+from okulo.core.settings.agents import RolloutSettings
 from okulo.core.trainer import Context, StepResult
-from okulo.methods.common.agent import Agent, Metrics, average
+from okulo.methods.common.agent import Agent, weakly
 from okulo.nn.actor_critic import ActorCritic, ValuingPolicy
 from okulo.nn.optimizer import Optimizer
 
 
-class A2C(Agent[ActorCriticSettings]):
-    """A unit of work is one rollout and one gradient step on all of it."""
+class A2C(Agent[RolloutSettings]):
+    """A `train_step` is one rollout and one gradient step on all of it."""
 
     policy: ValuingPolicy
-    make_policy = staticmethod(ActorCritic)
-    memory_bytes = staticmethod(rollout_bytes)
+    policy_class = ActorCritic
 
-    def __init__(self, settings: ActorCriticSettings, context: Context) -> None:
+    def __init__(self, settings: RolloutSettings, context: Context) -> None:
         super().__init__(settings, context)
-        self.collector = Collector(self.policy, context, self.play, self.rng, self.compiled)
+        self.collector = Collector(self.policy, context, weakly(self.step_envs), self.rng, self.compiled)
         self.optimizer = Optimizer(self.policy, self.workers)
         self.saved |= {"collector": self.collector, "optimizer": self.optimizer}
         self._update = self.compiled(self.update)
-
-    @staticmethod
-    def updates_a_step(settings: ActorCriticSettings, num_envs: int) -> float:
-        return 1 / (num_envs * settings.rollout_steps)
 
     def train_step(self) -> StepResult:
         lr = self.now(self.settings.lr)
@@ -37,11 +34,11 @@ class A2C(Agent[ActorCriticSettings]):
         diagnostics = rollout.about_values() | {"lr": lr}
         return StepResult(average([metrics]) | diagnostics, rollout.episodes)
 
-    def update(self, batch: Batch, lr: float) -> Metrics:
+    def update(self, batch: RolloutBatch, lr: float) -> Metrics:
         loss, metrics = self.loss(batch)
         return metrics | {"gradient_norm": self.optimizer.step(loss, lr, self.settings)}
 
-    def loss(self, batch: Batch) -> tuple[Tensor, Metrics]:
+    def loss(self, batch: RolloutBatch) -> tuple[Tensor, Metrics]:
         """-mean(A log pi(a|s)) + value_coef mean((V - R)^2) - entropy_coef H"""
         settings, head = self.settings, self.policy.head
         dist_params, values, _ = self.policy(batch.inputs, batch.rnn_state, batch.first)

@@ -1,93 +1,82 @@
 """The bookkeeping that every agent shares."""
 
-import contextlib
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from okulo.core import seeding
-from okulo.core.envs import Step
-from okulo.core.policy import Policy
+from okulo.core import Context, Spaces, State, Status, Step, StepResult, initialising
 from okulo.core.settings.agents import AgentSettings
 from okulo.core.settings.schedule import Schedule
-from okulo.core.spaces import Spaces
-from okulo.core.state import State
-from okulo.core.trainer import Context, Trainer
+from okulo.core.trainer import CustomEncoder
 from okulo.nn.compiled import Compiled
-from okulo.nn.numpy_actor import NumpyActor
-from okulo.nn.preprocess import Preprocess
+from okulo.nn.policy import AgentPolicy
 
 S = TypeVar("S", bound=AgentSettings)
 P = ParamSpec("P")
 R = TypeVar("R")
-Metrics = dict[str, Tensor]
-
-
-@contextlib.contextmanager
-def initialising(seed: int, network: str) -> Iterator[None]:
-    """Draw a network's first weights from the run's seed."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seeding.derive(seed, "weights", network))
-        yield
 
 
 def weakly(method: Callable[P, R]) -> Callable[P, R]:
-    """For its own object to keep. A cycle would hold envs and replay memory long after the run's end."""
+    """For its own object to keep. A cycle would hold envs and replay buffers long after the run's end."""
     find: Any = weakref.WeakMethod(method)
     return lambda *arguments, **keywords: find()(*arguments, **keywords)
 
 
-class AgentPolicy(Policy):
-    def __init__(self, settings: AgentSettings, spaces: Spaces) -> None:
-        super().__init__(spaces)
-        self.preprocess = Preprocess(spaces, settings.normalize_observations)
+class Agent(ABC, Generic[S]):
+    """A Trainer that holds the settings, the envs, the random stream and the step count.
 
-    def numpy_actor(self, rows: int) -> NumpyActor | None:
-        """If it is small enough: from so many observations to numbers that rank its discrete actions."""
-        return None
+    It lists in `saved` every further part that has a state.
 
-
-class Agent(Trainer, Generic[S]):
-    """Holds the settings, the envs, the random stream and the step count.
-
-    An agent reads each setting when it uses it, so that a changed one takes effect. It lists in `saved`
-    every further part that has a state.
+    Another method can drive an agent: it gives it envs and a policy in the context, and then calls
+    `train_step`, `set_progress` and `sync_target`.
     """
 
     policy: AgentPolicy
+    policy_class: Callable[[Any, Spaces, CustomEncoder | None], AgentPolicy]
 
     def __init__(self, settings: S, context: Context) -> None:
-        self.settings, self.context = settings, context
-        self.envs, self.device, self.workers = context.envs, context.device, context.workers
-        self.rng = seeding.stream(context.seed, "agent", context.workers.rank)
+        self.settings = settings
+        self.context = context
+        self.envs = context.envs
+        self.device = context.device
+        self.workers = context.workers
+        self.rng = context.rng("agent")
         self.steps = 0
-        with self.initialising("policy"):
-            policy = context.policy or self.make_policy(settings, self.envs.spaces, context.encoder)
+        self.total_steps = context.total_steps
+        with initialising(context.seed, "policy"):
+            policy = context.policy or self.policy_class(settings, self.envs.spaces, context.encoder)
         self.policy = cast(AgentPolicy, policy).to(self.device)
         self.saved: dict[str, Any] = {"envs": self.envs, "policy": self.policy}
-        self._compiled: list[Compiled[..., Any]] = []
 
-    def compiled(self, function: Callable[P, R]) -> Callable[P, R]:
-        """A method, compiled if the run is to be. It keeps to `Compiled`'s rules, but may read settings."""
-        if not self.context.compiles:
-            return weakly(function)
-        self._compiled.append(Compiled(weakly(function), self.device))
-        return self._compiled[-1]
+    @property
+    def status(self) -> Status:
+        return Status(self.steps)
 
-    def initialising(self, network: str) -> contextlib.AbstractContextManager[None]:
-        return initialising(self.context.seed, network)
+    @abstractmethod
+    def train_step(self) -> StepResult: ...
+
+    def set_progress(self, steps: int, total_steps: int) -> None:
+        """Where its schedules stand, and where they end."""
+        self.steps = steps
+        self.total_steps = total_steps
+
+    def sync_target(self) -> None:
+        """Catch up with a policy that something else has trained."""
 
     def now(self, schedule: Schedule) -> float:
-        return schedule(self.steps, self.context.total_steps)
+        return schedule(self.steps, self.total_steps)
 
-    def play(self, actions: np.ndarray) -> Step:
+    def step_envs(self, actions: np.ndarray) -> Step:
         """Take standard actions [N, size] in the envs."""
         self.steps += self.envs.num_envs * self.workers.size
         return self.envs.step(self.envs.spaces.actions.to_env(actions))
+
+    def compiled(self, method: Callable[P, R]) -> Callable[P, R]:
+        """One of its own methods, compiled if the run is to be. It must keep to `Compiled`'s rules."""
+        return Compiled(weakly(method), self.device) if self.context.compiles else weakly(method)
 
     def state_dict(self) -> State:
         parts = {name: part.state_dict() for name, part in self.saved.items()}
@@ -98,20 +87,3 @@ class Agent(Trainer, Generic[S]):
         self.rng.bit_generator.state = state["rng"]
         for name, part in self.saved.items():
             part.load_state_dict(state[name])
-
-    def change(self, **settings: Any) -> None:
-        self.settings = self.settings.changed(settings)
-        for function in self._compiled:
-            function.forget()
-
-
-def average(updates: Sequence[Metrics]) -> dict[str, float]:
-    """Each metric's mean over the updates that have it. Only here does a GPU have to catch up."""
-    columns: dict[str, list[Tensor]] = {}
-    for metrics in updates:
-        for name, value in metrics.items():
-            columns.setdefault(name, []).append(value.detach())
-    return {
-        name: float(column[0] if len(column) == 1 else torch.stack(column).mean())
-        for name, column in columns.items()
-    }

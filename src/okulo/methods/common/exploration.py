@@ -3,7 +3,6 @@
 import numpy as np
 from torch import Tensor
 
-from okulo.core.settings.agents import DDPGSettings
 from okulo.core.state import State
 
 
@@ -49,9 +48,10 @@ class ActionNoise:
         self._noise = np.zeros((num_envs, size), np.float32)
 
     def add(
-        self, actions: Tensor, std: float, first: np.ndarray, settings: DDPGSettings, rng: np.random.Generator
+        self, actions: Tensor, std: float, first: np.ndarray, theta: float, rng: np.random.Generator
     ) -> np.ndarray:
-        kept = np.float32(1 - settings.ou_theta if settings.noise == "ou" else 0) * ~first[:, None]
+        """A `theta` of 1 gives Gaussian noise."""
+        kept = np.float32(1 - theta) * ~first[:, None]
         fresh = rng.standard_normal(self._noise.shape, np.float32)
         self._noise = kept * self._noise + np.sqrt(1 - kept**2) * fresh
         return np.clip(actions.cpu().numpy() + std * self._noise, -1, 1)

@@ -1,4 +1,4 @@
-"""Play, remember, replay: the unit of work of DQN, DRQN, DDPG, TD3 and SAC."""
+"""Collect steps, store them, and learn from replayed ones: what DQN, DRQN, DDPG, TD3 and SAC share."""
 
 from abc import abstractmethod
 from typing import NamedTuple, TypeVar
@@ -7,18 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from okulo.buffers.replay import Replay, replay_bytes
+from okulo.buffers import Replay
 from okulo.core.errors import warn
+from okulo.core.metrics import Metrics, average
 from okulo.core.policy import Inputs, to_device, to_inputs
 from okulo.core.settings.agents import OffPolicySettings
 from okulo.core.state import State
 from okulo.core.trainer import Context, StepResult
-from okulo.methods.common.agent import Agent, Metrics, average
+from okulo.methods.common.agent import Agent
 
 S = TypeVar("S", bound=OffPolicySettings)
 
 
-class Batch(NamedTuple):
+class ReplayBatch(NamedTuple):
     """Transitions on the device. All but `inputs`, `next_inputs` and `actions` are [B]."""
 
     inputs: Inputs
@@ -42,10 +43,6 @@ class UpdateContext(NamedTuple):
 
 
 class OffPolicyAgent(Agent[S]):
-    """A unit of work plays up to the next multiple of `train_every` steps, then makes the updates due."""
-
-    memory_bytes = staticmethod(replay_bytes)
-
     def __init__(self, settings: S, context: Context) -> None:
         super().__init__(settings, context)
         alpha = settings.priority_alpha if settings.prioritized else None
@@ -56,10 +53,6 @@ class OffPolicyAgent(Agent[S]):
         self._propose, self._update = self.compiled(self.propose), self.compiled(self.update)
         if settings.learning_starts > context.total_steps:
             warn(f"--steps is below --learning-starts ({settings.learning_starts:,}): it will learn nothing.")
-
-    @staticmethod
-    def updates_a_step(settings: OffPolicySettings, num_envs: int) -> float | None:
-        return settings.gradient_steps / settings.train_every
 
     @property
     def cycle(self) -> int:
@@ -79,22 +72,24 @@ class OffPolicyAgent(Agent[S]):
         """Standard actions for the envs' current observations."""
 
     @abstractmethod
-    def update(self, batch: Batch, context: UpdateContext) -> tuple[Metrics, Tensor]:
+    def update(self, batch: ReplayBatch, context: UpdateContext) -> tuple[Metrics, Tensor]:
         """Learn from one batch. Returns metrics and each transition's error [B]."""
 
     def schedules(self) -> dict[str, float]:
         return {"lr": self.now(self.settings.lr)}
 
-    def train_step(self) -> StepResult:
+    def train_step(self, length: int = 0) -> StepResult:
+        """Collect up to the next multiple of `train_every`, or `length` steps of each env. Then update."""
         settings, envs = self.settings, self.envs
+        every = length * envs.num_envs * self.workers.size or settings.train_every
         before, episodes = self.steps, []
-        while not (rounds := self.steps // settings.train_every - before // settings.train_every):
+        while not (rounds := self.steps // every - before // every):
             observation, first = envs.observation, envs.first
             actions = self.explore() if self.steps >= settings.learning_starts else self.random_actions()
-            step = self.play(actions)
+            step = self.step_envs(actions)
             self.replay.add(observation, first, actions, step)
             episodes += step.episodes
-            if settings.normalize_observations:  # the memory keeps raw ones, so old steps stay usable
+            if settings.normalize_observations:  # the buffer keeps raw ones, so old steps stay usable
                 self.policy.preprocess.update(to_inputs(observation, self.device), self.workers)
         if self.steps < settings.learning_starts:
             return StepResult({}, episodes)
@@ -121,7 +116,7 @@ class OffPolicyAgent(Agent[S]):
         inputs, next_inputs = (
             to_inputs(x, self.device) for x in (drawn.observations, drawn.next_observations)
         )
-        batch = Batch(inputs, actions, rewards, discounts, next_inputs, weights)
+        batch = ReplayBatch(inputs, actions, rewards, discounts, next_inputs, weights)
         return drawn.slots, *self._update(batch, self.update_context())
 
     def update_context(self) -> UpdateContext:

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from okulo.core.settings.agents import DDPGSettings
-from okulo.methods.common.agent import Metrics
-from okulo.methods.common.off_policy import Batch, UpdateContext
+from okulo.core.metrics import Metrics
+from okulo.methods.common.off_policy import ReplayBatch, UpdateContext
 from okulo.methods.ddpg.deterministic import DeterministicAgent
+from okulo.methods.ddpg.settings import DDPGSettings
 from okulo.nn.continuous import critic_loss
 
 
@@ -15,7 +15,7 @@ class DDPG(DeterministicAgent[DDPGSettings]):
 
     num_critics = 1
 
-    def update(self, batch: Batch, context: UpdateContext) -> tuple[Metrics, Tensor]:
+    def update(self, batch: ReplayBatch, context: UpdateContext) -> tuple[Metrics, Tensor]:
         settings, lr = self.settings, context.lr
         inputs, next_inputs = map(self.policy.preprocess, (batch.inputs, batch.next_inputs))
 

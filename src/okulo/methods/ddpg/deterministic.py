@@ -6,10 +6,10 @@ import numpy as np
 from torch import Tensor
 
 from okulo.core.policy import Inputs
-from okulo.core.settings.agents import DDPGSettings
-from okulo.core.trainer import Context
+from okulo.core.trainer import Context, initialising
 from okulo.methods.common.exploration import ActionNoise
 from okulo.methods.common.off_policy import OffPolicyAgent
+from okulo.methods.ddpg.settings import DDPGSettings
 from okulo.nn.continuous import Critics, DeterministicPolicy
 from okulo.nn.optimizer import Optimizer, Target
 
@@ -19,11 +19,11 @@ S = TypeVar("S", bound=DDPGSettings)
 class DeterministicAgent(OffPolicyAgent[S]):
     num_critics: int
     policy: DeterministicPolicy
-    make_policy = staticmethod(DeterministicPolicy)
+    policy_class = DeterministicPolicy
 
     def __init__(self, settings: S, context: Context) -> None:
         super().__init__(settings, context)
-        with self.initialising("critics"):
+        with initialising(context.seed, "critics"):
             self.critics = Critics(self.num_critics, settings, self.policy, context.encoder).to(self.device)
         self.actor_optimizer = Optimizer(self.policy, self.workers)
         self.critic_optimizer = Optimizer(self.critics, self.workers)
@@ -44,7 +44,8 @@ class DeterministicAgent(OffPolicyAgent[S]):
 
     def explore(self) -> np.ndarray:
         std = self.now(self.settings.noise_std)
-        return self.noise.add(self.proposal(), std, self.envs.first, self.settings, self.rng)
+        theta = self.settings.ou_theta if self.settings.noise == "ou" else 1
+        return self.noise.add(self.proposal(), std, self.envs.first, theta, self.rng)
 
     def sync_targets(self) -> None:
         self.target_actor.sync(self.settings.tau)

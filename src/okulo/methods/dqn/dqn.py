@@ -1,25 +1,28 @@
 """Deep Q-learning (Mnih et al., 2015), with switches for five of Rainbow's parts (Hessel et al., 2018).
 
-n-step returns and priorities come from the replay memory, and noise from the dense layers.
+n-step returns and priorities come from the replay buffer, and noise from the dense layers.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from okulo.core.metrics import Metrics
 from okulo.core.policy import Inputs
-from okulo.core.settings.agents import DQNSettings
 from okulo.core.spaces import Spaces
 from okulo.core.trainer import Context, CustomEncoder, StepResult
-from okulo.methods.common.agent import AgentPolicy, Metrics
 from okulo.methods.common.exploration import RandomActions
-from okulo.methods.common.off_policy import Batch, OffPolicyAgent, UpdateContext
+from okulo.methods.common.off_policy import OffPolicyAgent, ReplayBatch, UpdateContext
+from okulo.methods.dqn.settings import DQNSettings
 from okulo.nn.dense import MLP, Dense
 from okulo.nn.distributions import gumbel
 from okulo.nn.encoders import make_encoder
 from okulo.nn.numpy_actor import NumpyActor, numpy_actor
 from okulo.nn.optimizer import Optimizer, Target
+from okulo.nn.policy import AgentPolicy
 
 
 class QPolicy(AgentPolicy):
@@ -55,7 +58,7 @@ class QPolicy(AgentPolicy):
     def values(
         self, inputs: Inputs, rnn_state: Tensor, rng: np.random.Generator | None
     ) -> tuple[Tensor, Tensor]:
-        """Q of one step of each env, and the next memory."""
+        """Q of one step of each env, and the next RNN state."""
         return self(inputs, rng), rnn_state
 
     def decide(
@@ -68,7 +71,7 @@ class QPolicy(AgentPolicy):
 
 class DQN(OffPolicyAgent[DQNSettings]):
     policy: QPolicy
-    make_policy = staticmethod(QPolicy)
+    policy_class = QPolicy
 
     def __init__(self, settings: DQNSettings, context: Context) -> None:
         super().__init__(settings, context)
@@ -78,16 +81,20 @@ class DQN(OffPolicyAgent[DQNSettings]):
         self.saved |= {"optimizer": self.optimizer, "target": self.target, "random": self.random}
         self._numpy_actor = self.policy.numpy_actor(self.envs.num_envs)
 
-    def train_step(self) -> StepResult:
-        before, work = self.steps, super().train_step()
+    def train_step(self, length: int = 0) -> StepResult:
+        before = self.steps
+        result = super().train_step(length)
         if (every := self.settings.target_every) and self.steps // every > before // every:
             self.target.sync(self.settings.tau)
-        return work
+        return result
+
+    def sync_target(self) -> None:
+        self.target.sync(1.0)
 
     def explore(self) -> np.ndarray:
         epsilon = self.now(self.settings.epsilon)
         actions, is_random = self.random.draw(epsilon, self.settings.epsilon_hold, self.envs.first, self.rng)
-        # A memory must see the random steps too.
+        # An LSTM must see the random steps too.
         if self.policy.rnn_state_size or np.count_nonzero(is_random) < len(actions):
             q = (
                 self._numpy_actor(self.envs.observation)
@@ -100,24 +107,28 @@ class DQN(OffPolicyAgent[DQNSettings]):
     def propose(self, inputs: Inputs, rng: np.random.Generator) -> Tensor:
         return self.policy(self.policy.preprocess(inputs), rng)
 
-    def update(self, batch: Batch, context: UpdateContext) -> tuple[Metrics, Tensor]:
-        settings, online, rng = self.settings, self.policy, context.rng
+    def update(self, batch: ReplayBatch, context: UpdateContext) -> tuple[Metrics, Tensor]:
+        online = self.policy
         with torch.no_grad():
             next_inputs = online.preprocess(batch.next_inputs)
-            next_q = self.target.network(next_inputs, rng)
-            chooser = online(next_inputs, rng) if settings.double else next_q
-        q = online(online.preprocess(batch.inputs), rng)
-        return self.descend(batch, q, next_q, chooser, context.lr)
+            next_target_q = self.target.network(next_inputs, context.rng)
+            targets = self.td_targets(batch, next_target_q, lambda: online(next_inputs, context.rng))
+        q = online(online.preprocess(batch.inputs), context.rng)
+        return self.regress(batch, q, targets, context.lr)
 
-    def descend(
-        self, batch: Batch, q: Tensor, next_q: Tensor, chooser: Tensor, lr: float
-    ) -> tuple[Metrics, Tensor]:
-        """Bring `q` nearer to the target's value of the action that `chooser` values most.
+    def td_targets(
+        self, batch: ReplayBatch, next_target_q: Tensor, next_online_q: Callable[[], Tensor]
+    ) -> Tensor:
+        """r + discount * Q_target(s', argmax Q(s', a)). The discount is 0 where the episode has terminated.
 
-        Letting the online network choose is double Q-learning (van Hasselt et al., 2016).
+        In double Q-learning (van Hasselt et al., 2016) the online network's Q chooses, and else the target's.
         """
+        next_actions = (next_online_q() if self.settings.double else next_target_q).argmax(1, keepdim=True)
+        return batch.targets(next_target_q.gather(1, next_actions).view(-1))
+
+    def regress(self, batch: ReplayBatch, q: Tensor, targets: Tensor, lr: float) -> tuple[Metrics, Tensor]:
+        """One gradient step that brings Q of the actions taken nearer to their targets."""
         settings = self.settings
-        targets = batch.targets(next_q.gather(1, chooser.argmax(1, keepdim=True)).view(-1))
         q = q.gather(1, batch.actions).view(-1)
         distance = F.huber_loss if settings.loss == "huber" else F.mse_loss
         loss = (batch.weights * distance(q, targets, reduction="none")).mean()

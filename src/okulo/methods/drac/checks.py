@@ -16,10 +16,6 @@ def augmentations_for(part: Part) -> list[str]:
 
 def check(settings: AugmentationSettings, spaces: Spaces) -> None:
     name = settings.augmentation
-    if name != "none" and dict(settings).get("vision"):
-        raise UsageError(
-            "An augmentation is for images, and with --vision the agent sees keypoints. Use ppo."
-        )
     if name != "none" and not spaces.has_images:
         raise UsageError(f"--augmentation {name} needs images, and this env observes none. Use ppo.")
     if name == "grayscale" and not any(name in augmentations_for(part) for part in spaces.parts.values()):

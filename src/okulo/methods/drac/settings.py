@@ -4,9 +4,9 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import BeforeValidator
 
-from okulo.core.settings.agents import PPOSettings
 from okulo.core.settings.base import Settings, setting
 from okulo.core.settings.values import AnyCase, Count, Number
+from okulo.methods.ppo.settings import PPOSettings
 
 AugmentationName = Literal[
     "crop", "random-conv", "grayscale", "flip", "rotate", "cutout", "cutout-color", "color-jitter"
@@ -37,7 +37,5 @@ class AugmentationSettings(Settings):
         return super().why_idle(name)
 
 
-class DrACSettings(AugmentationSettings, PPOSettings):
+class DrACSettings(PPOSettings):
     """DrAC"""
-
-    augmentation: _Choice = AugmentationSettings.with_default("augmentation", "crop")

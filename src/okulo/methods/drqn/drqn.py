@@ -4,15 +4,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from okulo.buffers.replay import replay_bytes
+from okulo.core.metrics import Metrics
 from okulo.core.policy import Inputs, to_inputs
-from okulo.core.settings.agents import DRQNSettings, OffPolicySettings
 from okulo.core.spaces import Spaces
 from okulo.core.state import State
 from okulo.core.trainer import Context, CustomEncoder
-from okulo.methods.common.agent import Metrics
-from okulo.methods.common.off_policy import Batch
+from okulo.methods.common.off_policy import ReplayBatch
 from okulo.methods.dqn.dqn import DQN, QPolicy
+from okulo.methods.drqn.settings import DRQNSettings
 from okulo.nn.trunk import LSTM
 
 
@@ -25,7 +24,7 @@ class RecurrentQPolicy(QPolicy):
     def forward(
         self, inputs: Inputs, rng: np.random.Generator | None = None, places: Tensor | None = None
     ) -> Tensor:
-        """Q [T * B, actions] from a blank memory, along the inputs that `places` [T, B] lists.
+        """Q [T * B, actions] from a blank RNN state, along the inputs that `places` [T, B] lists.
 
         Without `places`, each input opens an episode.
         """
@@ -42,23 +41,15 @@ class RecurrentQPolicy(QPolicy):
 
 
 class DRQN(DQN):
-    """Both networks unroll from a blank memory over a window and the `n_step` frames after it."""
+    """Both networks unroll from a blank RNN state over a window and the `n_step` frames after it."""
 
     settings: DRQNSettings
     policy: RecurrentQPolicy
-    make_policy = staticmethod(RecurrentQPolicy)  # type: ignore[assignment]
+    policy_class = RecurrentQPolicy  # type: ignore[assignment]
 
     def __init__(self, settings: DRQNSettings, context: Context) -> None:
         super().__init__(settings, context)
         self._rnn_state = torch.zeros(self.envs.num_envs, self.policy.rnn_state_size, device=self.device)
-
-    @staticmethod
-    def memory_bytes(settings: DRQNSettings, spaces: Spaces, num_envs: int) -> tuple[int, str]:  # type: ignore[override]
-        return replay_bytes(settings, spaces, num_envs, stacks=settings.sequence_steps + settings.n_step)
-
-    @staticmethod
-    def updates_a_step(settings: OffPolicySettings, num_envs: int) -> None:
-        """Its windows differ in length from batch to batch."""
 
     def propose(self, inputs: Inputs, rng: np.random.Generator) -> Tensor:
         (kept,) = self.on_device(~self.envs.first[:, None])
@@ -82,11 +73,9 @@ class DRQN(DQN):
         with torch.no_grad():
             next_q = self.target.network(inputs, self.rng, places)[ends]
         q = self.policy(inputs, self.rng, places)
-        batch = Batch({}, actions, rewards, discounts, {}, weights)
-        chooser = q.detach()[ends] if settings.double else next_q
-        metrics, errors = self.descend(
-            batch, q.index_select(0, starts), next_q, chooser, self.update_context().lr
-        )
+        batch = ReplayBatch({}, actions, rewards, discounts, {}, weights)
+        targets = self.td_targets(batch, next_q, lambda: q.detach()[ends])
+        metrics, errors = self.regress(batch, q.index_select(0, starts), targets, self.update_context().lr)
         return drawn.slots, metrics, errors.new_zeros(count).scatter_reduce_(0, owners, errors.abs(), "amax")
 
     def state_dict(self) -> State:

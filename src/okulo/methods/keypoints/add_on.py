@@ -1,7 +1,10 @@
 """`--vision`: any of the core's agents, behind a frozen vision that runs once on each frame."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -11,8 +14,9 @@ from okulo.core.envs import Envs, Step
 from okulo.core.errors import UsageError
 from okulo.core.policy import Inputs, Policy, to_inputs
 from okulo.core.spaces import Observations, Part, Spaces
+from okulo.core.spec import MethodSpec, Workload, resolve
 from okulo.core.state import State
-from okulo.core.trainer import Context, CustomEncoder, StepResult, Trainer
+from okulo.core.trainer import Context, CustomEncoder, Status, StepResult, Trainer
 from okulo.envs import pictures
 from okulo.envs.wrappers import FrameStack, Wrapper
 from okulo.methods.keypoints.encoders import (
@@ -24,7 +28,9 @@ from okulo.methods.keypoints.encoders import (
     nodes,
 )
 from okulo.methods.keypoints.evaluator import AgentEvaluator
+from okulo.methods.keypoints.loading import load_vision, vision_in
 from okulo.methods.keypoints.model import Vision, VisionPolicy
+from okulo.storage.checkpoints import Checkpoint
 
 
 class KeypointExtractor:
@@ -81,7 +87,7 @@ class KeypointExtractor:
 
 
 class KeypointWrapper(Wrapper):
-    """Envs as seen through `extractor`. Of a stack, only the newest frame is new, so only that is observed."""
+    """Envs as seen through `extractor`. Of a stack of frames, it observes only the newest."""
 
     def __init__(self, inner: Envs, extractor: KeypointExtractor) -> None:
         super().__init__(inner)
@@ -148,51 +154,69 @@ class KeypointAgentPolicy(VisionPolicy):
         return self.agent.decide(seen, rnn_state, temperature, rng)
 
 
-def sighted(agent_type: type[Trainer], vision: Vision) -> type[Trainer]:
-    """The trainer that is `agent_type` playing from the keypoints of `vision`."""
-    vision.requires_grad_(False).eval()
+class KeypointAgentTrainer:
+    """An agent's trainer, behind envs that show it keypoints."""
 
-    class Sighted(Trainer):
-        evaluator = AgentEvaluator
-        updates_a_step = staticmethod(agent_type.updates_a_step)
+    def __init__(
+        self, make_agent: Callable[..., Trainer], vision: Vision, settings: Any, context: Context
+    ) -> None:
+        extractor = KeypointExtractor(vision.to(context.device), settings, context.envs.spaces)
+        agent_settings, _, encoder = extractor.agent_parts(context.encoder)
+        envs: Envs = KeypointWrapper(context.envs, extractor)
+        envs = envs if extractor.stack == 1 else FrameStack(envs, extractor.stack)
+        self.agent = make_agent(agent_settings, replace(context, envs=envs, encoder=encoder))
+        self.policy = KeypointAgentPolicy(context.envs.spaces, extractor, self.agent.policy)
 
-        def __init__(self, settings: Any, context: Context) -> None:
-            extractor = KeypointExtractor(vision.to(context.device), settings, context.envs.spaces)
-            inner, _, encoder = extractor.agent_parts(context.encoder)
-            envs: Envs = KeypointWrapper(context.envs, extractor)
-            envs = envs if extractor.stack == 1 else FrameStack(envs, extractor.stack)
-            self.agent = agent_type(inner, replace(context, envs=envs, encoder=encoder))
-            self.policy, self.steps = (
-                KeypointAgentPolicy(context.envs.spaces, extractor, self.agent.policy),
-                0,
-            )
+    @property
+    def status(self) -> Status:
+        return self.agent.status
 
-        @staticmethod
-        def make_policy(settings: Any, spaces: Spaces, encoder: CustomEncoder | None) -> Policy:
-            extractor = KeypointExtractor(vision, settings, spaces)
-            return KeypointAgentPolicy(
-                spaces, extractor, agent_type.make_policy(*extractor.agent_parts(encoder))
-            )
+    def train_step(self) -> StepResult:
+        return self.agent.train_step()
 
-        @staticmethod
-        def memory_bytes(settings: Any, spaces: Spaces, num_envs: int) -> tuple[int, str]:
-            return agent_type.memory_bytes(
-                *KeypointExtractor(vision, settings, spaces).agent_parts(None)[:2], num_envs
-            )
+    def state_dict(self) -> State:
+        return self.agent.state_dict()
 
-        def train_step(self) -> StepResult:
-            work = self.agent.train_step()
-            self.steps = self.agent.steps
-            return work
+    def load_state_dict(self, state: State) -> None:
+        self.agent.load_state_dict(state)
 
-        def state_dict(self) -> State:
-            return self.agent.state_dict()
 
-        def load_state_dict(self, state: State) -> None:
-            self.agent.load_state_dict(state)
-            self.steps = self.agent.steps
+def with_vision(agent: MethodSpec, settings: Any, checkpoint: Callable[[], Checkpoint | None]) -> MethodSpec:
+    """The method that is `agent` playing from keypoints. A checkpoint holds a copy of the vision."""
+    if any(add_on.needs_images(settings) for add_on in agent.active_add_ons(settings)):
+        raise UsageError(
+            "An augmentation is for images, and with --vision the agent sees keypoints. Use ppo."
+        )
 
-        def change(self, **settings: Any) -> None:
-            self.agent.change(**settings)
+    @functools.cache
+    def vision() -> Vision:
+        saved = checkpoint()
+        try:
+            found, _ = vision_in(saved, "last") if saved else load_vision(Path(settings.vision).expanduser())
+        except UsageError as error:
+            raise UsageError(f"--vision: {error}") from None
+        return found.requires_grad_(False).eval()
 
-    return Sighted
+    def trainer(settings: Any, context: Context) -> KeypointAgentTrainer:
+        return KeypointAgentTrainer(resolve(agent.trainer), vision(), settings, context)
+
+    def policy(settings: Any, spaces: Spaces, encoder: CustomEncoder | None) -> Policy:
+        extractor = KeypointExtractor(vision(), settings, spaces)
+        return KeypointAgentPolicy(spaces, extractor, resolve(agent.policy)(*extractor.agent_parts(encoder)))
+
+    def workload(settings: Any, spaces: Spaces, num_envs: int) -> Workload:
+        agent_settings, seen, _ = KeypointExtractor(vision(), settings, spaces).agent_parts(None)
+        return resolve(agent.workload)(agent_settings, seen, num_envs)
+
+    return replace(
+        agent,
+        trainer=trainer,
+        policy=policy,
+        workload=workload,
+        evaluator=AgentEvaluator,
+        export=_refuse_export,
+    )
+
+
+def _refuse_export(policy: Policy) -> NoReturn:
+    raise UsageError("Its vision finds keypoints partly in NumPy and SciPy, outside any network.")

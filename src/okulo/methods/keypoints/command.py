@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,19 +10,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from okulo.config.run_config import Config
 from okulo.core import machine, media
 from okulo.core.errors import UsageError
 from okulo.core.layout import captioned, joined
-from okulo.core.settings.run import ShowSettings
+from okulo.core.picture import Picture
 from okulo.envs import pictures
 from okulo.evaluation import saved, scoring, video
 from okulo.methods.keypoints.drawing import panels
+from okulo.methods.keypoints.loading import load_vision
 from okulo.methods.keypoints.model import Vision
+from okulo.methods.keypoints.settings import ShowSettings
 from okulo.storage import checkpoints, folder, loading
 from okulo.storage.files import write_table
 from okulo.storage.outputs import footage_of, output_path
 
 _PLAYED, _ROWS, MOST_ROWS = 300, 6, 200
+_IN_A_REPORT = 3
 
 
 class _Frame(NamedTuple):
@@ -31,6 +36,17 @@ class _Frame(NamedTuple):
 
 
 Frames = Iterable[_Frame]
+
+
+def keypoints(run: list[str], out: str, **arguments: Any) -> str:
+    return f"Wrote the keypoints of {show(run, out, **arguments):,} frames: {out}"
+
+
+def for_report(path: Path, config: Config) -> Iterator[Picture]:
+    with tempfile.TemporaryDirectory() as scratch:
+        file = Path(scratch, "keypoints.png")
+        show([str(path)], str(file), frames=_IN_A_REPORT, checkpoint="last")
+        yield Picture("keypoints", "The keypoints that it finds in fresh play.", next(media.read(file)).frame)
 
 
 def show(names: Sequence[str], out: str, env: str | None = None, device: str = "cpu", **given: Any) -> int:
@@ -43,7 +59,7 @@ def show(names: Sequence[str], out: str, env: str | None = None, device: str = "
     if kind == ".png" and settings.frames > MOST_ROWS:
         raise UsageError(f"A .png holds at most {MOST_ROWS} frames. Write an .mp4.")
     device = machine.find_device(device)
-    visions = {str(path): loading.load_vision(path, settings.checkpoint)[0].to(device) for path in paths}
+    visions = {str(path): load_vision(path, settings.checkpoint)[0].to(device) for path in paths}
 
     frames: Frames
     if source is None:
@@ -66,7 +82,7 @@ def show(names: Sequence[str], out: str, env: str | None = None, device: str = "
             video.write_picture(target, joined(rows, 0))
         else:
             opening = next(frames)
-            video.write(target, _film(visions, itertools.chain([opening], frames)), opening.fps)
+            video.write(target, _video_frames(visions, itertools.chain([opening], frames)), opening.fps)
     return min(next(counter), video.MAX_GIF_FRAMES) if kind == ".gif" else next(counter)
 
 
@@ -109,7 +125,7 @@ def _row(visions: Mapping[str, Vision], frame: np.ndarray, is_top: bool) -> np.n
     return joined([captioned(x, labels[name]) if is_top else x for name, x in drawn.items()], 1)
 
 
-def _film(visions: Mapping[str, Vision], frames: Frames) -> Iterator[np.ndarray]:
+def _video_frames(visions: Mapping[str, Vision], frames: Frames) -> Iterator[np.ndarray]:
     size = None
     for frame in frames:
         row = _row(visions, frame.pixels, is_top=True)

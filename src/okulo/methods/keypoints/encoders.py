@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from okulo.core.policy import Inputs
-from okulo.core.settings.agents import KeypointAgentSettings
 from okulo.methods.keypoints.layers import Conv, blobs, convs, dense
 from okulo.methods.keypoints.model import Sight, Vision
+from okulo.methods.keypoints.settings import KeypointAgentSettings
 
 KEYPOINTS, FRAME = "keypoints", "frame"  # parts of the observation
 _WIDTH, _NODE_OUTPUTS = 32, 64

@@ -1,6 +1,6 @@
-"""Score a vision by its losses on fresh frames, and film what it sees."""
+"""Score a vision by its losses on fresh frames, and show in videos what it sees."""
 
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,15 +9,17 @@ import torch
 from okulo.core import seeding
 from okulo.core.envs import Envs, Step
 from okulo.core.evaluator import EvalSpec, Evaluator
+from okulo.core.metrics import average
 from okulo.envs import pictures
 from okulo.envs.footage import Reel
 from okulo.envs.wrappers import Wrapper
-from okulo.methods.common.agent import average
 from okulo.methods.keypoints.drawing import Overlay
 from okulo.methods.keypoints.model import Vision, VisionPolicy
+from okulo.methods.keypoints.trainer import VisionTrainer
 from okulo.methods.keypoints.transporter import WINDOW
 
 _BATCH = 8
+_VALIDATION_FRAMES = 256
 
 
 def mean_losses(vision: Vision, reel: Reel, count: int, rng: np.random.Generator) -> dict[str, float]:
@@ -30,27 +32,34 @@ class AgentEvaluator(Evaluator):
 
     policy: VisionPolicy
 
-    def validation(self) -> list[EvalSpec]:
+    def periodic(self) -> list[EvalSpec]:
         return [EvalSpec(prepare=self._prepare)]
 
-    def test(self, tasks: tuple[str, ...]) -> EvalSpec:
-        return replace(super().test(tasks), prepare=self._prepare)
+    def test(self, options: Mapping[str, Any]) -> EvalSpec:
+        return EvalSpec(prepare=self._prepare)
 
     def _prepare(self, envs: Envs, seed: int, recording: bool) -> Envs:
         return Overlay(envs, self.policy.vision) if recording else envs
 
 
 class VisionEvaluator(AgentEvaluator):
-    """The trainer validates on frames that it holds out. In `okulo eval`, an episode scores its loss."""
-
-    criterion, sign = "loss", -1
+    """Validation uses frames that the trainer holds out. In `okulo eval`, an episode scores its loss."""
 
     def __init__(self, settings: Any, policy: VisionPolicy) -> None:
         super().__init__(settings, policy)
         self.patience = settings.patience
 
-    def validation(self) -> list[EvalSpec]:
+    def periodic(self) -> list[EvalSpec]:
         return []
+
+    def validate(self, trainer: VisionTrainer) -> dict[str, float]:
+        """The same draws each time. The test part is logged, and chooses nothing."""
+        figures: dict[str, float] = {}
+        for prefix, reel in zip(("", "test/"), trainer.parts[1:], strict=True):
+            rng = seeding.stream(trainer.context.seed, "held out", prefix)
+            losses = mean_losses(trainer.vision, reel, min(_VALIDATION_FRAMES, 4 * len(reel.first)), rng)
+            figures |= {prefix + name: value for name, value in losses.items()}
+        return figures
 
     def _prepare(self, envs: Envs, seed: int, recording: bool) -> Envs:
         return (

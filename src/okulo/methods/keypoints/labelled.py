@@ -1,6 +1,6 @@
 """`okulo eval --labels`: score runs' keypoints on frames whose objects are known."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from okulo.config.run_config import Config
@@ -8,31 +8,28 @@ from okulo.core import machine
 from okulo.core.errors import UsageError
 from okulo.core.settings.base import flag
 from okulo.core.settings.run import EvalSettings
+from okulo.evaluation.request import EvalRequest
 from okulo.evaluation.scoring import Evaluation, pool
-from okulo.storage import loading
+from okulo.methods.keypoints.loading import load_vision
+from okulo.methods.keypoints.scoring import read_labels, score
+from okulo.methods.keypoints.settings import LabelSettings
 
-_OF_PLAY = ("episodes", "temperature", "noop_max", "agent", "eval_max_steps", "env_kwargs", "tasks")
+_OF_PLAY = ("episodes", "temperature", "noop_max", "agent", "eval_max_steps", "env_kwargs")
 
 
-def evaluate(
-    runs: Sequence[tuple[Path, Config]],
-    file: Path,
-    settings: EvalSettings,
-    device: str,
-    for_playing: Mapping[str, object],
-) -> Evaluation:
+def evaluate(runs: Sequence[tuple[Path, Config]], request: EvalRequest) -> Evaluation:
     """Each frame with objects counts as an episode, and scores its recall."""
-    from okulo.methods.keypoints.scoring import read_labels, score
-
+    settings = request.settings
+    file = Path(LabelSettings.of(request.options).labels).expanduser()
     given = [name for name in _OF_PLAY if getattr(settings, name) != getattr(EvalSettings(), name)]
-    if idle := given + [name for name, value in for_playing.items() if value]:
+    if idle := given + [name for name, value in request.arguments.items() if value]:
         raise UsageError(
             f"{flag(idle[0])} has no effect with --labels, which scores the frames in that file."
         )
     labels, parts = read_labels(file), []
     for path, config in runs:
-        vision, origin = loading.load_vision(path, settings.checkpoint)
-        vision, bars = vision.to(machine.find_device(device)), settings.bars or config.envs.bars
+        vision, origin = load_vision(path, settings.checkpoint)
+        vision, bars = vision.to(machine.find_device(request.device)), settings.bars or config.envs.bars
         for seed in settings.seeds:
             with machine.torch_for_run(threads=1):
                 recalls, measures = score(vision, labels, bars, seed)

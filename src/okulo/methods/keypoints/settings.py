@@ -4,11 +4,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import model_validator
 
-from okulo.core.settings.base import setting
+from okulo.core.settings.agents import PolicyGradientSettings
+from okulo.core.settings.base import Settings, setting
 from okulo.core.settings.optimizer import OptimizerSettings
+from okulo.core.settings.run import Checkpoint, EvalSettings, OtherBars
 from okulo.core.settings.values import AnyCase, Count, Number, RunPath, Seeds, Sizes
 
 _FOR_PLAYING = ("frame_stack", "clip_rewards")
+_VISION = ("vision", True)
 
 
 class VisionSettings(OptimizerSettings):
@@ -17,12 +20,12 @@ class VisionSettings(OptimizerSettings):
     keypoints: Count = setting(8, "keypoints in each frame", ge=1, le=256)
     frames: Count = setting(10_000, "frames of the env to record; a fifth is held out", ge=3, le=10**7)
     policy: RunPath = setting(
-        "", "a run whose policy plays for the recording, instead of chance", borrows=True
+        "", "a run whose policy plays for the recording, instead of chance", pretrained=True
     )
     epsilon: Number = setting(0.1, "chance of a random action", needs=("policy", True), ge=0, le=1)
-    grayscale: bool = setting(False, "see grey rather than colour")
+    grayscale: bool = setting(False, "see grey rather than colour", of_env=True)
     screen_size: Count = setting(
-        84, "frames are shrunk to this longer side; 0 keeps their size", ge=0, le=512
+        84, "frames are shrunk to this longer side; 0 keeps their size", of_env=True, ge=0, le=512
     )
     batch_size: Count = setting(16, "frames, or pairs of them, in an update", live=True, ge=1, le=10**4)
     patience: Count = setting(10, "stop after so many evaluations without gain; 0: never", ge=0)
@@ -96,3 +99,48 @@ class PermaKeySettings(VisionSettings):
         if name in ("latent_size", "kl_weight") and self.decoder == "none":
             return "without --decoder conv or deconv"
         return super().why_idle(name)
+
+
+class KeypointAgentSettings(Settings):
+    """What an agent that can play from keypoints has."""
+
+    vision: RunPath = setting(
+        "",
+        "a run of permakey or transporter: play from its keypoints, with --encoder gnn or cnn",
+        pretrained=True,
+    )
+    keypoint_std: Number = setting(
+        0.15, "width of the blob around a keypoint, in half frames", needs=_VISION, ge=0.001, le=10
+    )
+    mask_threshold: Number = setting(
+        0.2, "features count where that blob is at least this high", needs=_VISION, gt=0, le=1
+    )
+    keypoint_channels: Count = setting(
+        32, "channels of the cnn, or length of the gnn's position code", needs=_VISION, ge=1, le=1024
+    )
+    graph_rounds: Count = setting(1, "rounds of messages", needs=("encoder", "gnn"), ge=1, le=100)
+    batch_norm: bool = setting(False, "batch norm in the encoder of keypoints", needs=_VISION)
+
+    def why_idle(self, name: str) -> str | None:
+        if name in ("batch_norm", "keypoint_channels") and getattr(self, "encoder", "") == "custom":
+            return "on an encoder from Python"
+        if name == "batch_norm" and isinstance(self, PolicyGradientSettings):
+            return "on a policy gradient, which must learn from the same policy that acted"
+        return super().why_idle(name)
+
+
+class ShowSettings(Settings):
+    """What is shown"""
+
+    frames: Count = setting(
+        0, "how many; 0: all of an input or 300 of play, of which a .png shows 6", ge=0, le=10**7
+    )
+    seed: Count = setting(0, "seed of the play", ge=0)
+    checkpoint: Checkpoint = EvalSettings.with_default("checkpoint", "best")
+    bars: OtherBars = EvalSettings.with_default("bars", "")
+
+
+class LabelSettings(Settings):
+    """Evaluation of a run with keypoints"""
+
+    labels: RunPath = setting("", "an .npz file of frames and true centres, to score the keypoints on")

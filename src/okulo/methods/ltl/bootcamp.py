@@ -4,10 +4,9 @@ from dataclasses import replace
 
 from okulo.core import seeding
 from okulo.core.settings.values import steps_in
-from okulo.core.trainer import Context
+from okulo.core.trainer import Context, initialising
 from okulo.envs.worlds.bootcamp import Bootcamp
 from okulo.envs.worlds.play import WorldEnvs
-from okulo.methods.common.agent import initialising
 from okulo.methods.ltl.formula import Formula
 from okulo.methods.ltl.networks.actor_critic import TaskActorCritic
 from okulo.methods.ltl.progression import ProgressionWrapper
@@ -18,7 +17,7 @@ from okulo.methods.ppo.ppo import PPO
 
 _ENVS = 64
 # Linear heads leave all that is learned in the encoder.
-_RECIPE = {
+_SETTINGS = {
     "linear_heads": True,
     "gate_planes": 0,
     "bootcamp_steps": 0,
@@ -37,18 +36,14 @@ _RECIPE = {
 
 def bootcamp_for(settings: LTLSettings, context: Context, met: set[Formula]) -> PPO:
     """PPO in the bootcamp, on the run's own tasks, with a task encoder of the same shape as the run's."""
-    env_config = LTLSettings.of(
-        _RECIPE | {x: getattr(settings, x) for x in ("task_encoder", *GRAPH_SETTINGS)}
-    )
+    own = LTLSettings.of(_SETTINGS | {x: getattr(settings, x) for x in ("task_encoder", *GRAPH_SETTINGS)})
     names, seed = context.envs.spaces.propositions, seeding.derive(context.seed, "bootcamp")
     own_seed = seeding.derive(seed, context.workers.rank)
     world = WorldEnvs(Bootcamp.of({"letters": len(names)}), _ENVS, own_seed)
     source = source_of(settings.tasks, names, own_seed, settings.task_split)
-    reward_wrapper = LTLRewardWrapper(world, source, env_config.gamma, 0, revealed=True)
+    reward_wrapper = LTLRewardWrapper(world, source, own.gamma, 0, revealed=True)
     with initialising(seed, "policy"):
-        network = TaskActorCritic(env_config, world.spaces, None)
+        network = TaskActorCritic(own, world.spaces, None)
     total = steps_in(settings.bootcamp_steps, context.total_steps)
     envs = ProgressionWrapper(reward_wrapper, "full", None, met=met)
-    return PPO(
-        env_config, replace(context, envs=envs, seed=seed, total_steps=total, policy=network, loss_term=None)
-    )
+    return PPO(own, replace(context, envs=envs, seed=seed, total_steps=total, policy=network, loss_terms=()))

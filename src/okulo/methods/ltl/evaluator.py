@@ -1,17 +1,18 @@
 """Score a policy on tasks, and its grounder on fresh maps."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from okulo.core import seeding
 from okulo.core.envs import Envs, Step
 from okulo.core.errors import warn
-from okulo.core.evaluator import EvalSpec, Evaluator
+from okulo.core.evaluator import HELD_OUT, EvalSpec, Evaluator
 from okulo.envs.wrappers import Wrapper
-from okulo.methods.ltl import task_sets
+from okulo.methods.ltl import requests, task_sets
 from okulo.methods.ltl.captions import Captioned
 from okulo.methods.ltl.formula import FALSE, TRUE, Token, show
 from okulo.methods.ltl.grounding.scores import confusion_of, scores_of
@@ -22,7 +23,7 @@ from okulo.methods.ltl.progression import ProgressionWrapper
 from okulo.methods.ltl.reward import LTLRewardWrapper
 from okulo.methods.ltl.settings import LTLSettings, TaskSettings
 from okulo.methods.ltl.task import read_task
-from okulo.methods.ltl.task_settings import HELD_OUT, TaskEvaluation
+from okulo.methods.ltl.task_settings import TaskEvaluation
 
 _SAMPLE = 200  # training tasks that show which operators a policy has met
 _OPERATORS = {Token.NEXT: "X", Token.UNTIL: "U", Token.EVENTUALLY: "F", Token.NOT: "!"}
@@ -35,7 +36,7 @@ class TaskEvaluator(Evaluator):
     policy: InstructedPolicy
     gamma = 0.94
 
-    def validation(self) -> list[EvalSpec]:
+    def periodic(self) -> list[EvalSpec]:
         eval_specs = [
             self._eval_spec(self._select(x.tasks), x.name, x.episodes, float(x.sampled))
             for x in self._evaluators
@@ -46,7 +47,10 @@ class TaskEvaluator(Evaluator):
             eval_specs.append(self._eval_spec(self._held_out, HELD_OUT))
         return eval_specs
 
-    def test(self, tasks: tuple[str, ...]) -> EvalSpec:
+    def test(self, options: Mapping[str, Any]) -> EvalSpec:
+        return self._test(requests.asked_for(options, self.policy.spaces.propositions))
+
+    def _test(self, tasks: tuple[str, ...]) -> EvalSpec:
         selection = self._select(tasks) if tasks else self._held_out
         return self._eval_spec(selection) if selection else self._on_training_tasks()
 
@@ -113,19 +117,18 @@ class LTLEvaluator(TaskEvaluator):
     def __init__(self, settings: LTLSettings, policy: LTLPolicy) -> None:
         super().__init__(settings, policy)
         self.gamma = settings.gamma
-        self.criterion = "discounted_return" if settings.has_tasks else "mean"
 
-    def validation(self) -> list[EvalSpec]:
-        return super().validation() if self.settings.has_tasks else [EvalSpec()]
+    def periodic(self) -> list[EvalSpec]:
+        return super().periodic() if self.settings.has_tasks else [EvalSpec()]
 
-    def test(self, tasks: tuple[str, ...]) -> EvalSpec:
+    def _test(self, tasks: tuple[str, ...]) -> EvalSpec:
         if not self.settings.has_tasks:
-            return super().test(tasks) if tasks else EvalSpec()
+            return super()._test(tasks) if tasks else EvalSpec()
         if tasks and (unmet := self._operators(tasks) - self._operators(self.settings.tasks)):
             warn(
                 f"The run never trained on tasks with {' or '.join(sorted(unmet))}, so it may not obey these."
             )
-        eval_spec, met = super().test(tasks), self.policy.met
+        eval_spec, met = super()._test(tasks), self.policy.met
 
         def prepare(envs: Envs, seed: int, recording: bool) -> Envs:
             envs = eval_spec.prepare(envs, seed, recording)
@@ -147,7 +150,7 @@ class LTLEvaluator(TaskEvaluator):
 
 
 class GrounderEvaluator(TaskEvaluator):
-    """An episode scores 1 if the grounder foretold its reward, and 0 if not. That takes no labels."""
+    """An episode scores 1 if the grounder predicted its reward, and 0 if not. That takes no labels."""
 
     def _scored(self, progression_wrapper: ProgressionWrapper) -> Envs:
         return _Agreement(progression_wrapper)

@@ -1,17 +1,17 @@
 """Take a task encoder or a grounder from another run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from okulo.core.errors import UsageError
 from okulo.core.settings.base import flag
-from okulo.core.trainer import Pretrained
+from okulo.core.trainer import Context, Pretrained
 from okulo.methods.ltl.policy import InstructedPolicy, LTLPolicy
 from okulo.methods.ltl.settings import GRAPH_SETTINGS, LTLSettings, TaskSettings
 
 
-def load_parts(
-    policy: InstructedPolicy, settings: TaskSettings, pretrained: Mapping[str, Pretrained]
-) -> None:
+def load_parts(policy: InstructedPolicy, settings: TaskSettings, context: Context) -> None:
+    """A run that resumes has them in its checkpoint."""
+    pretrained = {} if context.resuming else context.pretrained()
     spaces = policy.spaces
     if (source := pretrained.get("grounder_from")) and settings.has_grounder:
         differences = _differences(source, settings, ("grounder_encoder", "grounder_pool", "grounder_sizes"))

@@ -3,19 +3,21 @@
 import itertools
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from okulo.core.errors import UsageError, warn
+from okulo.core.evaluator import HELD_OUT
 from okulo.core.settings.files import read_text
 from okulo.core.spaces import Spaces
 from okulo.methods.ltl import task_sets
 from okulo.methods.ltl.automaton import tells_apart
 from okulo.methods.ltl.samplers import FORMS
-from okulo.methods.ltl.settings import GrounderSettings, LTLSettings, TaskSettings
+from okulo.methods.ltl.settings import GrounderSettings, LTLSettings, TaskEvalSettings, TaskSettings
 from okulo.methods.ltl.syntax import check_names, parse
 from okulo.methods.ltl.task import read_formula, read_task
-from okulo.methods.ltl.task_settings import HELD_OUT, TaskEvaluation
+from okulo.methods.ltl.task_settings import TaskEvaluation
 
 MAX_FORMULAS, MAX_CHARACTERS = 10_000, 900_000
 """In all the lists of one run, which its config holds."""
@@ -45,10 +47,12 @@ def settle(settings: S, spaces: Spaces) -> S:
     return settled
 
 
-def asked_for(task: str | None, tasks: tuple[str, ...], names: tuple[str, ...]) -> tuple[str, ...]:
+def asked_for(options: Mapping[str, Any], names: tuple[str, ...]) -> tuple[str, ...]:
     """The entries for `okulo eval`: none, if it is to use the run's own."""
-    if not names:  # the method will refuse any
-        return tasks if task is None else (task,)
+    if {"task", "tasks"} <= options.keys():
+        raise UsageError("Give --task or --tasks, not both.")
+    task = options.get("task")
+    tasks = TaskEvalSettings.of({"tasks": options.get("tasks", ())}).tasks
     if task is None:
         return _expand(tasks, names)
     if isinstance(task, str) and task_sets.is_name(task):

@@ -4,15 +4,15 @@ from typing import Annotated, Literal, Self
 
 from pydantic import model_validator
 
-from okulo.core.settings.agents import ENCODERS, Activation, BuiltInEncoder, ProximalSettings
+from okulo.core.settings.agents import ENCODERS, Activation, BuiltInEncoder
 from okulo.core.settings.base import Settings, setting
 from okulo.core.settings.values import AnyCase, Budget, Count, Number, RunPath, Sizes, Switch, steps_in
-from okulo.methods.drac.settings import AugmentationSettings
 from okulo.methods.ltl.task_settings import TASKS, Evaluators, Split, Tasks
+from okulo.methods.ppo.settings import ProximalSettings
 
 _OF_THE_GROUNDER = ("grounder_", "walk_", "warmup_", "freeze_grounder")
 _OF_FORMULAS = ("bootcamp_steps", "task_encoder_from", "freeze_task_encoder", "lookahead")
-_OF_LESSONS = tuple(
+_OF_ITS_LEARNING = tuple(
     f"grounder_{x}"
     for x in ("loss", "lr", "buffer", "learning", "batch", "max", "min", "accumulation", "patience")
 )
@@ -33,7 +33,7 @@ class TaskSettings(Settings):
     task_steps: Count = setting(0, "cut an episode sooner than the env does; 0: never", ge=0)
     task_split: Split = setting("shared", "which formulas are held out", format_1="per-set")
 
-    grounder_from: RunPath = setting("", "a run whose grounder to start from", borrows=True)
+    grounder_from: RunPath = setting("", "a run whose grounder to start from", pretrained=True)
     grounder_encoder: Annotated[BuiltInEncoder, AnyCase] = setting("auto", f"its network for {ENCODERS}")
     grounder_pool: bool = setting(False, "keep each feature's largest value over the image, not its place")
     grounder_sizes: Sizes = setting((64,), "widths of its dense layers", max_length=16)
@@ -78,7 +78,7 @@ class GrounderSettings(TaskSettings):
     shuffle_tasks: bool = setting(False, "pair each episode with a wrong task: a control that must fail")
 
 
-class LTLSettings(TaskSettings, AugmentationSettings, ProximalSettings):
+class LTLSettings(TaskSettings, ProximalSettings):
     """LTL instructions"""
 
     learner: Annotated[Literal["ppo", "a2c"], AnyCase] = setting("ppo", "ppo or a2c")
@@ -101,7 +101,7 @@ class LTLSettings(TaskSettings, AugmentationSettings, ProximalSettings):
     graph_shared: bool = setting(True, "every round has the same weights")
     graph_readout: Annotated[Literal["root", "mean"], AnyCase] = setting("root", "root, or the nodes' mean")
     bootcamp_steps: Budget = setting("10%", "pretraining of the task encoder, on top of --steps")
-    task_encoder_from: RunPath = setting("", "a run whose task encoder to start from", borrows=True)
+    task_encoder_from: RunPath = setting("", "a run whose task encoder to start from", pretrained=True)
     freeze_task_encoder: Switch = setting("auto", "on, off, or auto: if it is pretrained")
 
     lookahead: bool = setting(False, "also tell the policy what each proposition would do to the formula")
@@ -170,7 +170,11 @@ class LTLSettings(TaskSettings, AugmentationSettings, ProximalSettings):
             ("with --task-encoder-from", self.task_encoder_from, ("bootcamp_steps",)),
             ("with --grounder-from", self.grounder_from, ("warmup_", "walk_", "grounder_empty_bias")),
             ("with --freeze-grounder", self.freeze_grounder, ("grounder_every",)),
-            ("with a borrowed, frozen grounder", self.grounder_from and self.freeze_grounder, _OF_LESSONS),
+            (
+                "with a pretrained, frozen grounder",
+                self.grounder_from and self.freeze_grounder,
+                _OF_ITS_LEARNING,
+            ),
             ("without a warm-up", not steps_in(self.warmup_steps, 100), ("walk_steps", "walk_length")),
             ("on the rewards of tasks", self.has_tasks, ("clip_rewards",)),
             ("with linear heads", self.linear_heads, ("hidden_sizes", "critic_sizes", "activation")),
@@ -179,3 +183,16 @@ class LTLSettings(TaskSettings, AugmentationSettings, ProximalSettings):
         reasons = (reason for reason, holds, starts in rules if holds and name.startswith(starts))
         unrolls_tree = name == "sequence_steps" and self.task_encoder == "compositional"
         return next(reasons, None if unrolls_tree else super().why_idle(name))
+
+
+class TaskEvalSettings(Settings):
+    """Evaluation of a run that follows instructions"""
+
+    task: str = setting("", 'a formula to follow, such as "F(gem & F door)"')
+    tasks: Tasks = setting((), f"{TASKS}; by default those held out from the run's")
+
+
+class TaskExportSettings(Settings):
+    """A run of ltl"""
+
+    task: str = setting("", "the formula to build in")

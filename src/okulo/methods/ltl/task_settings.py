@@ -13,9 +13,6 @@ TASKS = "sets (e54), samplers (Eventually_1_5_1_4), files or formulas, separated
 Split = Literal["shared", "per-set"]
 """Which formulas are held out: the same for all sets, or each set's own, as in runs of format 1."""
 
-HELD_OUT = "held_out"
-"""The name of the periodic evaluation on held-out tasks. No evaluator may have it."""
-
 _EVALUATOR = re.compile(
     r"(.*?)(?::([\d.]+(?:[ek]\d*)?))?(?::(greedy|argmax|sampled))?", re.IGNORECASE | re.DOTALL
 )

@@ -1,135 +1,100 @@
 """Proximal policy optimisation with the clipped objective (Schulman et al., 2017)."""
 
-from collections.abc import Iterator
+import functools
 from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from okulo.buffers.rollouts import Batch, Collector, rollout_bytes, standardize
-from okulo.core.policy import Inputs
-from okulo.core.settings.agents import ProximalSettings
-from okulo.core.trainer import Context, StepResult
-from okulo.methods.common.agent import Agent, Metrics, average
-from okulo.nn.actor_critic import ActorCritic, ValuingPolicy
-from okulo.nn.encoders import Encoder
+from okulo.buffers import Collector, standardize
+from okulo.core import Context, LossTerm, RolloutBatch, StepResult
+from okulo.core.metrics import Metrics, average
+from okulo.methods.common.agent import Agent, weakly
+from okulo.methods.ppo.chunking import ChunkedLoss, chunk_size
+from okulo.methods.ppo.settings import ProximalSettings
+from okulo.nn import ActorCritic
+from okulo.nn.actor_critic import ValuingPolicy
 from okulo.nn.optimizer import Optimizer
 
 
-def clipped_surrogate(ratios: Tensor, advantages: Tensor, clip_range: float) -> Tensor:
-    """-mean(min(r A, clip(r, 1 - c, 1 + c) A)), for r and A of shape [B]."""
-    assert ratios.shape == advantages.shape
-    # Choosing outside the graph leaves the backward pass fewer operations.
-    free, clipped = ratios * advantages, ratios.detach().clamp(1 - clip_range, 1 + clip_range) * advantages
-    return -free.where(free <= clipped, clipped).mean()
-
-
-def clipped_value_error(values: Tensor, before: Tensor, returns: Tensor, clip: float) -> Tensor:
-    """mean(max((V - R)^2, (V' - R)^2)), where V' is V kept within `clip` of its value in the rollout."""
-    held = before + (values - before).clamp(-clip, clip)
-    return torch.maximum((values - returns).square(), (held - returns).square()).mean()
-
-
 class PPO(Agent[ProximalSettings]):
-    """A unit of work is one rollout and `epochs` passes over it."""
-
     policy: ValuingPolicy
-    make_policy = staticmethod(ActorCritic)
-    memory_bytes = staticmethod(rollout_bytes)
+    policy_class = ActorCritic
 
     def __init__(self, settings: ProximalSettings, context: Context) -> None:
         super().__init__(settings, context)
-        self.collector = Collector(self.policy, context, self.play, self.rng, self.compiled)
+        self.collector = Collector(self.policy, context, weakly(self.step_envs), self.rng, self.compiled)
         self.optimizer = Optimizer(self.policy, self.workers)
+        self.loss_terms: list[LossTerm] = [make(settings, context) for make in context.loss_terms]
         self.saved |= {"collector": self.collector, "optimizer": self.optimizer}
-        self.loss_term = context.loss_term and context.loss_term(settings, context)
-        self.saved |= {"extension": self.loss_term} if self.loss_term else {}
-        sizes = [x.at_once for x in self.policy.modules() if isinstance(x, Encoder) and x.at_once]
-        self._at_once = min(sizes, default=0) if self.device.type == "cpu" else 0
+        self.saved |= {f"extension{index or ''}": term for index, term in enumerate(self.loss_terms)}
+        self._chunk_size = chunk_size(self.policy, self.device)
         self._update = self.compiled(self.update)
 
-    @staticmethod
-    def updates_a_step(settings: ProximalSettings, num_envs: int) -> float:
-        return settings.epochs / settings.batch_size
-
-    def train_step(self) -> StepResult:
+    def train_step(self, length: int = 0) -> StepResult:
+        """One rollout, of `length` steps in each env if that is given, and `epochs` passes over it."""
         settings = self.settings
         # Read before collecting, so that a schedule which ends at 0 does not waste the last rollout.
-        lr, clip_range = self.now(settings.lr), self.now(settings.clip_range)
-        rollout = self.collector.collect(settings)
-        length = settings.sequence_steps if self.policy.rnn_state_size else 1
-        diagnostics = rollout.about_values()
-        if self.loss_term:
-            diagnostics |= self.loss_term.begin(settings, rollout.steps.returns)
-        rollout = replace(rollout, steps=self._standardized(rollout.steps, "rollout"))
+        lr = self.now(settings.lr)
+        clip_range = self.now(settings.clip_range)
+        rollout = self.collector.collect(settings, length)
+        figures = rollout.about_values() | {"lr": lr, "clip_range": clip_range}
+        for term in self.loss_terms:
+            figures |= term.start_rollout(rollout.steps)
+        rollout = replace(rollout, steps=self._standardized(rollout.steps, over="rollout"))
 
         updates: list[Metrics] = []
-        ratios: list[Tensor] = []
+        sequence_steps = settings.sequence_steps if self.policy.rnn_state_size else 1
         for _ in range(settings.epochs):
-            for batch in rollout.minibatches(settings.batch_size, length, self.rng):
-                if self.loss_term:
-                    inputs, others = self.loss_term.views(batch.inputs)
-                    batch = batch._replace(inputs=inputs, others=others)
-                metrics, own_ratios = self._update(batch, clip_range, lr)
-                updates += metrics
-                ratios += own_ratios
+            for batch in rollout.minibatches(settings.batch_size, sequence_steps, self.rng):
+                for term in self.loss_terms:
+                    batch = term.prepare(batch)
+                updates += self._update(batch, clip_range, lr)
         # Only now, or the first ratio of an update would not be 1.
         self.policy.preprocess.update(rollout.steps.inputs, self.workers)
 
-        ratio = torch.cat(ratios)
-        diagnostics |= {
-            "approx_kl": float((ratio - 1 - ratio.clamp(min=1e-30).log()).mean()),
-            "clip_fraction": float(((ratio - 1).abs() > clip_range).float().mean()),
-        }
-        return StepResult(
-            average(updates) | diagnostics | {"lr": lr, "clip_range": clip_range}, rollout.episodes
-        )
+        ratios = torch.cat([metrics.pop("ratios") for metrics in updates if "ratios" in metrics])
+        figures["approx_kl"] = float((ratios - 1 - ratios.clamp(min=1e-30).log()).mean())
+        figures["clip_fraction"] = float(((ratios - 1).abs() > clip_range).float().mean())
+        return StepResult(average(updates) | figures, rollout.episodes)
 
-    def update(
-        self, batch: Batch, clip_range: float, lr: float
-    ) -> tuple[tuple[Metrics, ...], tuple[Tensor, ...]]:
-        """One gradient step. Gives the metrics and the ratios of each piece of the batch."""
-        batch, terms, ratios = self._standardized(batch, "batch"), [], []
+    def update(self, batch: RolloutBatch, clip_range: float, lr: float) -> tuple[Metrics, ...]:
+        """One gradient step."""
+        batch = self._standardized(batch, over="batch")
+        loss = ChunkedLoss(functools.partial(self.loss, clip_range=clip_range), batch, self._chunk_size)
+        gradient_norm = self.optimizer.step(iter(loss), lr, self.settings)
+        return *loss.metrics, {"gradient_norm": gradient_norm}
 
-        def losses() -> Iterator[Tensor]:
-            for piece, share in batch.pieces(self._at_once) if self._at_once else [(batch, 1.0)]:
-                loss, metrics, ratio = self.loss(piece, clip_range)
-                terms.append(metrics)
-                ratios.append(ratio)
-                yield loss if share == 1 else loss * share
+    def loss(self, batch: RolloutBatch, clip_range: float) -> tuple[Tensor, Metrics]:
+        """Equation 9 of the paper, negated, plus the terms of any add-ons."""
+        settings = self.settings
+        head = self.policy.head
+        dist_params, values, _ = self.policy(batch.inputs, batch.rnn_state, batch.first)
 
-        norm = self.optimizer.step(losses(), lr, self.settings)
-        return (*terms, {"gradient_norm": norm}), tuple(ratios)
-
-    def loss(self, batch: Batch, clip_range: float) -> tuple[Tensor, Metrics, Tensor]:
-        """The loss, its terms, and each step's ratio of new to old probability."""
-        settings, head = self.settings, self.policy.head
-
-        def forward(inputs: Inputs) -> tuple[Tensor, Tensor]:
-            return self.policy(inputs, batch.rnn_state, batch.first)[:2]
-
-        dist_params, values = forward(batch.inputs)
         ratios = (head.log_prob(dist_params, batch.actions) - batch.log_probs).exp()
-        policy_loss = clipped_surrogate(ratios, batch.advantages, clip_range)
+        clipped_ratios = ratios.clamp(1 - clip_range, 1 + clip_range)
+        policy_loss = -torch.min(ratios * batch.advantages, clipped_ratios * batch.advantages).mean()
+
         if settings.value_clip:
-            value_loss = clipped_value_error(values, batch.values, batch.returns, settings.value_clip)
+            clipped = batch.values + (values - batch.values).clamp(-settings.value_clip, settings.value_clip)
+            value_loss = torch.max(
+                (values - batch.returns).square(), (clipped - batch.returns).square()
+            ).mean()
         else:
             value_loss = F.mse_loss(values, batch.returns)
+
         entropy = head.entropy(dist_params if settings.entropy_coef else dist_params.detach())
         loss = policy_loss.add(value_loss, alpha=settings.value_coef).sub(
             entropy, alpha=settings.entropy_coef
         )
-        terms = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
-        if self.loss_term and batch.others:
-            more = self.loss_term.loss(forward, batch.others, head, dist_params, values)
-            loss, terms = loss + more[0], terms | more[1]
-        return loss, {name: term.detach() for name, term in terms.items()}, ratios.detach()
+        metrics = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy, "ratios": ratios}
+        for term in self.loss_terms:
+            term_loss, term_metrics = term.loss(self.policy, batch, dist_params, values)
+            loss = loss + term_loss
+            metrics |= term_metrics
+        return loss, metrics
 
-    def pictures(self) -> Iterator[tuple[str, np.ndarray]]:
-        return self.loss_term.pictures() if self.loss_term else iter(())
-
-    def _standardized(self, batch: Batch, extent: str) -> Batch:
-        is_due = self.settings.normalize_advantages and self.settings.advantages_over == extent
+    def _standardized(self, batch: RolloutBatch, over: str) -> RolloutBatch:
+        is_due = self.settings.normalize_advantages and self.settings.advantages_over == over
         return batch._replace(advantages=standardize(batch.advantages)) if is_due else batch

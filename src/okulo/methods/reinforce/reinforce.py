@@ -6,24 +6,25 @@ import torch
 from okulo.buffers.episodes import EpisodeBuffer
 from okulo.buffers.returns import discounted_sums
 from okulo.buffers.rollouts import standardize
+from okulo.core.metrics import average
 from okulo.core.policy import to_inputs
-from okulo.core.settings.agents import ReinforceSettings
 from okulo.core.spaces import Observations
 from okulo.core.trainer import Context, StepResult
-from okulo.methods.common.agent import Agent, average
+from okulo.methods.common.agent import Agent
+from okulo.methods.reinforce.settings import ReinforceSettings
 from okulo.nn.actor_critic import StochasticPolicy
 from okulo.nn.optimizer import Optimizer
 
 
 class Reinforce(Agent[ReinforceSettings]):
-    """A unit of work is one step of the envs, and an update if enough episodes have finished.
+    """A `train_step` is one step of the envs, and an update if enough episodes have finished.
 
     With several envs, the episodes still under way at an update began under the policy before it. With
     one env, every step is on-policy.
     """
 
     policy: StochasticPolicy
-    make_policy = staticmethod(StochasticPolicy)
+    policy_class = StochasticPolicy
 
     def __init__(self, settings: ReinforceSettings, context: Context) -> None:
         super().__init__(settings, context)
@@ -34,7 +35,7 @@ class Reinforce(Agent[ReinforceSettings]):
 
     def train_step(self) -> StepResult:
         observation, first = self.envs.observation, self.envs.first
-        step = self.play(actions := self._sample(observation, len(first)))
+        step = self.step_envs(actions := self._sample(observation, len(first)))
         self.buffer.add(observation, first, actions, step)
         is_due = self.workers.total(self.buffer.finished) >= self.settings.batch_episodes
         return StepResult(self._update() if is_due else {}, step.episodes)

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from okulo.core.metrics import Metrics
 from okulo.core.policy import Inputs
-from okulo.core.settings.agents import SACSettings
-from okulo.core.trainer import Context
-from okulo.methods.common.agent import Metrics
-from okulo.methods.common.off_policy import Batch, OffPolicyAgent, UpdateContext
+from okulo.core.trainer import Context, initialising
+from okulo.methods.common.off_policy import OffPolicyAgent, ReplayBatch, UpdateContext
+from okulo.methods.sac.settings import SACSettings
 from okulo.nn.continuous import Critics, SquashedPolicy, critic_loss
 from okulo.nn.optimizer import Optimizer, Target
 
@@ -19,11 +19,11 @@ class SAC(OffPolicyAgent[SACSettings]):
     """Entropy is that of the action in -1..1, so that the target does not depend on the env's units."""
 
     policy: SquashedPolicy
-    make_policy = staticmethod(SquashedPolicy)
+    policy_class = SquashedPolicy
 
     def __init__(self, settings: SACSettings, context: Context) -> None:
         super().__init__(settings, context)
-        with self.initialising("critics"):
+        with initialising(context.seed, "critics"):
             self.critics = Critics(2, settings, self.policy, context.encoder).to(self.device)
         self.log_alpha = nn.ParameterList([torch.tensor([math.log(settings.entropy_coef)])]).to(self.device)
         self.actor_optimizer = Optimizer(self.policy, self.workers)
@@ -45,7 +45,7 @@ class SAC(OffPolicyAgent[SACSettings]):
     def explore(self) -> np.ndarray:
         return self.proposal().cpu().numpy()
 
-    def update(self, batch: Batch, context: UpdateContext) -> tuple[Metrics, Tensor]:
+    def update(self, batch: ReplayBatch, context: UpdateContext) -> tuple[Metrics, Tensor]:
         settings, lr = self.settings, context.lr
         inputs, next_inputs = map(self.policy.preprocess, (batch.inputs, batch.next_inputs))
         log_alpha = self.log_alpha[0][0]

@@ -5,15 +5,20 @@ from typing import Any, cast
 
 from okulo.core import machine, seeding
 from okulo.core.errors import UsageError
-from okulo.evaluation import saved, video
+from okulo.evaluation import saved
+from okulo.evaluation.video import path_of, write
 from okulo.methods.simple import rounds, videos
 from okulo.methods.simple.policy import SimplePolicy
 from okulo.methods.simple.settings import DreamSettings
 
 
-def film(run: str, out: str, env: str | None = None, device: str = "cpu", **given: Any) -> int:
+def dream(run: str, video: str, **arguments: Any) -> str:
+    return f"Recorded the dreams of round {record(run, video, **arguments)}: {video}"
+
+
+def record(run: str, out: str, env: str | None = None, device: str = "cpu", **given: Any) -> int:
     """Write the video, and return the round whose model is in it."""
-    settings, path, target = DreamSettings.of(given), Path(run).expanduser(), video.path_of(out, ())
+    settings, path, target = DreamSettings.of(given), Path(run).expanduser(), path_of(out, ())
     if "round" in given and "checkpoint" in given:
         raise UsageError("Give --round or --checkpoint, not both.")
     if env and not settings.fresh_steps:
@@ -51,5 +56,5 @@ def film(run: str, out: str, env: str | None = None, device: str = "cpu", **give
             frames = videos.alone(policy, data, settings.dreams, length, settings.temperature, rng)
         else:
             frames = videos.compared(policy.model, data, settings.dreams, length, rng)
-        video.write(target, frames, videos.FPS)
+        write(target, frames, videos.FPS)
     return number

@@ -13,6 +13,7 @@ from okulo.core.envs import Envs
 from okulo.core.errors import UsageError
 from okulo.core.settings.base import flag
 from okulo.envs.wrappers import Wrapper
+from okulo.evaluation.request import EvalRequest
 from okulo.evaluation.scoring import EvalCase
 from okulo.methods.simple import rounds, scores
 from okulo.methods.simple.planner import Emulators, Planner
@@ -21,9 +22,13 @@ from okulo.methods.simple.settings import DreamEvalSettings
 
 
 def cases(
-    path: Path, config: Config, variants: Sequence[EvalCase], agent: str, given: Mapping[str, Any]
+    path: Path, config: Config, variants: Sequence[EvalCase], request: EvalRequest
 ) -> Iterator[EvalCase]:
     """Each of `variants` in each round asked for, the latest first. A round's model is scored once."""
+    agent = request.settings.agent
+    given = request.options
+    if "round" in given and request.settings.checkpoint != "best":
+        raise UsageError("Give --round or --checkpoint, not both.")
     settings, own = DreamEvalSettings.of(given), dict(config.agent)
     _check(settings, given, agent, variants, own)
     kept = functools.cache(lambda: rounds.Rounds(path))  # the policy alone needs none of it

@@ -1,10 +1,18 @@
 """The published protocol: each temperature, with and without no-ops, and clipped scores beside raw ones."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
+from okulo.core import seeding
 from okulo.core.envs import Envs, Step
-from okulo.core.evaluator import EvalSpec, Evaluator
+from okulo.core.evaluator import EvalSpec, Evaluator, Video
 from okulo.envs.wrappers import Wrapper
+from okulo.methods.simple import scores, videos
+from okulo.methods.simple.trainer import SimpleTrainer
+
+_SHOWN_DREAMS = 4
 
 
 class ClippedScores(Wrapper):
@@ -24,7 +32,7 @@ class ClippedScores(Wrapper):
 
 
 class SimpleEvaluator(Evaluator):
-    def validation(self) -> list[EvalSpec]:
+    def periodic(self) -> list[EvalSpec]:
         is_atari = any(part.from_screen for part in self.policy.spaces.parts.values())
         return [
             EvalSpec(f"temperature_{x:g}{suffix}", temperature=x, prepare=ClippedScores, noops=not suffix)
@@ -32,6 +40,21 @@ class SimpleEvaluator(Evaluator):
             for suffix in ("", "_without_noops")[: 1 + is_atari]
         ]
 
-    def test(self, tasks: tuple[str, ...]) -> EvalSpec:
-        super().test(tasks)
+    def test(self, options: Mapping[str, Any]) -> EvalSpec:
         return EvalSpec(prepare=ClippedScores)
+
+    def validate(self, trainer: SimpleTrainer) -> dict[str, float]:
+        if not trainer.archive.has_steps:
+            return {}
+        rng = seeding.stream(trainer.context.seed, "held out")
+        return scores.score(trainer.policy.model, trainer.archive.held_out, self.settings.dream_steps, rng)
+
+    def video(self, trainer: SimpleTrainer) -> Video | None:
+        if not trainer.archive.has_steps:
+            return None
+        rng = seeding.stream(trainer.context.seed, "film")
+        model = trainer.policy.model
+        frames = videos.compared(
+            model, trainer.archive.held_out, _SHOWN_DREAMS, self.settings.dream_steps, rng
+        )
+        return Video(f"round-{trainer.status.ended_round}", frames, videos.FPS)

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from okulo.core.metrics import Metrics, average
 from okulo.core.settings.optimizer import OptimizerSettings
 from okulo.core.state import State
 from okulo.core.workers import Workers
-from okulo.methods.common.agent import Metrics, average
 from okulo.methods.simple.adafactor import Adafactor
 from okulo.methods.simple.experience import Experience, Windows, pushed
 from okulo.methods.simple.model import WorldModel, likeliest

@@ -21,13 +21,13 @@ LEARNERS: dict[str, type[PPO] | type[DQN]] = {"ppo": PPO, "dqn": DQN}
 
 
 class SimplePolicy(Policy):
-    """Looks through the model's lens, so that the env appears to the agent as its dreams did."""
+    """Sees frames through the model's tokenizer, so that the env appears to the agent as its dreams did."""
 
     def __init__(self, settings: SimpleSettings, spaces: Spaces, encoder: CustomEncoder | None) -> None:
         super().__init__(spaces)
         self.model = WorldModel(settings, spaces)
         encoder = self.model.network.encoder if settings.share_encoder else encoder
-        self.agent = LEARNERS[settings.learner].make_policy(
+        self.agent = LEARNERS[settings.learner].policy_class(
             settings.for_learner(), self.model.tokenizer.spaces, encoder
         )
 

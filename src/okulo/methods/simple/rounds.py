@@ -24,7 +24,7 @@ class Rounds:
     def __init__(self, path: Path) -> None:
         path, self.config = folder.single(path)
         self.path = path
-        if not self.config.method.has_world_model:
+        if not isinstance(self.config.agent, SimpleSettings):
             raise UsageError(
                 f"{path} is a run of {self.config.method.name}, which has no world model. Train simple."
             )

@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import create_model, model_validator
 
-from okulo.core.settings.agents import DQNSettings, KeypointAgentSettings, PPOSettings
 from okulo.core.settings.base import Settings, setting
 from okulo.core.settings.run import Checkpoint, EvalSettings
 from okulo.core.settings.values import AnyCase, Count, Number, Numbers, Round
+from okulo.methods.dqn.settings import DQNSettings
+from okulo.methods.ppo.settings import PPOSettings
 
 LEARNERS: dict[str, type[Settings]] = {"ppo": PPOSettings, "dqn": DQNSettings}
-# A dream starts from a stack of frames, with no memory and no keypoints.
-_LEFT_OUT = {*KeypointAgentSettings.model_fields, "lstm", "lstm_size", "sequence_steps"}
+# A dream starts from a stack of frames, with no RNN state.
+_LEFT_OUT = {"lstm", "lstm_size", "sequence_steps"}
 _OF_THE_ENCODER = ("encoder", "hidden_sizes", "activation", "normalize_observations", "shared_network")
 _STOCHASTIC, _SMALL = ("model", "stochastic"), ("network", "small")
 
@@ -35,7 +36,9 @@ class SimpleSettings(_LearnersSettings):
 
     learner: Annotated[Literal["ppo", "dqn"], AnyCase] = setting("ppo", "the agent: ppo or dqn")
     rounds: Count = setting(5, "rounds that share --steps, after a first collection", ge=1, le=10_000)
-    stop_after: Count = setting(0, "stop after this round; 0: never. The run can go on later", ge=0)
+    stop_after: Count = setting(
+        0, "stop after this round; 0: never. The run can go on later", stops=True, ge=0
+    )
     updates_per_step: Numbers = setting(
         (1.0, 0.5),
         "updates of the model for each real step, round by round; the last number goes for all later rounds",

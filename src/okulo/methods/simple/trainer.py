@@ -11,24 +11,20 @@ from okulo.core import seeding
 from okulo.core.envs import Envs
 from okulo.core.errors import UsageError, warn
 from okulo.core.settings.base import flag
-from okulo.core.spaces import Spaces
 from okulo.core.state import State
-from okulo.core.trainer import Context, Stage, StepResult, Trainer, Video
-from okulo.methods.common.agent import initialising, weakly
+from okulo.core.trainer import Context, Phase, Status, StepResult, initialising
+from okulo.methods.common.agent import weakly
 from okulo.methods.dqn.dqn import DQN
 from okulo.methods.ppo.ppo import PPO
-from okulo.methods.simple import scores, videos
 from okulo.methods.simple.archive import Archive
-from okulo.methods.simple.evaluator import SimpleEvaluator
 from okulo.methods.simple.model_env import WorldModelEnv
 from okulo.methods.simple.model_trainer import WorldModelTrainer
 from okulo.methods.simple.policy import LEARNERS, SimplePolicy
 from okulo.methods.simple.recorder import Recorder
 from okulo.methods.simple.settings import SimpleSettings
-from okulo.methods.simple.tokenizer import FrameTokenizer
 
 _LEAST_COLLECTION = 11  # of one worker, so that a step can be held out
-_FILMED_DREAMS = 4
+_ACTIVITIES = {"model": "fitting", "dream": "dreaming", "train": "collecting"}
 # The trainer's parts, by their keys in a checkpoint.
 _PARTS = {
     "archive": "archive",
@@ -39,7 +35,7 @@ _PARTS = {
 
 
 @dataclass
-class _Place:
+class _Progress:
     """Where the run stands."""
 
     collection: float
@@ -54,18 +50,13 @@ class _Place:
     simulated_steps: int = 0
 
 
-class SimpleTrainer(Trainer):
+class SimpleTrainer:
     """Round 0 only collects. Each later round has three phases:
 
     1. `model`: the model learns from the real steps of all rounds;
     2. `dream`: the agent learns in the model;
     3. `train`: the agent collects real steps, and learns from them as it goes.
     """
-
-    policy: SimplePolicy
-    make_policy = staticmethod(SimplePolicy)
-    evaluator = SimpleEvaluator
-    has_rounds = True
 
     def __init__(self, settings: SimpleSettings, context: Context) -> None:
         self.settings, self.context, self.steps = settings, context, 0
@@ -85,7 +76,7 @@ class SimpleTrainer(Trainer):
             if (listed := len(getattr(settings, name))) > settings.rounds:
                 warn(f"{flag(name)} lists {listed} rounds, and only its first {settings.rounds} are used.")
         model = self.policy.model
-        self.rng = seeding.stream(context.seed, "model", workers.rank)
+        self.rng = context.rng("model")
         self.archive, self.model_trainer = (
             Archive(model.tokenizer.stack),
             WorldModelTrainer(model, settings, workers),
@@ -95,17 +86,17 @@ class SimpleTrainer(Trainer):
             model,
             settings.dream_envs,
             weakly(self._starts),
-            seeding.stream(context.seed, "dream", workers.rank),
+            context.rng("dream"),
         )
         self._everyone_has_steps = False  # if all rounds were lost, the next one only collects
-        self._place = _Place(context.total_steps / (settings.rounds + 1))
+        self._progress = _Progress(context.total_steps / (settings.rounds + 1))
         self._enter("train")
-        self._place.all_dreams = self._dreams_from(1)
+        self._progress.all_dreams = self._dreams_from(1)
         self.imagined_agent, self.real_agent = (
             self._agent("dreamer", self.dream),
             self._agent("player", self.recorder),
         )
-        if settings.learner == "dqn" and dict(settings)["learning_starts"] > self._place.all_dreams:
+        if settings.learner == "dqn" and dict(settings)["learning_starts"] > self._progress.all_dreams:
             warn("The run dreams fewer steps than --learning-starts. Raise --dreams-per-step.")
 
     def _agent(self, name: str, envs: Envs) -> PPO | DQN:
@@ -114,107 +105,92 @@ class SimpleTrainer(Trainer):
         context = replace(self.context, envs=envs, seed=seed, total_steps=sys.maxsize, policy=policy)
         return LEARNERS[self.settings.learner](self.settings.for_learner(), context)
 
-    @staticmethod
-    def memory_bytes(settings: SimpleSettings, spaces: Spaces, num_envs: int) -> tuple[int, str]:
-        seen = FrameTokenizer(settings, spaces).spaces
-        needed, remedy = LEARNERS[settings.learner].memory_bytes(
-            settings.for_learner(), seen, settings.dream_envs
-        )
-        return 2 * needed, remedy.replace("--num-envs", "--dream-envs")
-
     @property
-    def simulated_steps(self) -> int:
-        return self._place.simulated_steps
-
-    @property
-    def ended_round(self) -> int | None:
-        return self._place.round if self._place.phase == "ended" else None
-
-    @property
-    def finished(self) -> bool:
-        return 0 < self.settings.stop_after <= (self.ended_round or 0)
-
-    @property
-    def stage(self) -> Stage | None:
-        place, doing = self._place, {"model": "fitting", "dream": "dreaming", "train": "collecting"}
-        if place.phase == "ended":
-            return None
-        return Stage(
-            f"round {place.round} of {self._last_round}, {doing[place.phase]}", place.done, place.planned
-        )
+    def status(self) -> Status:
+        """It is evaluated, and may end, only where a round does. Round 0 has no model to evaluate."""
+        progress = self._progress
+        if progress.phase == "ended":
+            is_done = 0 < self.settings.stop_after <= progress.round
+            return Status(
+                self.steps,
+                progress.simulated_steps,
+                None,
+                progress.round,
+                progress.round > 0,
+                is_done=is_done,
+            )
+        name = f"round {progress.round} of {self._last_round}, {_ACTIVITIES[progress.phase]}"
+        phase = Phase(name, progress.done, progress.planned)
+        return Status(self.steps, progress.simulated_steps, phase, can_evaluate=False, can_pause=False)
 
     def train_step(self) -> StepResult:
-        place = self._place
-        if place.phase == "ended":
-            place.round += 1
+        progress = self._progress
+        if progress.phase == "ended":
+            progress.round += 1
             self._enter("model")
-        if place.phase != "train" and not self._everyone_has_steps:
+        if progress.phase != "train" and not self._everyone_has_steps:
             self._enter("train")
-        work = {"model": self._fit, "dream": self._dream, "train": self._collect}[place.phase]()
-        work = work._replace(stage=place.phase, gauges={"round": place.round, **work.gauges})
-        if place.done >= place.planned:
-            self._enter({"model": "dream", "dream": "train", "train": "ended"}[place.phase])
-        return work
+        result = {"model": self._fit, "dream": self._dream, "train": self._collect}[progress.phase]()
+        result = result._replace(phase=progress.phase, gauges={"round": progress.round, **result.gauges})
+        if progress.done >= progress.planned:
+            self._enter({"model": "dream", "dream": "train", "train": "ended"}[progress.phase])
+        return result
 
     def _fit(self) -> StepResult:
-        place, settings = self._place, self.settings
-        metrics = self.model_trainer.update(settings, place.done, place.planned, self.rng)
-        place.done += 1
-        place.simulated_steps += settings.model_batch_size * settings.model_steps * self.context.workers.size
+        progress, settings = self._progress, self.settings
+        metrics = self.model_trainer.update(settings, progress.done, progress.planned, self.rng)
+        progress.done += 1
+        progress.simulated_steps += (
+            settings.model_batch_size * settings.model_steps * self.context.workers.size
+        )
         return StepResult(metrics, [], {"updates": self.model_trainer.updates})
 
     def _dream(self) -> StepResult:
         self.dream.horizon, self.dream.bonus = self.settings.dream_steps, self.settings.bonus
-        work, steps = self._learn(self.imagined_agent)
-        self._place.simulated_steps += steps
-        return work._replace(gauges={"steps": self.imagined_agent.steps})
+        result, steps = self._learn(self.imagined_agent)
+        self._progress.simulated_steps += steps
+        return result._replace(gauges={"steps": self.imagined_agent.steps})
 
     def _collect(self) -> StepResult:
-        """In units that end on the collection's last step."""
-        left, own = (self._place.planned - self._place.done) // self._stride, self.imagined_agent.settings
-        if isinstance(self.imagined_agent, PPO):  # about as many steps for an update as in the dream
-            most = max(
-                1, self.imagined_agent.settings.rollout_steps * self.dream.num_envs // self.recorder.num_envs
-            )
-            work, steps = self._learn(self.real_agent, rollout_steps=math.ceil(left / math.ceil(left / most)))
+        """In pieces that end on the collection's last step."""
+        left = (self._progress.planned - self._progress.done) // self._stride
+        agent = self.real_agent
+        if isinstance(agent, PPO):  # about as many steps for an update as in the model
+            most = max(1, agent.settings.rollout_steps * self.dream.num_envs // self.recorder.num_envs)
+            length = math.ceil(left / math.ceil(left / most))
         else:
-            near_the_end = left * self._stride < dict(own)["train_every"] + self._stride
-            work, steps = self._learn(
-                self.real_agent, **{"train_every": self._stride} if near_the_end else {}
-            )
+            is_near_the_end = left * self._stride < agent.settings.train_every + self._stride
+            length = 1 if is_near_the_end else 0
+        result, steps = self._learn(agent, length)
         self.steps += steps
-        return work
+        return result
 
-    def _learn(self, agent: PPO | DQN, **changes: int) -> tuple[StepResult, int]:
-        before, agent.context = agent.steps, replace(agent.context, total_steps=self._place.all_dreams)
-        agent.settings = (
-            self.imagined_agent.settings.model_copy(update=changes)
-            if changes
-            else self.imagined_agent.settings
-        )
-        work = agent.train_step()
-        self._place.done += agent.steps - before
-        return work, agent.steps - before
+    def _learn(self, agent: PPO | DQN, length: int = 0) -> tuple[StepResult, int]:
+        before = agent.steps
+        agent.set_progress(before, self._progress.all_dreams)
+        result = agent.train_step(length)
+        self._progress.done += agent.steps - before
+        return result, agent.steps - before
 
     def _enter(self, phase: Any) -> None:
-        place, settings = self._place, self.settings
-        place.phase, place.done = phase, 0
+        progress, settings = self._progress, self.settings
+        progress.phase, progress.done = phase, 0
         if phase == "model":
             self.policy.pass_encoder(to_model=True)
-            place.planned = self._share(settings.updates_per_step, place.round)
+            progress.planned = self._share(settings.updates_per_step, progress.round)
         elif phase == "dream":
             self.policy.pass_encoder(to_model=False)
-            place.planned = self._share(settings.dreams_per_step, place.round)
-            place.all_dreams = self.imagined_agent.steps + self._dreams_from(place.round)
+            progress.planned = self._share(settings.dreams_per_step, progress.round)
+            progress.all_dreams = self.imagined_agent.steps + self._dreams_from(progress.round)
             self.dream.begin(settings.dream_steps)
-            _take_over(self.imagined_agent)
+            self.imagined_agent.sync_target()
         elif phase == "train":
-            is_last = place.round >= self._last_round
-            end = self.context.total_steps if is_last else round((place.round + 1) * place.collection)
-            place.planned = max(self._least, math.ceil((end - self.steps) / self._stride) * self._stride)
-            if place.round:
-                self.real_agent.steps = self.imagined_agent.steps
-                _take_over(self.real_agent)
+            is_last = progress.round >= self._last_round
+            end = self.context.total_steps if is_last else round((progress.round + 1) * progress.collection)
+            progress.planned = max(self._least, math.ceil((end - self.steps) / self._stride) * self._stride)
+            if progress.round:
+                self.real_agent.set_progress(self.imagined_agent.steps, progress.all_dreams)
+                self.real_agent.sync_target()
         else:
             rows = self.recorder.take()
             rewards = self.context.workers.gather(np.unique(rows.rewards[rows.is_step]))
@@ -225,10 +201,10 @@ class SimpleTrainer(Trainer):
 
     @property
     def _last_round(self) -> int:
-        return max(self._place.round, round(self.context.total_steps / self._place.collection) - 1)
+        return max(self._progress.round, round(self.context.total_steps / self._progress.collection) - 1)
 
     def _share(self, ratios: tuple[float, ...], number: int) -> int:
-        return max(1, round(ratios[min(number, len(ratios)) - 1] * self._place.collection))
+        return max(1, round(ratios[min(number, len(ratios)) - 1] * self._progress.collection))
 
     def _dreams_from(self, first: int) -> int:
         return sum(self._share(self.settings.dreams_per_step, x) for x in range(first, self._last_round + 1))
@@ -237,28 +213,15 @@ class SimpleTrainer(Trainer):
         newest, share = self.settings.dream_starts == "newest", self.settings.opening_share
         return self.archive.training.stacks(self.archive.starts(len(envs), newest, share, rng))
 
-    def validate(self) -> dict[str, float]:
-        if not self.archive.has_steps:
-            return {}
-        rng = seeding.stream(self.context.seed, "held out")
-        return scores.score(self.policy.model, self.archive.held_out, self.settings.dream_steps, rng)
-
-    def film(self) -> Video | None:
-        if not self.archive.has_steps:
-            return None
-        rng, length = seeding.stream(self.context.seed, "film"), self.settings.dream_steps
-        frames = videos.compared(self.policy.model, self.archive.held_out, _FILMED_DREAMS, length, rng)
-        return Video(f"round-{self._place.round}", frames, videos.FPS)
-
     def state_dict(self) -> State:
         parts = {key: getattr(self, name).state_dict() for key, name in _PARTS.items()}
-        counts = {"steps": self.steps, "place": asdict(self._place), "rng": self.rng.bit_generator.state}
+        counts = {"steps": self.steps, "place": asdict(self._progress), "rng": self.rng.bit_generator.state}
         return {"model": dict(self.policy.model.state_dict()), **counts, **parts}
 
     def load_state_dict(self, state: State) -> None:
-        self.steps, self._place = (
+        self.steps, self._progress = (
             state["steps"],
-            _Place(*state["place"].values()),
+            _Progress(*state["place"].values()),
         )  # format 1 has another name for the last
         self.rng.bit_generator.state = state["rng"]
         self.policy.model.load_state_dict(state["model"])
@@ -267,13 +230,3 @@ class SimpleTrainer(Trainer):
         self._everyone_has_steps = all(self.context.workers.gather(self.archive.has_steps))
         if self.archive.has_steps:
             self.model_trainer.study(self.archive.training)
-
-    def change(self, **settings: Any) -> None:
-        self.settings = self.settings.changed(settings)
-        self.imagined_agent.settings = self.settings.for_learner()
-
-
-def _take_over(agent: PPO | DQN) -> None:
-    """The other agent has trained the policy meanwhile."""
-    if isinstance(agent, DQN):
-        agent.target.sync(1.0)

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from okulo.core.settings.agents import TD3Settings
-from okulo.methods.common.agent import Metrics
-from okulo.methods.common.off_policy import Batch, UpdateContext
+from okulo.core.metrics import Metrics
+from okulo.methods.common.off_policy import ReplayBatch, UpdateContext
 from okulo.methods.ddpg.deterministic import DeterministicAgent
+from okulo.methods.td3.settings import TD3Settings
 from okulo.nn.continuous import critic_loss
 from okulo.nn.dense import normal
 
@@ -20,7 +20,7 @@ class TD3(DeterministicAgent[TD3Settings]):
     def cycle(self) -> int:
         return self.settings.policy_delay
 
-    def update(self, batch: Batch, context: UpdateContext) -> tuple[Metrics, Tensor]:
+    def update(self, batch: ReplayBatch, context: UpdateContext) -> tuple[Metrics, Tensor]:
         settings, lr = self.settings, context.lr
         inputs, next_inputs = map(self.policy.preprocess, (batch.inputs, batch.next_inputs))
 

@@ -6,31 +6,37 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from okulo.core import seeding
 from okulo.core.policy import to_inputs
 from okulo.core.settings.optimizer import OptimizerSettings
 from okulo.core.state import State
-from okulo.core.trainer import Context
+from okulo.core.trainer import Context, StepResult
 from okulo.methods.ltl.formula import Formula
 from okulo.methods.ltl.grounding.buffer import Entry, EpisodeBuffer
 from okulo.methods.ltl.grounding.grounder import Grounder
 from okulo.methods.ltl.grounding.machine import reward_loss, reward_probabilities
+from okulo.methods.ltl.grounding.walks import RandomWalks
+from okulo.methods.ltl.reward import LTLRewardWrapper
 from okulo.methods.ltl.settings import TaskSettings
 from okulo.nn.optimizer import Optimizer
 
-_FEWEST_TO_JUDGE_BY = 32  # validation episodes; with fewer, luck would end the lessons
+_FEWEST_TO_JUDGE_BY = 32  # validation episodes; with fewer, luck would end the learning
 _EPISODES_TO_NORMALISE_BY = 32
 
 
 class GrounderLearner:
-    """Every worker takes its rounds together with the others, on its own diary."""
+    """Every worker takes its rounds together with the others, on its own buffer of episodes."""
 
     def __init__(
-        self, grounder: Grounder, buffer: EpisodeBuffer, context: Context, shuffled: bool = False
+        self, grounder: Grounder, settings: TaskSettings, context: Context, shuffled: bool = False
     ) -> None:
-        self._grounder, self._buffer, self._shuffled = grounder, buffer, shuffled
+        envs = context.envs
+        self._grounder = grounder
+        self._shuffled = shuffled
+        self.buffer = EpisodeBuffer(settings, envs.spaces, envs.num_envs)
+        self._walks = RandomWalks(envs.spaces.actions, envs.num_envs, context.rng("walks"))
+        self._stride = envs.num_envs * context.workers.size
         self._device, self._workers = context.device, context.workers
-        self._rng = seeding.stream(context.seed, "grounder", context.workers.rank)
+        self._rng = context.rng("grounder")
         self._optimizer = Optimizer(grounder, context.workers)
         self._adam = OptimizerSettings.of({"optimizer_eps": 1e-8, "max_grad_norm": 0})
         self.rounds = 0
@@ -41,13 +47,26 @@ class GrounderLearner:
         self.has_stopped, self._waited = False, 0
         self._best: dict[str, Tensor] = {}
 
+    def walk_and_learn(
+        self, envs: LTLRewardWrapper, settings: TaskSettings, most_steps: int
+    ) -> tuple[StepResult, int]:
+        """Random play and then a round. Returns the steps that were played too, over all workers."""
+        rows = -(-min(settings.walk_steps, most_steps) // self._stride)
+        envs.limit = settings.walk_length or settings.task_steps
+        episodes = self._walks.walk(envs, self.buffer, rows, settings.walk_hold)
+        envs.limit = settings.task_steps
+        return StepResult(self.take_round(settings), episodes, self.gauges()), rows * self._stride
+
+    def gauges(self) -> dict[str, float]:
+        return self.buffer.sizes() | {"grounder/rounds": self.rounds}
+
     def take_round(self, settings: TaskSettings) -> dict[str, float]:
         """Learn, validate, and perhaps stop. Does nothing until the buffers have filled enough."""
-        training = list(self._buffer.training)
+        training = list(self.buffer.training)
         if self._workers.total(len(training) < settings.grounder_learning_starts):
             return {}
         if self.rounds == 0 and not settings.grounder_from:  # once, so that what it has learned stays true
-            frames, _ = self._buffer.unpack([entry.frames for entry in training[:_EPISODES_TO_NORMALISE_BY]])
+            frames, _ = self.buffer.unpack([entry.frames for entry in training[:_EPISODES_TO_NORMALISE_BY]])
             self._grounder.preprocess.update(to_inputs(frames, self._device), self._workers)
             self._grounder.preprocess.level()
         self.rounds += 1
@@ -67,7 +86,7 @@ class GrounderLearner:
         """Short episodes are padded with their last frame and reward. The padding counts, which gives the
         one rewarded step more weight against the many before it.
         """
-        frames, counts = self._buffer.unpack([entry.frames for entry in entries])
+        frames, counts = self.buffer.unpack([entry.frames for entry in entries])
         chances = self._grounder(to_inputs(frames, self._device)).softmax(1)
         times = np.arange(max(len(entry.order) for entry in entries))
         starts = np.cumsum([0, *counts[:-1]])
@@ -84,17 +103,20 @@ class GrounderLearner:
     def state_dict(self) -> State:
         stopping = {"has_stopped": self.has_stopped, "waited": self._waited}
         parts = {
-            "diary": self._buffer.state_dict(),
+            "diary": self.buffer.state_dict(),
             "optimizer": self._optimizer.state_dict(),
             "best": self._best,
         }
-        return {"rounds": self.rounds, "rng": self._rng.bit_generator.state, **stopping, **parts}
+        own = {"rounds": self.rounds, "rng": self._rng.bit_generator.state, **stopping, **parts}
+        return {"lessons": own, "walker": self._walks.state_dict()}
 
     def load_state_dict(self, state: State) -> None:
+        self._walks.load_state_dict(state["walker"])
+        state = state["lessons"]
         self.rounds, self._rng.bit_generator.state = state["rounds"], state["rng"]
         self.has_stopped, self._waited = state["has_stopped"], state["waited"]
         self._best = {name: tensor.clone() for name, tensor in state["best"].items()}
-        self._buffer.load_state_dict(state["diary"])
+        self.buffer.load_state_dict(state["diary"])
         self._optimizer.load_state_dict(state["optimizer"])
 
     def _formulas(self, entries: Sequence[Entry]) -> list[Formula]:
@@ -103,17 +125,17 @@ class GrounderLearner:
 
     @torch.no_grad()
     def _summed_validation_loss(self, settings: TaskSettings) -> float:
-        entries, size = list(self._buffer.validation), settings.grounder_batch_size
+        entries, size = list(self.buffer.validation), settings.grounder_batch_size
         batches = [entries[start : start + size] for start in range(0, len(entries), size)]
         total = sum(float(self.loss(batch, settings.grounder_loss)) * len(batch) for batch in batches)
         return sum(self._workers.gather(total))
 
     def _validate(self, settings: TaskSettings) -> dict[str, float]:
-        if not (count := self._workers.total(len(self._buffer.validation))):
+        if not (count := self._workers.total(len(self.buffer.validation))):
             return {}
         loss = self._summed_validation_loss(settings) / count
         if settings.grounder_patience and count >= min(
-            _FEWEST_TO_JUDGE_BY, self._buffer.validation.maxlen or 0
+            _FEWEST_TO_JUDGE_BY, self.buffer.validation.maxlen or 0
         ):
             present = {name: tensor.clone() for name, tensor in self._grounder.state_dict().items()}
             gains = True

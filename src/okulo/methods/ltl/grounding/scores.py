@@ -9,7 +9,7 @@ from okulo.core import seeding
 from okulo.core.envs import Envs
 from okulo.core.spaces import Observations
 from okulo.methods.ltl.grounding.grounder import Grounder
-from okulo.methods.ltl.grounding.walks import Walker
+from okulo.methods.ltl.grounding.walks import RandomWalks
 from okulo.methods.ltl.settings import TaskSettings
 
 _ENVS = 8
@@ -38,7 +38,7 @@ def scores_of(confusion: np.ndarray, propositions: tuple[str, ...]) -> dict[str,
 
 def _labelled(envs: Envs, settings: TaskSettings, seed: int) -> Iterator[tuple[Observations, np.ndarray]]:
     """Every place of each fresh map; or, from an env that cannot show them, a random walk on it."""
-    walker = Walker(envs.spaces.actions, envs.num_envs, seeding.stream(seed, "walks"))
+    walker = RandomWalks(envs.spaces.actions, envs.num_envs, seeding.stream(seed, "walks"))
     for _ in range(settings.grounder_eval_maps // envs.num_envs):
         if tour := envs.tour():
             yield tour

@@ -1,22 +1,19 @@
 """`okulo train grounder`: a grounder alone, on random walks."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from okulo.core import seeding
+from okulo.core import Status, seeding
 from okulo.core.errors import UsageError
 from okulo.core.policy import Inputs
 from okulo.core.spaces import Spaces
 from okulo.core.state import State
-from okulo.core.trainer import Context, CustomEncoder, StepResult, Trainer
-from okulo.methods.common.agent import initialising
+from okulo.core.trainer import Context, CustomEncoder, StepResult, initialising
 from okulo.methods.ltl import pretrained
 from okulo.methods.ltl.evaluator import GrounderEvaluator
 from okulo.methods.ltl.grounding.grounder import Grounder
-from okulo.methods.ltl.grounding.school import School
+from okulo.methods.ltl.grounding.learner import GrounderLearner
 from okulo.methods.ltl.policy import InstructedPolicy
 from okulo.methods.ltl.reward import LTLRewardWrapper
 from okulo.methods.ltl.settings import GrounderSettings
@@ -43,12 +40,8 @@ class GrounderPolicy(InstructedPolicy):
         return rnn_state[:, 1:].to(actions.dtype), rnn_state
 
 
-class GrounderTrainer(Trainer):
-    """A unit of work is `walk_steps` of random play and one round. Early stopping ends the run."""
-
-    policy: GrounderPolicy
-    make_policy = staticmethod(GrounderPolicy)
-    evaluator = GrounderEvaluator
+class GrounderTrainer:
+    """A `train_step` is `walk_steps` of random play and one round. Early stopping ends the run."""
 
     def __init__(self, settings: GrounderSettings, context: Context) -> None:
         if settings.shuffle_tasks and settings.grounder_batch_size < 2:
@@ -61,28 +54,27 @@ class GrounderTrainer(Trainer):
         self.reward_wrapper = LTLRewardWrapper(
             envs, source, GrounderEvaluator.gamma, settings.task_steps, revealed=False
         )
-        pretrained.load_parts(self.policy, settings, context.pretrained)
-        self.school = School(self.policy.grounder, settings, context, settings.shuffle_tasks)
+        pretrained.load_parts(self.policy, settings, context)
+        self.learner = GrounderLearner(self.policy.grounder, settings, context, settings.shuffle_tasks)
 
     @property
-    def finished(self) -> bool:
-        return self.school.lessons.has_stopped
+    def status(self) -> Status:
+        return Status(self.steps, is_done=self.learner.has_stopped)
 
     def train_step(self) -> StepResult:
-        work, steps = self.school.warm_up(self.reward_wrapper, self.settings, self.settings.walk_steps)
+        result, steps = self.learner.walk_and_learn(
+            self.reward_wrapper, self.settings, self.settings.walk_steps
+        )
         self.steps += steps
-        return work
+        return result
 
     def state_dict(self) -> State:
-        parts = {"envs": self.reward_wrapper.state_dict(), "school": self.school.state_dict()}
+        parts = {"envs": self.reward_wrapper.state_dict(), "school": self.learner.state_dict()}
         return {"steps": self.steps, "policy": dict(self.policy.state_dict()), **parts}
 
     def load_state_dict(self, state: State) -> None:
         self.steps = state["steps"]
         self.policy.load_state_dict(state["policy"])
         self.reward_wrapper.load_state_dict(state["envs"])
-        self.school.load_state_dict(state["school"])
-        self.school.buffer.drop_open_episodes(self.reward_wrapper.first)
-
-    def change(self, **settings: Any) -> None:
-        self.settings = self.settings.changed(settings)
+        self.learner.load_state_dict(state["school"])
+        self.learner.buffer.drop_open_episodes(self.reward_wrapper.first)

@@ -9,7 +9,7 @@ from okulo.methods.ltl.grounding.buffer import EpisodeBuffer
 from okulo.methods.ltl.reward import LTLRewardWrapper
 
 
-class Walker:
+class RandomWalks:
     def __init__(self, actions: Actions, num_envs: int, rng: np.random.Generator) -> None:
         self._space, self._rng = actions, rng
         self._actions, self._left = actions.random(num_envs, rng), np.zeros(num_envs, np.int64)

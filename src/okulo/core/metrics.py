@@ -1,0 +1,20 @@
+"""Metrics that are still tensors, and their means."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+Metrics = dict[str, Tensor]
+
+
+def average(updates: Sequence[Metrics]) -> dict[str, float]:
+    """Each metric's mean over the updates that have it. Only here does a GPU have to catch up."""
+    columns: dict[str, list[Tensor]] = {}
+    for metrics in updates:
+        for name, value in metrics.items():
+            columns.setdefault(name, []).append(value.detach())
+    return {
+        name: float(column[0] if len(column) == 1 else torch.stack(column).mean())
+        for name, column in columns.items()
+    }

@@ -1,0 +1,44 @@
+"""A method's tuned settings, named presets and tuning space.
+
+A table of settings may hold further tables. One applies if the run fits every name on its path: `pixels` or
+`vectors`, `atari`, `levels`, an env's id, its namespace or that id up to its first hyphen, or a setting that
+the user gave, such as `lstm` or `learner=a2c`. Later tables override earlier ones.
+"""
+
+import tomllib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+Table = Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Presets:
+    tuned: Table = field(default_factory=dict)
+    """Defaults, for the settings of the run and the env too."""
+    presets: Mapping[str, Table] = field(default_factory=dict)
+    """What `--preset` offers. Each has an `about`."""
+    space: Mapping[str, Table] = field(default_factory=dict)
+    """What `okulo tune` searches without `--space`."""
+    base: "Presets | None" = None
+    """Tuned settings that apply first."""
+
+    @classmethod
+    def beside(cls, module_file: str, name: str = "presets.toml", base: "Presets | None" = None) -> Self:
+        return cls(**tomllib.loads(Path(module_file).with_name(name).read_text("utf-8")), base=base)
+
+    def tuned_for(self, tags: Collection[str]) -> dict[str, Any]:
+        return (self.base.tuned_for(tags) if self.base else {}) | _applying(self.tuned, tags)
+
+    def preset_for(self, name: str, tags: Collection[str]) -> dict[str, Any]:
+        return {key: x for key, x in _applying(self.presets[name], tags).items() if key != "about"}
+
+
+def _applying(table: Table, tags: Collection[str]) -> dict[str, Any]:
+    values = {name: value for name, value in table.items() if not isinstance(value, Mapping)}
+    for tag, inner in table.items():
+        if tag in tags and isinstance(inner, Mapping):
+            values |= _applying(inner, tags)
+    return values

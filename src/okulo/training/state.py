@@ -1,0 +1,30 @@
+"""What the training loop itself remembers."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class LoopState:
+    """The step at which the loop last did each duty, and what it found. A checkpoint holds it."""
+
+    logged: int = 0
+    """Simulated steps count here too."""
+    evaluated: int = 0
+    recorded: int = 0
+    """The step of the last video."""
+    episodes: int = 0
+    metrics_size: int = 0
+    train_score: float | None = None
+    eval_score: float | None = None
+    best_score: float | None = None
+    best_step: int | None = None
+    eval_is_cut: bool = False
+    best_is_cut: bool = False
+    stale: int = 0
+    """Evaluations since the last gain."""
+    budget: int = 0
+    """The run's `steps` at the last evaluation."""
+    evaluations: int = 0
+    recent: list[float] = field(default_factory=list)
+    """The latest training scores, as many as the job's TrainBudget keeps."""
+    branch: int = 0

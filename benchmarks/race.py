@@ -118,8 +118,7 @@ def peak(pairs: int, device: str) -> None:
         batch = trainer.collector.collect(trainer.settings).whole()
 
         def update(_: int) -> float:
-            inputs, others = trainer.loss_term.views(batch.inputs)
-            metrics, _ = trainer.update(batch._replace(inputs=inputs, others=others), 0.2, 5e-4)
+            metrics = trainer.update(trainer.loss_terms[0].prepare(batch), 0.2, 5e-4)
             return float(metrics[-1]["gradient_norm"])  # which waits for a GPU
 
         with FlopCounterMode(display=False) as counter:

@@ -56,7 +56,7 @@ def okulo_run(work: Workload, watch: Stopwatch, seed: int, threads: int, device:
         return inner(loop, *arguments)
 
     Loop.run = run
-    watch.watch(Agent, "play", "env")
+    watch.watch(Agent, "step_envs", "env")
     watch.watch(OffPolicyAgent, "_replay_once", "learning")
     watch.watch(PPO, "train_step", "learning")
     watch.watch(Collector, "collect", "learning", sign=-1)

@@ -16,7 +16,7 @@ import sincos
 from machine import interval, listed
 
 import okulo
-from okulo.config import presets
+from okulo.core import find_method
 from okulo.core.settings.tuning import TuneSettings
 from okulo.tuning.explorers import Row, drawn
 from okulo.tuning.tuner import MAX_ROWS, Result, Tuner
@@ -70,7 +70,10 @@ def catch(out: Path) -> None:
 def decision(out: Path) -> None:
     """In DrAC's space of four numbers and eight choices, with a full history of noisy gains."""
     for search in ("pb2", "pb2-mult", "pb2-mix"):
-        settings, seconds = TuneSettings.of({"search": search, "space": presets.space("drac")}), []
+        settings, seconds = (
+            TuneSettings.of({"search": search, "space": dict(find_method("drac").presets.space)}),
+            [],
+        )
         for seed in range(5):
             tuner, rng = Tuner(settings, seed, first_score=0.0), np.random.default_rng(seed)
             for index in range(MAX_ROWS):

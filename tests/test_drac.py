@@ -3,6 +3,7 @@
 import colorsys
 import json
 import math
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -175,9 +176,17 @@ def test_the_loss_is_the_published_one_and_spares_the_clean_side():
     batch = trainer.collector.collect(trainer.settings).whole()
     clean, other = (torch.randn(64, 1, 4, requires_grad=True) for _ in range(2))
     value, other_value = (torch.randn(64, requires_grad=True) for _ in range(2))
-    loss, _ = trainer.loss_term.loss(
-        lambda _: (other, other_value), batch.inputs, trainer.policy.head, clean, value
-    )
+    (term,) = trainer.loss_terms
+    batch = term.prepare(batch)
+
+    def answering(*outputs):
+        def policy(*_):
+            return *outputs, None
+
+        policy.head = trainer.policy.head
+        return policy
+
+    loss, _ = term.loss(answering(other, other_value), batch, clean, value)
     # -log pi(a | f(s)), in the mean over a from pi(s)
     expected = (
         -(clean.softmax(2) * other.log_softmax(2)).sum() / 64 + (other_value - value).square().mean() / 2
@@ -188,10 +197,7 @@ def test_the_loss_is_the_published_one_and_spares_the_clean_side():
     )
     torch.testing.assert_close(tuple(found), wanted)
     assert of_clean is of_value is None
-    assert (
-        trainer.loss_term.loss(lambda _: (clean, value), batch.inputs, trainer.policy.head, clean, value)[0]
-        == 0
-    )
+    assert term.loss(answering(clean, value), batch, clean, value)[0] == 0
 
 
 def test_each_heads_divergence_is_torchs():
@@ -209,9 +215,12 @@ def test_only_rad_shows_ppo_the_augmented_images():
     for objective in ("drac", "rad"):
         trainer = work_until(make_trainer("drac", DOORS, objective=objective), 64)
         batch = trainer.collector.collect(trainer.settings).whole()
-        inputs, others = trainer.loss_term.views(batch.inputs)
-        _, terms, ratios = trainer.loss(batch._replace(inputs=inputs, others=others), 0.2)
-        assert torch.allclose(ratios, torch.ones(64)) == ("aug_policy_loss" in terms) == (objective == "drac")
+        _, terms = trainer.loss(trainer.loss_terms[0].prepare(batch), 0.2)
+        assert (
+            torch.allclose(terms["ratios"], torch.ones(64))
+            == ("aug_policy_loss" in terms)
+            == (objective == "drac")
+        )
 
 
 def test_ucb_tries_every_arm_and_then_weighs_reward_against_rarity():
@@ -229,8 +238,10 @@ def test_ucb_tries_every_arm_and_then_weighs_reward_against_rarity():
 def test_ucb_pays_an_augmentation_with_the_next_rollouts_returns():
     trainer = make_trainer("drac", DOORS, augmentation="ucb")
     for reward in range(9):
-        chosen = trainer.loss_term.begin(trainer.settings, torch.tensor([-reward, 3.0 * reward]))
-    paid = trainer.loss_term.state_dict()["bandit"]["rewards"]
+        chosen = trainer.loss_terms[0].start_rollout(
+            SimpleNamespace(returns=torch.tensor([-reward, 3.0 * reward]))
+        )
+    paid = trainer.loss_terms[0].state_dict()["bandit"]["rewards"]
     assert paid == {name: [index + 1] for index, name in enumerate(AUGMENTATIONS)}
     assert [name for name, share in chosen.items() if share] == ["augmentation/color-jitter"]
 
@@ -241,7 +252,7 @@ def test_the_bandits_settings_act(change):
     for settings in ({}, change):
         trainer = make_trainer("drac", DOORS, augmentation="ucb", **settings)
         rewards = torch.tensor([0.0, 9, *[1] * 7, *[0.5] * 5])
-        choices.append([trainer.loss_term.begin(trainer.settings, reward) for reward in rewards])
+        choices.append([trainer.loss_terms[0].start_rollout(SimpleNamespace(returns=x)) for x in rewards])
     assert choices[0] != choices[1]
 
 

@@ -123,7 +123,7 @@ def test_accumulation_averages_the_gradients_of_its_batches():
             "grounder", GRID, grounder_batches=batches, grounder_accumulation=batches, **sizes
         )
         trainer.train_step()
-        return trainer.school.lessons.state_dict()["optimizer"]
+        return trainer.learner.state_dict()["lessons"]["optimizer"]
 
     one, three = after(1), after(3)
     assert one["updates"] == three["updates"] == 1
@@ -139,7 +139,7 @@ def test_early_stopping_ends_the_run_with_the_best_weights():
     }
     trainer = make_trainer("grounder", GRID, **settings)
     weights = []
-    while not trainer.finished:
+    while not trainer.status.is_done:
         trainer.train_step()
         weights.append(flat(trainer.policy))
     assert [torch.equal(weights[0], x) for x in weights] == [True, False, True]
@@ -152,13 +152,13 @@ def test_early_stopping_ends_the_run_with_the_best_weights():
 def test_early_stopping_compares_weights_on_the_same_episodes():
     """The episodes get harder each round, so no loss beats the first, though the grounder always gains."""
     trainer = make_trainer("grounder", GRID, grounder_patience=1, grounder_buffer_size=16, walk_steps=2000)
-    lessons, losses = trainer.school.lessons, []
+    lessons, losses = trainer.learner, []
     bias = list(trainer.policy.parameters())[-1]
     lessons.loss = lambda entries, kind: 10 * lessons.rounds + 10 * bias.sum()
     for _ in range(3):
         losses.append(trainer.train_step().metrics["grounder/validation_loss"])
     assert losses == sorted(losses)
-    assert not trainer.finished
+    assert not trainer.status.is_done
 
 
 def test_a_grounder_learns_from_reward_alone_and_fails_with_shuffled_tasks(cli):

@@ -355,7 +355,7 @@ def test_every_setting_acts():
         ("--task-encoder compositional --tasks e54+conjs", "at most 100 tokens"),
         ("--freeze-grounder --warmup-steps 0", "needs a grounder"),
         ("--steps 1k --warmup-steps 1k", "could take the whole run"),
-        ("--grounder-from x --freeze-grounder --grounder-lr 1", "no effect with a borrowed, frozen"),
+        ("--grounder-from x --freeze-grounder --grounder-lr 1", "no effect with a pretrained, frozen"),
         ("--env-kwargs letters=2 --tasks ga111 --evaluators ga111test", "too few formulas"),
         ("--warmup-steps 120%", "a share of the run from 0% to 100%"),
         ("--evaluators e54:many", "Syntax error"),

@@ -197,7 +197,7 @@ def test_agents_replay_what_surprises_them(method):
     settings |= {"sequence_steps": 1} if method == "drqn" else {}
     trainer = make_trainer(method, toy(toy_envs.PaysLater, method), **settings)
     batches = []
-    trainer._update = trainer.descend = lambda batch, *_: batches.append(batch) or ({}, batch.rewards + 0.01)
+    trainer._update = trainer.regress = lambda batch, *_: batches.append(batch) or ({}, batch.rewards + 0.01)
     work_until(trainer, 200)
     rewards, weights = (
         torch.cat([getattr(batch, name) for batch in batches[20:]]) for name in ("rewards", "weights")

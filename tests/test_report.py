@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import okulo
+from okulo.config import config_file
 from okulo.config.run_config import Config
 from okulo.core.errors import OkuloWarning
 from okulo.reporting import estimates
@@ -61,11 +62,10 @@ def test_an_interval_is_scipys_and_needs_three_seeds():
 
 def made_up(path, env, seed, scores, method="ppo", **settings):
     """A run that has logged these evaluations, and has no checkpoint yet."""
-    own = {"sticky_actions": 0.25} if env.startswith("ALE") else {}
-    own |= {"difficulty": "easy", "num_levels": 200} if env.startswith("procgen") else {}
+    suite = {"ALE": "atari", "procgen": "procgen"}.get(env.partition("/")[0], "")
     checkpoints.expect_first(path := Path(path))
-    config = Config.of(METHODS[method], env, own | {"seed": seed} | settings, {})
-    (path / "config.toml").write_text(config.as_toml())
+    config = Config.of(METHODS[method], env, {"seed": seed} | settings, suite=suite)
+    (path / "config.toml").write_text(config_file.as_toml(config))
     rows = [{"step": 100 * n, "eval/mean": x, "eval/unseen/mean": x - 1} for n, x in enumerate(scores, 1)]
     (path / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from okulo import UsageError
 from okulo.cli.arguments import parse
-from okulo.config import presets
-from okulo.config.planning import plan
+from okulo.config import config_file, presets
+from okulo.config.planning import defaults_for, plan
 from okulo.config.run_config import Config, check_names, groups_of
 from okulo.core.settings.files import MAX_BYTES, read_located
 from okulo.core.settings.run import EnvSettings
@@ -191,8 +191,8 @@ def test_a_runs_config_is_valid_as_config(env):
     flags = {"lr": "exponential:0.1:0.5:10%:0.001", "seed": 3}
     flags |= {"env_kwargs": {"map_name": None, "desc": ["SF", "FG"]}} if "Lake" in env else {}
     config = plan("ppo", env, flags).config
-    Path("config.toml").write_text(config.as_toml())
-    assert Config.read(Path("config.toml")) == config
+    Path("config.toml").write_text(config_file.as_toml(config))
+    assert config_file.read(Path("config.toml")) == config
     assert plan("ppo", env, {}, config_file=Path("config.toml")).config == config
 
 
@@ -205,10 +205,10 @@ def test_every_table_of_presets_holds_valid_settings(method):
                 yield from tag_sets(inner, {*tags, tag})
 
     for tags in [*tag_sets(presets._read("all"), set()), *tag_sets(presets._read(method), set())]:
-        for name in presets.descriptions(method):
-            values = presets.tuned(method, tags) | presets.named(method, name, tags)
+        for name in METHODS[method].presets.presets:
+            values = defaults_for(METHODS[method], tags, name)
             check_names(METHODS[method], values, {})
-            Config.of(METHODS[method], "env", values | {"sticky_actions": 0}, {})
+            Config.of(METHODS[method], "env", values, suite="atari")
     env = "Pendulum-v1" if method in CONTINUOUS else "ALE/Pong-v5"
     assert resolved(method, env, preset="paper") != resolved(method, env)
 

@@ -33,6 +33,7 @@ from helpers import (
 import okulo
 from okulo.core.evaluator import EvalSpec
 from okulo.core.settings.run import EnvSettings
+from okulo.core.spec import resolve
 from okulo.envs.source import EnvSource
 from okulo.evaluation import scoring
 from okulo.methods.keypoints.settings import KeypointAgentSettings
@@ -70,7 +71,7 @@ def test_ppos_first_ratio_is_one_under_dropout_and_batch_norm():
     with pytest.warns(okulo.OkuloWarning, match="stay in evaluation mode"):
         trainer = make_trainer("ppo", toy_envs.Walk, encoder=encoder, lr=0.01)
     batch = work_until(trainer, 128).collector.collect(trainer.settings).whole()
-    torch.testing.assert_close(trainer.loss(batch, 0.2)[2], torch.ones(64))
+    torch.testing.assert_close(trainer.loss(batch, 0.2)[1]["ratios"], torch.ones(64))
 
 
 @pytest.mark.parametrize("method", OFF_POLICY)
@@ -188,17 +189,13 @@ def test_every_setting_changes_the_weights(method, name):
 
 
 @pytest.mark.parametrize(
-    ("method", "name"), [pair for pair in SETTINGS if pair[1] not in EnvSettings.model_fields]
+    ("method", "name"),
+    [(method, name) for method, name in SETTINGS if name in METHODS[method].settings.having("live")],
 )
-def test_a_setting_changed_during_a_run_acts_or_is_refused(method, name):
-    """Also after a restore, which must bring no old value back."""
-    plain, changed = trainer_for(method, name), trainer_for(method, name)
-    change = {name: other_value(name, plain)}
-    if not plain.settings.traits(name).live:
-        with pytest.raises(okulo.UsageError, match=name):
-            changed.change(**change)
-        return
-    changed.change(**change)
+def test_a_live_setting_acts_on_a_run_that_goes_on(method, name):
+    """The saved state must bring no old value back."""
+    plain = trainer_for(method, name)
+    changed = trainer_for(method, name, **{name: other_value(name, plain)})
     unchanged = history(method, name, plain)
     changed.load_state_dict(unchanged["state at 64"])
     assert not torch.equal(unchanged[192], flat(work_until(changed, 192).policy))
@@ -271,9 +268,11 @@ def test_a_loaded_policy_acts_the_same_in_a_new_process(monkeypatch):
     observations = np.random.default_rng(0).normal(size=(40, 2)).tolist()
     expected, built = {}, []
     for method in AGENTS:
-        trainer = METHODS[method].trainer
+        trainer = resolve(METHODS[method].trainer)
         monkeypatch.setattr(
-            trainer, "train_step", lambda self, work=trainer.train_step: built.append(self) or work(self)
+            trainer,
+            "train_step",
+            lambda self, *x, work=trainer.train_step: built.append(self) or work(self, *x),
         )
         continuous = {"env_kwargs": "continuous=true"} if method in ON_POLICY else {}
         train(method, out=method, lr=0.01, **walk(method) | continuous, **stateful(method))

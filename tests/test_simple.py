@@ -28,6 +28,7 @@ from helpers import (
 
 import okulo
 from okulo.config.planning import plan
+from okulo.methods.simple.evaluator import SimpleEvaluator
 from okulo.methods.simple.planner import Emulators, Planner
 from okulo.methods.simple.settings import DreamEvalSettings, SimpleSettings
 from okulo.storage import checkpoints
@@ -107,12 +108,12 @@ def test_resuming_after_any_unit_of_work_is_exact(settings):
 
     unbroken, trainer, stages = work_until(new(), 66), new(), set()
     while trainer.steps < 66:
-        stages.add(trainer.train_step().stage)
+        stages.add(trainer.train_step().phase)
         state, trainer = trainer.state_dict(), new()
         trainer.load_state_dict(state)
     assert stages == {"model", "dream", "train"}
     assert torch.equal(flat(trainer.policy), flat(unbroken.policy))
-    assert trainer.validate() == unbroken.validate()
+    assert validate(trainer) == validate(unbroken)
 
 
 @pytest.mark.usefixtures("without_probe")
@@ -174,6 +175,10 @@ def test_a_figure_without_a_case_reaches_the_callback_as_nan():
     assert np.isnan(heard).tolist() == [True, True]
 
 
+def validate(trainer):
+    return SimpleEvaluator(trainer.settings, trainer.policy).validate(trainer)
+
+
 def test_an_evaluation_leaves_training_as_it_was(run):
     other = train("simple", CATCH, eval_every=0, steps=132)
     assert torch.equal(*(flat(okulo.load(x, "last")) for x in (run, other)))
@@ -186,11 +191,11 @@ def test_a_shared_encoder_is_trained_by_both_and_steady_in_a_dream():
     seen = []
     while trainer.steps < 132:
         before = flat(models), flat(agents)
-        stage = trainer.train_step().stage
+        stage = trainer.train_step().phase
         seen.append(
             (stage, not torch.equal(before[0], flat(models)), not torch.equal(before[1], flat(agents)))
         )
-        if stage == "model" and trainer.stage.name.endswith("dreaming"):
+        if stage == "model" and trainer.status.phase.name.endswith("dreaming"):
             assert torch.equal(flat(models), flat(agents))
     assert {x[1:] for x in seen if x[0] != "model"} == {(False, True)}
     before = flat(agents)
@@ -214,12 +219,13 @@ OWN = SimpleSettings.model_fields.keys() - SimpleSettings.__base__.model_fields.
 @pytest.mark.parametrize("name", sorted(OWN - {"network", "eval_temperatures"} | {"lr", "rollout_steps"}))
 def test_every_setting_acts_and_a_live_one_also_when_changed(name):
     def outcome(first, later=None):
-        trainer = make_trainer(
-            "simple", CLOCK, **{"steps": 88, "feedback": 0.1 if name == "feedback" else 1, **base} | first
-        )
+        settings = {"steps": 88, "feedback": 0.1 if name == "feedback" else 1, **base} | first
+        trainer = make_trainer("simple", CLOCK, **settings)
         if later:
-            work_until(trainer, 11).change(**later)
-        while trainer.steps < 88 and not trainer.finished:
+            state = work_until(trainer, 11).state_dict()
+            trainer = make_trainer("simple", CLOCK, **settings | later)
+            trainer.load_state_dict(state)
+        while trainer.steps < 88 and not trainer.status.is_done:
             trainer.train_step()
         return trainer.settings, flat(trainer.policy).tolist()
 

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from okulo import OkuloWarning, UsageError
+from okulo.config import config_file
 from okulo.config.planning import plan
-from okulo.config.run_config import Config
 from okulo.methods.ltl import task_sets
 from okulo.methods.ltl.automaton import automaton_of
 from okulo.methods.ltl.formula import LETTERS, Token, show
@@ -230,10 +230,10 @@ def test_a_formula_of_one_word_is_a_task():
 def test_the_config_holds_the_formulas_of_a_file():
     Path("tasks.txt").write_text("\n".join(LINES * 2000))
     config = plan("ltl", GRID, {"tasks": "tasks.txt,e54", "evaluators": "F key:5:sampled,e31,e31"}).config
-    Path("config.toml").write_text(config.as_toml())
+    Path("config.toml").write_text(config_file.as_toml(config))
     Path("tasks.txt").unlink()
     assert (
-        Config.read(Path("config.toml"))
+        config_file.read(Path("config.toml"))
         == plan("ltl", GRID, {}, config_file=Path("config.toml")).config
         == config
     )

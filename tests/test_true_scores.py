@@ -24,6 +24,7 @@ from okulo.envs import resumable
 from okulo.envs.atari import AtariGame
 from okulo.envs.registry import find
 from okulo.evaluation import scoring
+from okulo.storage import loading
 from okulo.storage.metrics import MetricAggregator
 
 WALK = "toy_envs:Walk-v0"
@@ -123,9 +124,9 @@ def test_a_temperature_of_zero_is_kept_and_simple_samples_where_ppo_does():
     def temperatures(method, env, **settings):
         job = plan(method, env, settings)
         policy = make_policy(job.config, job.source.spaces())
-        evaluator = job.config.method.trainer.evaluator(job.config.agent, policy)
+        evaluator = loading.evaluator(job.config, policy)
         return [
-            scoring.settled(x, job.config).temperature for x in (*evaluator.validation(), evaluator.test(()))
+            scoring.settled(x, job.config).temperature for x in (*evaluator.periodic(), evaluator.test({}))
         ]
 
     doors = "okulo/Doors-v0"

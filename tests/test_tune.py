@@ -37,7 +37,6 @@ from PIL import Image
 
 import okulo
 from okulo import api
-from okulo.config import presets
 from okulo.config.job import TrainBudget
 from okulo.config.planning import plan
 from okulo.core.signals import Stop
@@ -97,7 +96,7 @@ def tensors(state):
 
 @pytest.mark.parametrize("method", TUNABLE)
 def test_a_copy_has_its_donors_weights_and_moments_and_each_new_setting(method):
-    """It trains on as the donor does when told to change, which other tests show to act."""
+    """It trains on as a trainer with those settings does from the donor's state."""
     given = small(method, steps=512, eval_every=0, threads=1, device="cpu", **env_of(method))
     given |= {"bootcamp_steps": 0, "warmup_steps": 64} if method == "ltl" else {}
     job = plan(method, given.pop("env"), given, config_file=given.pop("config", None))
@@ -115,16 +114,15 @@ def test_a_copy_has_its_donors_weights_and_moments_and_each_new_setting(method):
     )
     agent = job.config.agent
     changes = {name: other_value(agent, name) for name in type(agent).model_fields if agent.traits(name).live}
-    assert presets.space(method).keys() <= changes.keys()
+    assert METHODS[method].presets.space.keys() <= changes.keys()
 
-    population.inherit(Path("donor"), Path("heir"), job.with_values(**changes))
+    population.inherit(Path("donor"), Path("heir"), changed := job.with_values(**changes))
     heirs = replace(job, config=folder.read_config(Path("heir")))
     copy = checkpoints.newest(Path("heir"))
-    with built(heirs, Workers(), copy) as (heir, envs), built(job, Workers(), saved) as (donor, _):
+    with built(heirs, Workers(), copy) as (heir, envs), built(changed, Workers(), saved) as (donor, _):
         Loop(heirs, heir, envs, Workers(), copy)
-        Loop(job, donor, envs, Workers(), saved)
+        Loop(changed, donor, envs, Workers(), saved)
         assert all(torch.equal(*pair) for pair in zip(tensors(heir.state_dict()), learned, strict=True))
-        donor.change(**changes)
         for name in changes:
             assert getattr(heir.settings, name) == getattr(donor.settings, name) != getattr(agent, name), name
         before = flat(heir.policy)
@@ -142,10 +140,10 @@ def test_every_method_that_trains_a_policy_is_tuned_in_its_default_space(method)
     run = tune(method, **env_of(method), **settings)
     rounds = journal(run)
     assert run.tuned == rounds[-1][run.member]["settings"]
-    assert run.tuned.keys() == presets.space(method).keys() - small(method).keys()
+    assert run.tuned.keys() == METHODS[method].presets.space.keys() - small(method).keys()
     assert any(entry["donor"] is not None for entries in rounds for entry in entries)
     assert okulo.evaluate(run, 1).episodes == 1
-    assert {name for name in METHODS if presets.space(name)} == set(TUNABLE)
+    assert {name for name, x in METHODS.items() if x.presets.space} == set(TUNABLE)
     assert (method in CONTINUOUS) == (okulo.load(run).spaces.actions.kind == "continuous")
 
 

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from okulo import UsageError
 from okulo.cli.arguments import parse
+from okulo.config import config_file
 from okulo.config.config_file import read_settings
 from okulo.config.planning import plan
 from okulo.config.run_config import Config
@@ -126,7 +127,7 @@ def test_a_word_stays_a_word_where_the_setting_wants_one():
     values = config_of(in_file("bars = None\ncompile = no\nlstm = off\nseed = 0xff")).values()
     assert [values[x] for x in ("bars", "compile", "lstm", "seed")] == ["none", "off", False, 255]
     for name in ("2024", "007", "1.10", "2024-01-01", "no"):
-        assert config_of(in_file(f"vision = {name}")).vision == name
+        assert config_of(in_file(f"vision = {name}")).agent.vision == name
 
 
 def test_a_space_has_bare_values_too():
@@ -153,8 +154,8 @@ _DATA = st.recursive(
 
 @given(st.dictionaries(_TEXT, _DATA | st.none(), max_size=3))
 def test_a_runs_kwargs_come_back_as_they_were_saved(kwargs):
-    Path("config.toml").write_bytes(config_of({"env_kwargs": kwargs}).as_toml().encode())
-    read = Config.read(Path("config.toml")).envs.env_kwargs
+    Path("config.toml").write_bytes(config_file.as_toml(config_of({"env_kwargs": kwargs})).encode())
+    read = config_file.read(Path("config.toml")).envs.env_kwargs
     assert json.dumps(read, sort_keys=True) == json.dumps(kwargs, sort_keys=True)
 
 
@@ -174,7 +175,7 @@ def test_written_toml_reads_as_toml(data, multiline):
 )
 def test_text_in_a_config_of_format_1_stays_text(saved):
     Path("config.toml").write_text(f'format = 1\nmethod = "ppo"\nenv = "CartPole-v1"\n{saved}')
-    kwargs = Config.read(Path("config.toml")).envs.env_kwargs
+    kwargs = config_file.read(Path("config.toml")).envs.env_kwargs
     assert [kwargs[x] for x in ("slippery", "seed", "more")] == ["no", "None", ["off", 1e16]]
 
 

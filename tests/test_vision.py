@@ -16,6 +16,7 @@ from okulo.config.planning import plan
 from okulo.core.settings.schedule import parse_schedule
 from okulo.envs.footage import Reel
 from okulo.methods.keypoints import scoring
+from okulo.methods.keypoints.evaluator import VisionEvaluator
 from okulo.methods.keypoints.kinds import make_vision
 from okulo.methods.keypoints.layers import blobs, expected_points
 from okulo.methods.keypoints.model import in_pixels
@@ -330,7 +331,8 @@ def test_held_out_frames_never_reach_the_weights():
     for part in other.parts[1:]:
         part.frames[:] = 0
     assert torch.equal(*(flat(work_until(trainer, 40).policy) for trainer in (plain, other)))
-    assert plain.validate()["loss"] != other.validate()["loss"]
+    losses = [VisionEvaluator(x.vision.settings, x.policy).validate(x)["loss"] for x in (plain, other)]
+    assert losses[0] != losses[1]
 
 
 def test_evaluation_leaves_a_vision_alone():

@@ -9,9 +9,6 @@ import numpy as np
 from okulo.core.envs import Envs
 from okulo.core.policy import Policy
 
-HELD_OUT = "held_out"
-"""A periodic evaluation of this name gives a run's score in a report."""
-
 
 @dataclass(frozen=True)
 class EvalSpec:

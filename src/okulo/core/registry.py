@@ -18,8 +18,8 @@ from okulo.core.settings.base import Settings
 from okulo.core.settings.run import AtariSettings, EnvSettings, ProcgenSettings, RunSettings
 from okulo.core.settings.tuning import ClusterSettings
 from okulo.core.spaces import Actions
-from okulo.core.spec import ANY_ACTIONS, AddOn, Command, MethodSpec
-from okulo.core.usercode import import_users_module, is_users
+from okulo.core.spec import ANY_ACTIONS, AddOn, Command, MethodSpec, resolve
+from okulo.core.usercode import explain, import_users_module, is_users
 
 FROM_PYTHON = "python"
 """The source of a method that no module holds, such as one in a notebook or in the running script."""
@@ -171,6 +171,10 @@ def _problem_with(spec: MethodSpec) -> str | None:
     for part in ("trainer", "policy"):
         if not (callable(getattr(spec, part)) or isinstance(getattr(spec, part), str)):
             return f"needs a class or a function as its {part}"
+        try:
+            resolve(getattr(spec, part))
+        except (ImportError, AttributeError, ValueError) as error:
+            return f"has no {part}. Cannot import {getattr(spec, part)}: {explain(error)}"
     if isinstance(spec.actions, str) or not set(spec.actions) <= set(ANY_ACTIONS):
         return f"needs as its actions a tuple of any of {', '.join(ANY_ACTIONS)}; got {spec.actions!r}"
     if any(add_on.loss_term for add_on in spec.add_ons) and not spec.takes_loss_terms:

@@ -18,6 +18,9 @@ Lazy = Callable[..., Any] | str
 
 ANY_ACTIONS = ("discrete", "multi-discrete", "continuous", "unbounded continuous")
 
+HELD_OUT = "held_out"
+"""A periodic evaluation of this name gives a run's score in a report."""
+
 
 def resolve(lazy: Lazy) -> Callable[..., Any]:
     return pkgutil.resolve_name(lazy) if isinstance(lazy, str) else lazy

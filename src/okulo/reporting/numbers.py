@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from okulo.core.errors import OkuloError, warn
-from okulo.core.evaluator import HELD_OUT
 from okulo.core.settings.run import ENDLESS_STEPS
+from okulo.core.spec import HELD_OUT
 from okulo.envs.atari import USUAL_FRAMES
 from okulo.evaluation import saved
 from okulo.reporting import estimates

@@ -11,7 +11,7 @@ from typing import Any
 
 from okulo.config.run_config import Config
 from okulo.core.errors import UsageError, warn
-from okulo.core.evaluator import HELD_OUT
+from okulo.core.spec import HELD_OUT
 from okulo.storage import checkpoints, folder
 from okulo.storage.folder import PathLike
 from okulo.storage.journal import Journal

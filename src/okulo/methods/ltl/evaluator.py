@@ -10,7 +10,8 @@ import numpy as np
 from okulo.core import seeding
 from okulo.core.envs import Envs, Step
 from okulo.core.errors import warn
-from okulo.core.evaluator import HELD_OUT, EvalSpec, Evaluator
+from okulo.core.evaluator import EvalSpec, Evaluator
+from okulo.core.spec import HELD_OUT
 from okulo.envs.wrappers import Wrapper
 from okulo.methods.ltl import requests, task_sets
 from okulo.methods.ltl.captions import Captioned

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from okulo.core.errors import UsageError, warn
-from okulo.core.evaluator import HELD_OUT
 from okulo.core.settings.files import read_text
 from okulo.core.spaces import Spaces
+from okulo.core.spec import HELD_OUT
 from okulo.methods.ltl import task_sets
 from okulo.methods.ltl.automaton import tells_apart
 from okulo.methods.ltl.samplers import FORMS

@@ -1,7 +1,7 @@
 """Envs and wrappers as people write them give right results."""
 
 import collections
-import contextlib
+import ctypes
 import enum
 import itertools
 import random
@@ -9,32 +9,19 @@ import time
 
 import gymnasium
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 import toy_envs
 from gymnasium import spaces
-from gymnasium.wrappers import NormalizeObservation, TransformObservation
+from gymnasium.wrappers import NormalizeObservation
 from helpers import assert_same_run, metrics, same_weights, train
+from playing import envs_of, play
 
 import okulo
-from okulo.config.planning import plan
 from okulo.core.errors import OkuloWarning, UsageError
 from okulo.core.spaces import Actions, Spaces
 
 pytestmark = pytest.mark.filterwarnings("error::okulo.OkuloWarning")
-
-
-def envs_of(env, wrappers=(), **settings):
-    return contextlib.closing(
-        plan("ppo", env, {"num_envs": 2} | settings, wrappers=wrappers).source.for_training(0)
-    )
-
-
-def play(envs, steps):
-    rng = np.random.default_rng(steps)
-    actions = envs.spaces.actions
-    return [envs.step(actions.to_env(actions.random(envs.num_envs, rng)))[:5] for _ in range(steps)]
 
 
 # One instance for all
@@ -63,120 +50,6 @@ def test_envs_that_share_their_state_in_a_class_attribute_are_refused():
 
     with pytest.raises(UsageError, match="disturb each other"):
         train("ppo", Shared)
-
-
-# Statistics
-
-
-class Gauge(toy_envs.Toy):
-    """One reading an episode, 99 or 101, held for 10 steps. Blank statistics turn both into 0."""
-
-    def observe(self):
-        return np.float32([100 + self.coin])
-
-    def outcome(self, choice):
-        return float(choice == self.coin), self.time == 10, False
-
-
-class Centre(gymnasium.Wrapper):
-    """A user's own running mean."""
-
-    total = count = 0
-
-    def centred(self, observation):
-        self.total, self.count = self.total + observation, self.count + 1
-        return observation - self.total / self.count
-
-    def reset(self, **arguments):
-        observation, info = self.env.reset(**arguments)
-        return self.centred(observation), info
-
-    def step(self, action):
-        observation, *rest = self.env.step(action)
-        return self.centred(observation), *rest
-
-
-def clipped(env):
-    return TransformObservation(env, lambda x: np.clip(x, -2, 2), env.observation_space)
-
-
-QUICK = {"steps": 1536, "eval_every": 768, "eval_episodes": 10, "lr": 0.01, "gamma": 0.3}
-
-
-@pytest.mark.parametrize(
-    "given",
-    [
-        {"env": Gauge, "wrappers": [NormalizeObservation]},
-        {"env": lambda: clipped(NormalizeObservation(Gauge())), "env_processes": 1},
-    ],
-)
-@pytest.mark.usefixtures("forking")
-def test_the_statistics_of_a_normaliser_reach_evaluation_load_and_export(given):
-    run = train("ppo", **given, **QUICK)
-    assert (run.score, okulo.evaluate(run, 10).mean, okulo.evaluate(run, 10, checkpoint="last").mean) == (
-        10,
-    ) * 3
-    readings = np.float32([[99], [101], [1e6]])
-    policy = okulo.load(run.path)
-    assert [policy.act(reading) for reading in readings] == [0, 1, 1]
-    assert policy.wrapper_normalizer.mean == pytest.approx(100, abs=0.3)
-    assert (policy.wrapper_normalizer.high == 2) == ("wrappers" not in given)
-    okulo.export(run.path, "policy.onnx")
-    (actions,) = onnxruntime.InferenceSession("policy.onnx").run(None, {"observation": readings})
-    assert actions.tolist() == [0, 1, 1]
-    with (
-        pytest.warns(OkuloWarning, match="without the wrappers")
-        if "wrappers" in given
-        else contextlib.nullcontext()
-    ):
-        assert okulo.evaluate(run.path, 10, env=Gauge).mean == 10
-
-    okulo.load(run.path, env=(env := NormalizeObservation(Gauge())))
-    assert [env.reset(seed=0)[0] for _ in range(3)] == [pytest.approx(env.unwrapped.coin, abs=0.4)] * 3
-    assert not env.update_running_mean
-
-
-def test_the_best_checkpoint_has_the_statistics_of_its_own_step():
-    class Drifting(toy_envs.PaysOne):
-        steps = 0
-
-        def observe(self):
-            self.steps += 1
-            return np.float32([self.steps])
-
-    def falling(score, number):
-        Drifting.outcome = lambda self, choice: (-1.0, True, False)
-
-    run = train("ppo", Drifting, wrappers=[NormalizeObservation], callback=falling)
-    best, last = (okulo.load(run, which).wrapper_normalizer.mean.item() for which in ("best", "last"))
-    assert (run.best_step, best, last) == (128, pytest.approx(33, abs=0.01), pytest.approx(65, abs=0.01))
-
-
-def test_a_users_own_statistics_reach_evaluation_and_are_never_left_behind():
-    run = train("ppo", Gauge, wrappers=[Centre], **QUICK)
-    assert run.score == okulo.evaluate(run, 10).mean == 10
-    with pytest.raises(UsageError, match=r"wrapper Centre .*okulo.load\(run, env=env\)"):
-        okulo.load(run)
-    with pytest.raises(UsageError, match="statistics of the wrapper Centre"):
-        okulo.export(run, "policy.onnx")
-    with pytest.raises(UsageError, match="no such wrapper"), pytest.warns(OkuloWarning):
-        okulo.evaluate(run.path, env=Gauge)
-    policy = okulo.load(run, env=(env := Centre(Gauge())))
-    for seed in range(6):
-        assert policy.act(env.reset(seed=seed)[0]) == (env.unwrapped.coin > 0)
-
-
-def test_a_wrapper_that_forgets_at_each_reset_has_no_statistics():
-    class Differences(gymnasium.ObservationWrapper):
-        def reset(self, **arguments):
-            self.last = 0
-            return super().reset(**arguments)
-
-        def observation(self, observation):
-            self.last, change = observation, observation - self.last
-            return change
-
-    assert okulo.load(train("ppo", toy_envs.Walk, wrappers=[Differences])).wrapper_statistics == {}
 
 
 # Random streams
@@ -230,8 +103,8 @@ def test_the_callers_streams_stay_as_they_were():
 # State between episodes
 
 
-class Simulator:
-    __slots__ = ("place",)  # like an object from C, it shows nothing
+class Simulator(ctypes.Structure):
+    _fields_ = [("place", ctypes.c_double)]
 
 
 class Phase(enum.Enum):

@@ -7,6 +7,8 @@ import random
 
 import gymnasium
 import numpy as np
+import pydantic
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -22,6 +24,31 @@ START = np.zeros(2)
 @dataclasses.dataclass
 class Thing:
     content: object
+
+
+@dataclasses.dataclass(slots=True, frozen=True)
+class Slotted:
+    content: object
+
+
+class Model(pydantic.BaseModel):
+    content: object
+
+
+class ByAttribute(dict):
+    __getattr__ = dict.__getitem__
+
+
+class OwnDict(dict):
+    def __init__(self, **items):
+        super().__init__(items)
+        self.__dict__ = self
+
+
+class History(collections.deque):
+    def __init__(self, content):
+        super().__init__([1, 2], maxlen=2)
+        self.content = content
 
 
 KEYS = st.recursive(
@@ -66,16 +93,44 @@ def test_any_value_comes_back(value):
     assert repr(env.held) == repr(value)
 
 
+@pytest.mark.parametrize("kind", [Slotted, Model, ByAttribute, OwnDict, History])
+def test_the_users_own_classes_come_back_whether_changed_or_new(kind):
+    def change(env):
+        env.old.content.append(1)
+        env.new = kind(content=[2])
+
+    one, other = moved(lambda: {"old": kind(content=[])}, change)
+    assert (other.old.content, other.new.content) == ([1], [2])
+    assert (type(other.new), repr(other.new)) == (kind, repr(one.new))
+    assert kind is not OwnDict or vars(other.new) is other.new
+
+
+def test_the_objects_under_a_large_attribute_are_left_to_the_whole_snapshot():
+    env = gymnasium.Env()
+    env.many = [Thing(Thing(index)) for index in range(5000)]
+    env.wide = [Thing([Thing(0) for _ in range(50)]) for _ in range(50)]
+    env.grid = Thing([Thing(0) for _ in range(200)])
+    env.chosen = env.many[7]
+    attributes = Attributes({"Env": env}, {})
+    attributes.quick_snapshot()
+    quick = attributes.quick_snapshot()
+    assert len(quick) == 4 + 1 + 2  # the env's, the grid's and the chosen one's
+    assert not attributes.lacks_changes(quick, attributes.snapshot().entries)
+    env.many[8].content.content = -1
+    assert attributes.lacks_changes(quick, attributes.snapshot().entries)
+
+
 def test_generators_go_on_from_where_they_were():
     def build():
         return {
-            "all": [np.random.default_rng(), np.random.RandomState(), random.Random()],
+            "all": [np.random.default_rng(), np.random.RandomState(), random.Random(), torch.Generator()],
             "sum": torch.zeros(2),
         }
 
     def draw(env):
         env.sum += 1
-        return env.all[0].normal(), env.all[1].normal(), env.all[2].gauss(), env.sum.tolist()
+        last = torch.rand((), generator=env.all[3])
+        return env.all[0].normal(), env.all[1].normal(), env.all[2].gauss(), last, env.sum.tolist()
 
     one, other = moved(build, draw)
     assert draw(one) == draw(other)

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from okulo.core.seeding import derive
 from okulo.core.spaces import Observations
 from okulo.core.state import State
 from okulo.core.usercode import explain, notes_of, with_traceback
+from okulo.envs.gatherers import statistics_of
 from okulo.envs.resumable import EnvConfig, ResumableEnv
 from okulo.envs.statistics import Statistics, pooled
 from okulo.envs.streams import globals_kept
@@ -48,10 +50,13 @@ class GymEnvs(Envs):
     def __init__(self, env_config: EnvConfig, seed: int, indices: range) -> None:
         self.num_envs, self._env_config = len(indices), env_config
         self._envs: dict[int, ResumableEnv] = {}
+        # Only the first env's wrappers give their data to evaluation.
+        of_others = replace(env_config, gatherers=replace(env_config.gatherers, undecided=()))
         for index in indices:
             try:
                 with globals_kept():
-                    self._envs[index] = env = ResumableEnv(env_config, derive(seed, index))
+                    env = ResumableEnv(of_others if index else env_config, derive(seed, index))
+                    self._envs[index] = env
                     env.start(0)
             except Exception as error:
                 self.close()
@@ -130,7 +135,7 @@ class GymEnvs(Envs):
         return pooled(self.statistics_of_each(), self._env_config.gatherers)
 
     def statistics_of_each(self) -> list[dict[str, State]]:
-        return [env.statistics.gather() for env in self._envs.values()]
+        return [statistics_of(env, self._env_config) for env in self._envs.values()]
 
     def frames(self) -> list[np.ndarray]:
         return self._first.camera.take() if self._first.camera else []

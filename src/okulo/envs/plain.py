@@ -18,15 +18,16 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
 
 from okulo.core.usercode import is_users
+from okulo.envs.objects import attributes_of, has_attributes, is_stateless, set_attribute
 from okulo.envs.streams import bit_generator_of, generator_state
 
 Node = Any
 
 BYTES_AN_ITEM = 128
 """Sizes are counted in items. So many bytes of an array count as one."""
+GENERATORS = ("generator", "legacy generator", "python generator", "torch generator")
 _DEEPEST = 32
 _SCALARS = frozenset([type(None), bool, int, float, str])
 _CONTAINERS: dict[str, Any] = {
@@ -34,7 +35,6 @@ _CONTAINERS: dict[str, Any] = {
     for kind in (list, set, dict, collections.deque, collections.OrderedDict, collections.Counter)
 } | {"defaultdict": collections.defaultdict}
 _DEFAULTS = {kind.__name__: kind for kind in (int, float, bool, list, set, dict)}
-_STATELESS = (gymnasium.Space, EnvSpec, type, types.ModuleType, types.MethodType, np.dtype, range)
 
 
 class NotPlain(Exception):
@@ -61,6 +61,8 @@ class Codec:
         self._built: dict[str, Any] = {}
         self.opaque: list[Any] = []
         """The originals met since then that may hide a state."""
+        self.met: list[str] = []
+        """The owners met since then."""
 
     def register(self, label: str, thing: Any, is_owner: bool = False) -> None:
         self._originals[label], self._labels[id(thing)] = thing, label
@@ -106,6 +108,7 @@ class Codec:
     def _encode_object(self, value: Any, depth: int) -> Node:
         label = self._labels.get(id(value))
         if label in self.owners:
+            self.met.append(label)
             return "same", label
         is_original = label is not None or self._adopting
         if label is None:
@@ -118,8 +121,9 @@ class Codec:
         if self._has_plain_attributes(value):
             name = self._class_name(type(value))
             if not is_original:
-                return "object", label, name, self._items(sum(vars(value).items(), ()), depth)
+                return "object", label, name, self._flat(attributes_of(value).items(), depth)
             self.owners[label] = value
+            self.met.append(label)
         elif not is_original:
             raise NotPlain
         elif not is_stateless(value):
@@ -133,14 +137,9 @@ class Codec:
                 return "objects", value.shape, self._items(value.ravel(), depth)
             return None if value.dtype.names else ("array", *self._array(value))
         if _CONTAINERS.get(kind.__name__) is kind:
-            option = getattr(value, "maxlen", None) or getattr(value, "default_factory", None)
-            if not (option is None or isinstance(option, int) or option in _DEFAULTS.values()):
-                if id(value) not in self._labels:
-                    raise NotPlain
-                option = None  # an original keeps its own
-            self._spend(len(value) if isinstance(value, dict) else 0)
-            items = [x for pair in value.items() for x in pair] if isinstance(value, dict) else value
-            return kind.__name__, getattr(option, "__name__", option), self._items(items, depth)
+            return self._container(kind, value, depth)
+        if isinstance(value, list | set | dict | collections.deque):
+            return self._subclass(value, depth)
         if kind is np.random.Generator:
             return "generator", generator_state(value.bit_generator)
         if kind is np.random.RandomState:
@@ -149,16 +148,44 @@ class Codec:
         if kind is random.Random:
             version, words, spare = value.getstate()
             return "python generator", version, np.array(words, np.uint32).tobytes(), spare
-        if (
-            kind is getattr(sys.modules.get("torch"), "Tensor", None)
-            and value.is_cpu
-            and not value.requires_grad
-        ):
+        torch = sys.modules.get("torch")
+        if kind is getattr(torch, "Generator", None) and value.device.type == "cpu":
+            return "torch generator", value.get_state().numpy().tobytes()
+        if kind is getattr(torch, "Tensor", None) and value.is_cpu and not value.requires_grad:
             try:
                 return "tensor", *self._array(value.numpy())
             except TypeError:  # NumPy has no such type or layout
                 return None
         return None
+
+    def _container(self, kind: Any, value: Any, depth: int) -> tuple[Any, ...]:
+        """Through the methods of `kind`, which a subclass may have replaced."""
+        option = value.maxlen if kind is collections.deque else None
+        option = value.default_factory if kind is collections.defaultdict else option
+        if not (option is None or isinstance(option, int) or option in _DEFAULTS.values()):
+            if id(value) not in self._labels:
+                raise NotPlain
+            option = None  # an original keeps its own
+        if isinstance(value, dict):
+            items = self._flat(kind.items(value), depth)
+        else:
+            items = self._items(value if type(value) is kind else kind(kind.__iter__(value)), depth)
+        return kind.__name__, getattr(option, "__name__", option), items
+
+    def _subclass(self, value: Any, depth: int) -> tuple[Any, ...] | None:
+        """A library's counts only if it holds nothing but its items."""
+        kind = type(value)
+        attributes = attributes_of(value)
+        is_bare = not attributes or (isinstance(value, dict) and attributes.keys() <= dict.keys(value))
+        if not (self._is_known(kind.__module__) or (is_bare and has_attributes(kind))):
+            return None
+        base = next(x for x in kind.__mro__ if x in _CONTAINERS.values())
+        own = None if attributes is value else self._flat(attributes.items(), depth)  # `self.__dict__ = self`
+        return "subclass", self._class_name(kind), own, *self._container(base, value, depth)
+
+    def _flat(self, pairs: Any, depth: int) -> tuple[Node, ...]:
+        self._spend(len(pairs))
+        return self._items([x for pair in pairs for x in pair], depth)
 
     def _array(self, array: np.ndarray) -> tuple[Any, ...]:
         self._spend(array.nbytes // BYTES_AN_ITEM)
@@ -179,13 +206,12 @@ class Codec:
         kind: Any = type(value)
         if kind is types.SimpleNamespace:
             return True
-        if isinstance(value, _STATELESS) or kind.__new__ is not object.__new__:
-            return False
-        if not hasattr(value, "__dict__") or any(vars(base).get("__slots__") for base in kind.__mro__):
+        if kind.__new__ is not object.__new__ or not has_attributes(kind) or is_stateless(value):
             return False
         if isinstance(value, gymnasium.Env) or self._is_known(kind.__module__):
             return True
-        is_record = all(isinstance(x, int | float | np.ndarray | np.generic) for x in vars(value).values())
+        values = attributes_of(value).values()
+        is_record = all(isinstance(x, int | float | np.ndarray | np.generic) for x in values)
         return is_record and kind.__module__.partition(".")[0] not in sys.stdlib_module_names
 
     def _is_known(self, module: str) -> bool:
@@ -230,8 +256,10 @@ class Codec:
         def target(new: Any) -> Any:
             """The original if there is one that fits, and else `new`."""
             old = self._originals.get(label)
-            forms = [(type(x), getattr(x, "shape", None), getattr(x, "dtype", None)) for x in (old, new)]
-            self._built[label] = old if forms[0] == forms[1] else new
+            fits = type(old) is type(new)
+            if fits and kind in ("array", "tensor", "objects"):
+                fits = all(getattr(old, name) == getattr(new, name) for name in ("shape", "dtype"))
+            self._built[label] = old if fits else new
             return self._built[label]
 
         node: Any = kind, *contents
@@ -252,29 +280,49 @@ class Codec:
             case "python generator", version, words, spare:
                 state = version, tuple(np.frombuffer(words, np.uint32).tolist()), spare
                 target(random.Random(0)).setstate(state)
+            case "torch generator", data:
+                torch = sys.modules["torch"]
+                target(torch.Generator()).set_state(torch.frombuffer(bytearray(data), dtype=torch.uint8))
             case "object", name, items:
                 is_namespace = name == "types:SimpleNamespace"
                 thing = target(types.SimpleNamespace() if is_namespace else object.__new__(self._class(name)))
-                vars(thing).update(self._pairs(items))
+                self._set_attributes(thing, items)
+            case "subclass", name, attributes, base, option, items:
+                thing = target(_empty(self._class(name), base, option))
+                self._refill(_CONTAINERS[base], thing, items)
+                if attributes is None:
+                    object.__setattr__(thing, "__dict__", thing)
+                self._set_attributes(thing, attributes or ())
             case _, option, items:
-                arguments = {"deque": ((), option), "defaultdict": (_DEFAULTS.get(option),)}.get(kind, ())
-                self._refill(target(_CONTAINERS[kind](*arguments)), items)
+                self._refill(_CONTAINERS[kind], target(_empty(_CONTAINERS[kind], kind, option)), items)
         return self._built[label]
 
-    def _refill(self, container: Any, items: tuple[Node, ...]) -> None:
-        values = self._pairs(items) if isinstance(container, dict) else [self.decode(x) for x in items]
-        container.clear()
-        (container.update if isinstance(container, dict | set) else container.extend)(values)
+    def _set_attributes(self, thing: object, items: tuple[Node, ...]) -> None:
+        for name, value in self._pairs(items).items():
+            set_attribute(thing, name, value)
+
+    def _refill(self, kind: Any, container: Any, items: tuple[Node, ...]) -> None:
+        values: Any = self._pairs(items) if isinstance(container, dict) else [self.decode(x) for x in items]
+        kind.clear(container)
+        if isinstance(container, dict):
+            for key, value in values.items():
+                kind.__setitem__(container, key, value)
+        else:
+            (kind.update if kind is set else kind.extend)(container, values)
 
     def _pairs(self, items: tuple[Node, ...]) -> dict[Any, Any]:
         values = [self.decode(item) for item in items]
         return dict(zip(values[::2], values[1::2], strict=True))
 
 
-def is_stateless(value: Any) -> bool:
-    is_function = isinstance(value, types.FunctionType) and not value.__closure__
-    is_constant = isinstance(value, np.ndarray) and not value.flags.writeable
-    return is_function or isinstance(value, _STATELESS) or is_constant
+def _empty(kind: type, base: str, option: Any) -> Any:
+    """A container of the class `kind`, which is or extends `base`."""
+    if not issubclass(kind, _CONTAINERS[base]):
+        raise NotPlain
+    arguments = {"deque": ((), option), "defaultdict": (_DEFAULTS.get(option),)}.get(base, ())
+    container = _CONTAINERS[base].__new__(kind)
+    _CONTAINERS[base].__init__(container, *arguments)
+    return container
 
 
 def to_state(node: Node) -> Any:

@@ -15,6 +15,7 @@ from okulo.envs.resumable import EnvConfig
 from okulo.envs.statistics import Statistics, pooled
 
 _SECONDS_TO_CLOSE = 2
+_MAY_MAKE_ENVS = ("restore_quietly", "statistics_of_each")
 
 
 class ProcessEnvs(Envs):
@@ -74,7 +75,7 @@ class ProcessEnvs(Envs):
     def _call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
         for child, share in zip(self._children, arguments, strict=True):
             child.send((method, share))
-        return self._collect(is_routine=method != "restore_quietly")
+        return self._collect(is_routine=method not in _MAY_MAKE_ENVS)
 
     def _collect(self, is_routine: bool) -> tuple[Any, ...]:
         within = self._patience if is_routine else max(self._patience, SECONDS_TO_START)

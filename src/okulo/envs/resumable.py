@@ -1,10 +1,9 @@
 """One Gymnasium env, played so that its state can be saved."""
 
 import contextlib
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, SupportsFloat
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -17,9 +16,10 @@ from okulo.envs.atari import AtariGame
 from okulo.envs.attributes import Attributes, Entries, saves_itself
 from okulo.envs.camera import Camera
 from okulo.envs.labels import propositions_of, symbol_in
-from okulo.envs.layers import EnvFactory, EnvWrapper, GymEnv, is_standard, layers_of, time_limit
+from okulo.envs.layers import EnvFactory, EnvWrapper, GymEnv, is_standard, layers_of, time_limit, with_held
+from okulo.envs.scorekeeper import Scorekeeper, add_scorekeeper, reward_of, scorekeeper_in
 from okulo.envs.spaces import bounds_of, describe
-from okulo.envs.statistics import Gatherers, Statistics, WrapperStatistics, completed
+from okulo.envs.statistics import Gatherers, ObservationCheck, Statistics, WrapperStatistics, completed
 from okulo.envs.streams import RandomStreams
 
 _NOT_REPEATED = (
@@ -27,6 +27,11 @@ _NOT_REPEATED = (
     "resume is not exact. It depends on something that cannot be saved, such as a clock or a generator "
     "without a seed. Draw from self.np_random, or give the env state_dict and load_state_dict."
 )
+_NOT_SAVED = (
+    "{} is not plain data or is too large, and was not saved. If it carries anything from one episode to the "
+    "next, the resume is not exact. Give the env or wrapper that holds it state_dict and load_state_dict."
+)
+_CHECK_EVERY = 64
 
 
 @dataclass(frozen=True)
@@ -54,25 +59,6 @@ class Outcome(NamedTuple):
     symbol: int | None
     game: tuple[float, int] | None
     """The score and length of a game that has finished."""
-
-
-class _Scorekeeper(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Sits under the user's wrappers, where rewards are still raw and games still whole."""
-
-    score = 0.0
-    resets = 0
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        self.score, self.resets = 0.0, self.resets + 1
-        return self.env.reset(seed=seed, options=options)
-
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        result = self.env.step(action)
-        reward = _number(result[1])
-        if not math.isfinite(reward):  # a wrapper could hide it from everything but the score
-            raise ValueError(f"the env returned a reward of {reward}")
-        self.score += reward
-        return result
 
 
 class ResumableEnv:
@@ -103,24 +89,28 @@ class ResumableEnv:
 
     def _make(self) -> None:
         env_config, streams = self._env_config, RandomStreams(self._seed)
-        with streams.constructing():
+        with streams:
             game = _expect_env(env_config.make(), "The env factory")
-            self._scorekeeper = _Scorekeeper(game)
+            self._scorekeeper = Scorekeeper(game)
             self._env: GymEnv = self._scorekeeper
             for wrapper in env_config.wrappers:
                 self._env = _expect_env(wrapper(self._env), "A wrapper")
             self._env = completed(self._env, env_config.statistics)
         self.layers = layers_of(self._env)
         self.is_standard = is_standard(self.layers)
-        self.statistics = WrapperStatistics(
-            self.layers, [*env_config.gatherers.names, *env_config.statistics.get("layers", ())]
-        )
+        self.all_layers = self.layers if self.is_standard else with_held(self.layers)
+        gatherers = env_config.gatherers
+        names = [*gatherers.names, *gatherers.undecided, *env_config.statistics.get("layers", ())]
+        self.statistics = WrapperStatistics(self.all_layers, names)
+        self.observation_check = ObservationCheck(self.all_layers, gatherers.undecided)
+        kinds = [type(layer) for layer in reversed(self.layers.values())]
+        self._outside_scorekeeper = kinds[: kinds.index(Scorekeeper)] if Scorekeeper in kinds else []
         self._emulator = game if isinstance(game, AtariGame) and self._env is self._scorekeeper else None
         self._replays = not (self._emulator or (saves_itself(game.unwrapped) and not self.is_standard))
         self._streams = None if self.is_standard else streams
-        self._attributes: Attributes | None = None
+        self.attributes: Attributes | None = None
         self._opening: Entries | None = None
-        streams.add_spaces(self.layers.values())
+        streams.add_spaces(self.all_layers.values())
 
     def _make_again(self) -> None:
         self.close()
@@ -130,8 +120,8 @@ class ResumableEnv:
     def start(self, number: int) -> None:
         self._reset(number)
         self._begin(number)
-        if not (self.is_standard or self._attributes):  # only now, since a first reset may connect or load
-            self._attributes = Attributes(self.layers, {})
+        if self._streams and not self.attributes:  # only now, since a first reset may connect or load
+            self.attributes = Attributes(self.layers, {"unseeded generator": self._streams.unseeded})
 
     def give_up(self) -> None:
         self.start(self._number + 1)
@@ -142,11 +132,11 @@ class ResumableEnv:
         # The env gets its own array, because some clip the action in place.
         given = int(action) if self.spaces.actions.kind == "discrete" else np.array(action)
         if self._streams:
-            with self._streams:
+            with self._streams, self._checking(self._length % _CHECK_EVERY == 0):
                 seen, reward, terminated, truncated, info = self._env.step(given)
         else:
             seen, reward, terminated, truncated, info = self._env.step(given)
-        reward = _number(reward)
+        reward = reward_of(reward)
         self._length += 1
         self._rewards += reward
         self._see(seen)
@@ -154,14 +144,17 @@ class ResumableEnv:
         symbol = symbol_in(info, self.spaces.propositions) if self._env_config.labelled else None
         is_cut = self._length == self.cut_at
         if terminated or truncated or is_cut:
-            score, resets, opening = self._scorekeeper.score, self._scorekeeper.resets, self._opening
+            scorekeeper = self._scorekeeper
+            score, resets, opening = scorekeeper.score, scorekeeper.resets, self._opening
             self._reset(self._number + 1)
             # A wrapper may end an episode at a lost life, and let the game go on.
-            if is_cut or self._scorekeeper.resets > resets:
+            if is_cut or self._scorekeeper is not scorekeeper or scorekeeper.resets > resets:
                 game = score, self._length
                 self._begin(self._number + 1)
             else:
                 self._opening = opening
+        elif self._outside_scorekeeper and scorekeeper_in(self._env) is not self._scorekeeper:
+            raise ValueError("a wrapper replaced its env within an episode; do that in reset")
         elif self._env_config.terminal_on_life_loss:
             terminated = info.get("life_lost", False)
         return Outcome(observation, reward, bool(terminated), bool(truncated or is_cut), symbol, game)
@@ -172,15 +165,18 @@ class ResumableEnv:
         if self._emulator:
             return state | {"emulator": self._emulator.state_dict()}
         state["actions"] = np.array(self._actions, self.spaces.actions.dtype)
-        if self._attributes and self._streams:
-            now, opening = self._attributes.snapshot(), self._opening
-            lacks_changes = opening is not None and self._attributes.lacks_changes(opening, now.entries)
+        if self.attributes and self._streams:
+            now, opening = self.attributes.snapshot(), self._opening
+            lacks_changes = opening is not None and self.attributes.lacks_changes(opening, now.entries)
             state["data"] = {
-                "opening": None if opening is None else self._attributes.changes(opening),
-                "now": self._attributes.changes(now.entries),
+                "opening": None if opening is None else self.attributes.changes(opening),
+                "now": self.attributes.changes(now.entries),
                 "streams": self._streams.state_dict(),
                 "suffices": not self._replays or (now.is_whole and lacks_changes),
                 "iterators": now.iterators if self._number else [],
+                "opaque": now.opaque if self._number else [],
+                "left_out": now.left_out,
+                "changing": list(self.observation_check.changing),
             }
         return state
 
@@ -192,7 +188,7 @@ class ResumableEnv:
             self._place_at(state)
             self._scorekeeper.score = state["rewards"]
             return True, ""
-        data = state.get("data") if self._attributes else None
+        data = state.get("data") if self.attributes else None
         try:
             has_returned = self._return_to(state, data)
         except Exception:  # its data may count things in a simulator that is gone
@@ -203,11 +199,8 @@ class ResumableEnv:
         if not has_returned:
             self.start(state["number"] + 1)
             return False, _NOT_REPEATED
-        if data and data["iterators"]:
-            return True, (
-                f"The place of the iterator {data['iterators'][0]} cannot be saved, so the resume is not "
-                "exact. Keep a list and an index instead, or give the env state_dict and load_state_dict."
-            )
+        if data and self.attributes:
+            return True, _unsaved(data, self.attributes.snapshot().left_out)
         return True, ""
 
     def close(self) -> None:
@@ -216,18 +209,20 @@ class ResumableEnv:
     def _return_to(self, state: State, data: State | None) -> bool:
         has_returned = (self._replays or not data) and self._replay(state, data and data["opening"])
         if data:
-            assert self._attributes
+            assert self.attributes
             assert self._streams
-            is_loaded = self._attributes.load(data["now"])
+            is_loaded = self.attributes.load(data["now"])
             has_returned = has_returned or (data["suffices"] and is_loaded)
             self._streams.load_state_dict(data["streams"])
+            self._scorekeeper = scorekeeper_in(self._env) or self._scorekeeper
+            self.observation_check.changing = list(data.get("changing", ()))
             self._place_at(state)
         return has_returned
 
     def _replay(self, state: State, opening: State | None) -> bool:
         if opening:
-            assert self._attributes
-            self._attributes.load(opening)
+            assert self.attributes
+            self.attributes.load(opening)
         if state["number"] or self.is_standard:
             self.start(state["number"])
         elif self._number or self._length:  # what it held before its first game is not recorded
@@ -247,15 +242,24 @@ class ResumableEnv:
         seed = derive(self._seed, number) >> 32  # some envs need it to fit 32 bits
         if self._env_config.statistics:
             self.statistics.freeze(self._env_config.statistics)
-        if self._attributes and self._replays:
-            self._opening = self._attributes.quick_snapshot()
-        with self._streams or contextlib.nullcontext():
+        if self.attributes and self._replays:
+            self._opening = self.attributes.quick_snapshot()
+        with self._streams or contextlib.nullcontext(), self._checking(True):
             if self._streams:
                 self._streams.reseed(seed)
             result = self._env.reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise TypeError("reset must return (observation, info)")
+        if self._outside_scorekeeper:  # a wrapper may have replaced its env
+            found = scorekeeper_in(self._env)
+            self._scorekeeper = found or add_scorekeeper(self._env, self._outside_scorekeeper)
+        elif not self._scorekeeper.resets:
+            raise UsageError("A wrapper must play the env that it is given, or no score can be kept.")
         self._see(result[0])
+
+    def _checking(self, is_due: bool) -> contextlib.AbstractContextManager[None]:
+        is_needed = is_due and self._env_config.gatherers.undecided
+        return self.observation_check.during_call() if is_needed else contextlib.nullcontext()
 
     def _begin(self, number: int) -> None:
         self._number, self._length, self._rewards = number, 0, 0.0
@@ -279,8 +283,15 @@ def _cut_at(max_steps: int | None, own_limit: int | None) -> int | None:
     return None if max_steps == own_limit else max_steps
 
 
-def _number(reward: Any) -> float:
-    return float(reward.item() if isinstance(reward, np.ndarray) else reward)
+def _unsaved(data: State, left_out: list[str]) -> str:
+    """A warning, or none. `left_out` is not plain in the restored env either: the replay has rebuilt it."""
+    if data["iterators"]:
+        return (
+            f"The place of the iterator {data['iterators'][0]} cannot be saved, so the resume is not "
+            "exact. Keep a list and an index instead, or give the env state_dict and load_state_dict."
+        )
+    names = [*data.get("opaque", ()), *(x for x in data.get("left_out", ()) if x not in left_out)]
+    return _NOT_SAVED.format(names[0]) if names else ""
 
 
 def _expect_env(env: Any, maker: str) -> GymEnv:

@@ -14,6 +14,7 @@ from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from okulo.core import seeding
 from okulo.core.state import State
+from okulo.core.usercode import is_users
 
 
 def _torch_generator() -> Any:
@@ -66,6 +67,8 @@ class RandomStreams:
     def __init__(self, seed: int) -> None:
         self._spaces: list[spaces.Space[Any]] = []
         self._seed = seed
+        self.unseeded = seeding.stream(seed, "unseeded")
+        """What Gymnasium gives to a space or an env for which it would take a seed from the system."""
         set_bit_generator(np.random.MT19937(0))
         self.reseed(seed)
         self._globals, self._generators = _Globals(), list[Any]()
@@ -73,29 +76,24 @@ class RandomStreams:
     def __enter__(self) -> None:
         self._globals.install()
         self._swap_generators()
+        self._gymnasiums_own = gymnasium.utils.seeding.np_random
+        gymnasium.utils.seeding.np_random = self._np_random
 
     def __exit__(self, *_: object) -> None:
+        gymnasium.utils.seeding.np_random = self._gymnasiums_own
         self._globals = _Globals()
         self._swap_generators()
 
-    @contextlib.contextmanager
-    def constructing(self) -> Iterator[None]:
-        """A space or `np_random` that is first used in a constructor would take its seed from the system."""
-        original, seeds = gymnasium.utils.seeding.np_random, seeding.stream(self._seed, "constructor")
-
-        def seeded(seed: int | None = None) -> tuple[np.random.Generator, int]:
-            return original(int(seeds.integers(2**63)) if seed is None else seed)
-
-        gymnasium.utils.seeding.np_random = seeded
-        try:
-            with self:
-                yield
-        finally:
-            gymnasium.utils.seeding.np_random = original
+    def _np_random(self, seed: int | None = None) -> tuple[np.random.Generator, int]:
+        if seed is None:
+            return self.unseeded, int(self.unseeded.integers(2**63))
+        return self._gymnasiums_own(seed)
 
     def add_spaces(self, owners: Iterable[object]) -> None:
-        """Those that these objects or their classes hold. A class's are shared by all its envs."""
+        """Those that these objects hold, or their classes and modules, which all envs share."""
         holders = [holder for owner in owners for holder in (owner, *type(owner).__mro__)]
+        modules = [x.__module__ for x in holders if isinstance(x, type) and is_users(x.__module__)]
+        holders += [sys.modules.get(name) for name in dict.fromkeys(modules)]
         values = [value for holder in holders for value in getattr(holder, "__dict__", {}).values()]
         found = {id(x): x for value in values if isinstance(value, spaces.Space) for x in _nested(value)}
         self._spaces = list(found.values())
@@ -107,6 +105,7 @@ class RandomStreams:
         np.random.seed(seeding.derive(seed, "numpy") >> 32)
         if generator := _torch_generator():
             generator.manual_seed(seeding.derive(seed, "torch"))
+        self.unseeded.bit_generator.state = seeding.stream(seed, "unseeded").bit_generator.state
         shared = seeding.stream(seed, "spaces")
         for space in self._spaces:
             space._np_random = shared
@@ -119,6 +118,7 @@ class RandomStreams:
             "python": [version, np.array(words, np.uint32), spare],
             "numpy": generator_state(own.numpy),
             "torch": None if own.torch is None else own.torch.numpy(),
+            "unseeded": generator_state(self.unseeded.bit_generator),
             "spaces": [generator_state(x.bit_generator) for x in generators],
             "shares": [generators.index(x) for x in self._generators],
         }
@@ -129,6 +129,8 @@ class RandomStreams:
         own.numpy = bit_generator_of(state["numpy"])
         if own.torch is not None and state["torch"] is not None:
             own.torch.numpy()[:] = state["torch"]
+        if "unseeded" in state:
+            self.unseeded.bit_generator.state = bit_generator_of(state["unseeded"]).state
         generators = [np.random.Generator(bit_generator_of(text)) for text in state["spaces"]]
         if len(state["shares"]) == len(self._spaces):  # else the env was changed on purpose
             self._generators = [generators[index] for index in state["shares"]]

@@ -288,8 +288,9 @@ def test_the_research_methods_can_be_deleted(tmp_path):
         from okulo.cli import main
         assert okulo.__file__.startswith({str(tmp_path)!r})
         small = "--steps 64 --num-envs 2 --rollout-steps 16 --eval-episodes 1 --out"
-        lines = [f"train ppo {POLE} {{small}} a", f"train drac okulo/Doors-v0 {{small}} b", "eval a --episodes 1"]
-        lines += ["eval {earlier.path} --episodes 1", "report a b", "list", "train ltl okulo/GridWorld-v0", "dream"]
+        lines = [f"train ppo {POLE} {{small}} a", f"train drac okulo/Doors-v0 {{small}} b"]
+        lines += ["eval a --episodes 1", "eval {earlier.path} --episodes 1", "report a b", "list"]
+        lines += ["train ltl okulo/GridWorld-v0", "dream"]
         print([main(line.split()) for line in lines])
     """
     done = subprocess.run(

@@ -163,7 +163,8 @@ def test_a_seed_that_diverged_counts_in_its_group(at, score):
     (group,) = okulo.report(".", "page.html")["groups"]
     assert (group["scores"], group["diverged"], group["finished"]) == ([1, score], True, True)
     assert [run["diverged"] for run in group["runs"]] == [False, True]
-    assert group["curves"]["eval/mean"]["steps"][-1] == 256
+    curve = group["curves"]["eval/mean"]
+    assert (curve["steps"][-1], [row[-1] for row in curve["seeds"].values()]) == (256, group["scores"])
     assert '<span class="flag">diverged' in Path("page.html").read_text()
 
 

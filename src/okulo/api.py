@@ -30,11 +30,10 @@ from okulo.launch.copies import launch_copies
 from okulo.launch.executors import LocalExecutor, at_once
 from okulo.launch.placing import fit_machine
 from okulo.launch.single import launch
-from okulo.storage import folder, loading
+from okulo.storage import folder, identity, loading
 from okulo.storage.folder import PathLike
 from okulo.storage.outputs import footage_of
 from okulo.storage.summary import Run, summarize
-from okulo.training import identity
 from okulo.training.progress import display
 
 

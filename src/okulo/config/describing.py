@@ -2,14 +2,15 @@
 
 import argparse
 import dataclasses
-import dis
 import enum
 import functools
 import hashlib
 import os
+import re
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from numbers import Number
 from typing import Any
 
 import gymnasium
@@ -17,14 +18,21 @@ import numpy as np
 import pydantic
 import torch
 
+from okulo.config import bytecode
+from okulo.config.parts import THE_RUNS, UNKNOWN
+from okulo.core.settings.run import RunSettings
 from okulo.core.usercode import is_users
 
-RUN_SEED = "the run's seed"
 PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"
 _MOST_ITEMS, _DEEPEST, _LONGEST = 200_000, 16, 40
-_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 _RECORDS = (argparse.Namespace, types.SimpleNamespace, pydantic.BaseModel)
-_MISSING = object()
+_MOST_FIELDS = 64
+# Text under such a name says where output goes or what the run is called, and often holds the time.
+_LABEL = re.compile(
+    r"(?<![a-z])((run|exp|experiment|job)_?(name|id|dir|path)|log(s|dir|file)?|out(put)?s?|save|videos?|monitor"
+    r"|tensorboard|wandb|checkpoints?|results?)(?![a-z])"
+)
+_OF_LENGTH = re.compile(r"[.\[]((total|train(ing)?|num|n)_)?(time_?)?steps\]?$")
 
 
 def digest(*parts: str | bytes) -> str:
@@ -39,9 +47,10 @@ class Description:
     may be a password. Comments, docstrings and the place of code in its file do not count.
     """
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, run: RunSettings) -> None:
         self.values: dict[str, str] = {}
-        self._seed, self._room = seed, _MOST_ITEMS
+        self._run = run
+        self._room = _MOST_ITEMS
         self._code: set[str] = set()
         self._followed: dict[int, object] = {}
 
@@ -63,9 +72,21 @@ class Description:
         else:
             self.add(f"{prefix}callable", thing)
 
-    def add(self, name: str, value: object) -> None:
-        """A name that is taken by another value gets a prime."""
-        text = _brief(self._text(name, value, _DEEPEST))
+    def add(self, name: str, value: object, depth: int = 2) -> None:
+        """Each field of a group of settings gets an entry. A name that is already taken gets a prime."""
+        if depth and 0 < len(fields := self._fields(name, value)) <= _MOST_FIELDS:
+            for field, inner in fields.items():
+                self.add(field, inner, depth - 1)
+            return
+        if _is_label(name, value):
+            return
+        if self._is_the_runs(name, value):
+            text = f"{value}{THE_RUNS}"
+        else:
+            try:
+                text = _brief(self._text(name, value, _DEEPEST))
+            except (TypeError, ValueError, RuntimeError):  # such as a tensor that NumPy cannot hold
+                text = UNKNOWN
         while self.values.setdefault(name, text) != text:
             name += "'"
 
@@ -78,11 +99,27 @@ class Description:
             for base in thing.__mro__:
                 self._follow_class(base)
         elif is_users(thing.__module__):
-            self._code.add(f"{thing.__qualname__} {_checksum(thing.__code__)}")
-            for name, value in _inputs(thing):
+            self._code.add(f"{thing.__qualname__} {bytecode.checksum(thing.__code__)}")
+            for name, value in bytecode.inputs_of(thing):
                 self._refer(name, value)
         elif isinstance(inner := getattr(thing, "__wrapped__", None), types.FunctionType):
             self.follow(inner)
+
+    def _fields(self, name: str, value: Any) -> dict[str, object]:
+        if isinstance(value, Mapping):
+            is_plain = all(isinstance(key, str) and key.isidentifier() for key in value)
+            return {f"{name}[{key}]": x for key, x in value.items()} if is_plain else {}
+        if isinstance(value, _RECORDS) or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
+            self.follow(type(value))
+            return {f"{name}.{key}": x for key, x in _attributes(value).items()}
+        return {}
+
+    def _is_the_runs(self, name: str, value: object) -> bool:
+        """Whether it is the run's seed or length, which a script's settings often hand to the env too."""
+        if type(value) is not int:
+            return False
+        is_seed = value == self._run.seed and "seed" in name.lower()
+        return is_seed or (value == self._run.steps and bool(_OF_LENGTH.search(name.lower())))
 
     def _follow_class(self, kind: type) -> None:
         if not is_users(kind.__module__):
@@ -107,9 +144,9 @@ class Description:
 
     def _text(self, name: str, value: Any, depth: int) -> str:
         self._room -= 1
-        if type(value) is int and value == self._seed and "seed" in name.lower():
-            return RUN_SEED
-        if value is None or isinstance(value, bool | int | float | complex | enum.Enum):
+        if self._is_the_runs(name, value) or _is_label(name, value):
+            return THE_RUNS
+        if value is None or isinstance(value, Number | enum.Enum):
             return str(value)
         if isinstance(value, str | bytes | os.PathLike):
             return digest(os.fspath(value))
@@ -143,8 +180,7 @@ class Description:
             return self._array(name, value, depth)
         self.follow(kind := type(value))
         if is_users(kind.__module__) or isinstance(value, _RECORDS) or dataclasses.is_dataclass(value):
-            slots = {x: getattr(value, x, None) for x in getattr(kind, "__slots__", ()) if x[:2] != "__"}
-            return f"{kind.__name__}({listed((slots | getattr(value, '__dict__', {})).items())})"
+            return f"{kind.__name__}({listed(_attributes(value).items())})"
         return str(value) if isinstance(value, gymnasium.Env) else getattr(value, "__name__", kind.__name__)
 
     def _array(self, name: str, value: Any, depth: int) -> str:
@@ -168,68 +204,15 @@ class Description:
         return f"{count:,} weights {digest(*layers, *shapes, *frozen)}"
 
 
+def _attributes(value: object) -> dict[str, object]:
+    slots = {x: getattr(value, x, None) for x in getattr(type(value), "__slots__", ()) if x[:2] != "__"}
+    return slots | getattr(value, "__dict__", {})
+
+
+def _is_label(name: str, value: object) -> bool:
+    own = re.split(r"[.\[]", name.partition(" in ")[0].lower())[-1]
+    return isinstance(value, str | os.PathLike) and bool(_LABEL.search(own))
+
+
 def _brief(text: str) -> str:
     return text if len(text) <= _LONGEST else digest(text)
-
-
-def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _codes(constant)
-
-
-def _checksum(code: types.CodeType) -> str:
-    def shown(value: object) -> str:
-        if isinstance(value, frozenset):
-            return repr(sorted(map(repr, value)))
-        return "" if isinstance(value, types.CodeType) else repr(value)
-
-    words = []
-    for own in _codes(code):
-        for x in dis.get_instructions(own):
-            # In Python 3.11, `dis` does not look up the names of a call's keywords.
-            words.append(
-                f"{x.opname} {shown(own.co_consts[x.arg or 0] if x.opname == 'KW_NAMES' else x.argval)}"
-            )
-    return digest(*words)
-
-
-def _inputs(function: types.FunctionType) -> Iterator[tuple[str, object]]:
-    """Its defaults, and the globals and captured variables that it reads, as far as `args.size` goes."""
-    code, defaults = function.__code__, function.__defaults__ or ()
-    named = zip(code.co_varnames[: code.co_argcount][::-1], defaults[::-1], strict=False)
-    owner = "" if function.__name__ == "<lambda>" else f" in {function.__qualname__.rpartition('>.')[2]}"
-    yield from ((name + owner, value) for name, value in [*named, *(function.__kwdefaults__ or {}).items()])
-    scope = dict(function.__globals__)
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        try:
-            scope[name] = cell.cell_contents
-        except ValueError:  # not assigned yet
-            scope.pop(name, None)
-    for own in _codes(code):
-        instructions = list(dis.get_instructions(own))
-        for index, load in enumerate(instructions):
-            is_outer = "DEREF" not in load.opname or load.argval in code.co_freevars
-            if load.opname in _LOADS and is_outer and load.argval in scope and load.argval[:2] != "__":
-                yield _narrowed(load.argval, scope[load.argval], instructions[index + 1 : index + 9])
-
-
-def _narrowed(name: str, value: Any, following: list[dis.Instruction]) -> tuple[str, object]:
-    """Follow `.attribute` and `["key"]`, so that the rest of a script's settings may change."""
-    while following:
-        step, *following = following
-        if step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-            is_library = isinstance(value, types.ModuleType) and not is_users(value.__name__)
-            inner = getattr(value, "__dict__", {}).get(step.argval, _MISSING)
-            if is_library or inner is _MISSING or isinstance(value, type | torch.nn.Module):
-                break
-            name, value = f"{name}.{step.argval}", inner
-        elif step.opname == "LOAD_CONST" and following and following[0].argrepr in ("", "[]"):
-            is_lookup = following[0].opname in ("BINARY_SUBSCR", "BINARY_OP") and type(value) is dict
-            if not (is_lookup and isinstance(step.argval, str) and step.argval in value):
-                break
-            name, value, following = f"{name}[{step.argval}]", value[step.argval], following[1:]
-        else:
-            break
-    return name, value

@@ -12,6 +12,10 @@ Parts = Mapping[str, str]
 
 UNKNOWN = probing.UNKNOWN
 BEHAVIOUR = "env behaviour"
+ATTRIBUTE = "env attribute "
+"""How the names of the numbers begin that a new env holds."""
+THE_RUNS = " (the run's)"
+"""Follows a number that equals the run's own seed or length."""
 _MOST_NAMED = 6
 
 
@@ -31,14 +35,30 @@ def differing(one: Parts, other: Parts) -> list[str]:
     """The names of the parts that differ. A run of format 1 has no record, and agrees with any."""
     if not (one and other):
         return []
-    return [
+    names = [
         name for name in dict.fromkeys([*one, *other]) if not _agree(name, one.get(name), other.get(name))
     ]
+    # An env that is given each run's seed may be built from it.
+    has_other_seed = any(
+        "seed" in name.lower() and text.endswith(THE_RUNS) and other.get(name, text) != text
+        for name, text in one.items()
+    )
+    return [name for name in names if not (has_other_seed and is_observed(name))]
+
+
+def is_observed(name: str) -> bool:
+    """Whether a part was found by making the env, and so follows from the others unless something hides."""
+    return name == BEHAVIOUR or name.startswith(ATTRIBUTE)
+
+
+def bare(text: str) -> str:
+    return text.removesuffix(THE_RUNS)
 
 
 def differences(saved: Parts, wanted: Parts) -> list[str]:
     """In words."""
     names = differing(saved, wanted)
+    names = [name for name in names if not name.startswith(ATTRIBUTE)] or names
     texts = [_difference(name, saved.get(name, "none"), wanted.get(name, "none")) for name in names]
     return texts[:_MOST_NAMED] + [f"and {len(texts) - _MOST_NAMED} more"] * (len(texts) > _MOST_NAMED)
 
@@ -46,13 +66,19 @@ def differences(saved: Parts, wanted: Parts) -> list[str]:
 def _difference(name: str, before: str, now: str) -> str:
     if name == BEHAVIOUR:
         return "the env, behind its wrappers, plays the same seed and actions differently"
-    return f"{name} has changed" if before.startswith("#") else f"{name} was {before}, and is now {now}"
+    return (
+        f"{name} has changed"
+        if before.startswith("#")
+        else f"{name} was {bare(before)}, and is now {bare(now)}"
+    )
 
 
 def _agree(name: str, one: str | None, other: str | None) -> bool:
     if one is None or other is None or UNKNOWN in (one, other):
-        return UNKNOWN in (one, other) or one == other
+        return UNKNOWN in (one, other) or name.startswith(ATTRIBUTE)
+    if one.endswith(THE_RUNS) and other.endswith(THE_RUNS):
+        return True
     if name == BEHAVIOUR:
         return probing.agree(one, other)
     is_other_python = name.endswith(" code") and one.partition(" ")[2] != other.partition(" ")[2]
-    return one == other or is_other_python
+    return bare(one) == bare(other) or is_other_python

@@ -1,5 +1,6 @@
 """`load` and `evaluate`: use a run that is saved, without writing to it."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,7 +27,7 @@ from okulo.evaluation import scoring, variants
 from okulo.evaluation import video as videos
 from okulo.evaluation.request import EvalRequest, check_fits, check_names, options_of
 from okulo.evaluation.scoring import EvalCase, Evaluation
-from okulo.storage import checkpoints, folder, loading
+from okulo.storage import checkpoints, folder, identity, loading
 from okulo.storage.folder import PathLike
 from okulo.storage.outputs import footage_of
 from okulo.storage.summary import job_of
@@ -155,6 +156,8 @@ def evaluate(
         video = videos.path_of(video, [*footage, None if callable(env) else env])
     for path, config, known in members:
         policy, about = policy_of(path, config, settings.checkpoint, device, _encoder(encoder, known))
+        if known and env is None and not wrappers:
+            identity.check_unchanged(known)
         game = known.game if known and env is None and callable(known.game) else env
         around = known.wrappers if known and not wrappers else check_wrappers(wrappers)
         job = job_for(config, game, settings.env_kwargs, around)
@@ -170,7 +173,9 @@ def evaluate(
     videos.check(shown.source, video, render)
 
     results = []
-    with machine.torch_for_run(threads=1):
+    with machine.torch_for_run(threads=1), contextlib.ExitStack() as stack:
+        for job in jobs:
+            stack.enter_context(identity.forgiving_writes(job))
         for case, seed in [(x, seed) for run in of_runs for seed in settings.seeds for x in run]:
             of_parts = case.inspect(case, fresh_seed(seed))  # first, since it may find a file damaged
             result = scoring.score(case.policy, case.source, case.eval_spec, fresh_seed(seed))

@@ -109,7 +109,7 @@ def _with_parts(records: list[Record]) -> dict[Path, dict[str, Any]]:
 def _shown_parts(own: dict[str, str]) -> dict[str, str]:
     checksums = {name: text.partition(" ")[0] for name, text in own.items() if name.endswith(" code")}
     behaviour = {name: digest(text) for name, text in own.items() if name == parts.BEHAVIOUR}
-    return own | checksums | behaviour
+    return {name: parts.bare(text) for name, text in own.items()} | checksums | behaviour
 
 
 def _settings(record: Record) -> dict[str, Any]:
@@ -117,8 +117,7 @@ def _settings(record: Record) -> dict[str, Any]:
     values = {name: x for name, x in config.values().items() if name not in _INCIDENTAL}
     values |= {f"tuning {name}" if name in values else name: x for name, x in config.tuning_values().items()}
     values |= {f"{part} from Python": label for part, label in config.from_python.items()}
-    if config.run.name:
-        values["method"] = _names(record)[1]
+    values["method"] = _names(record)[1]
     extensions = [f"{x.before} at step {x.step}" for x in config.history if x.kind == "extended"]
     if _depends_on_length(config) and (extensions or record.rate_rose_again):
         values["extended_from"] = ", ".join(extensions) or "fewer steps"
@@ -148,13 +147,13 @@ def _key(value: Any) -> str:
 
 
 def _telling(examples: list[dict[str, Any]]) -> list[str]:
-    """What differs, without the checksums of code and behaviour where the rest tells the groups apart."""
+    """What differs, without the env's attributes and the checksums where the rest tells the groups apart."""
     names = _differing(examples)
 
     def count(chosen: list[str]) -> int:
         return len({_key([settings.get(name) for name in chosen]) for settings in examples})
 
-    for checksum in [x for x in names if x == parts.BEHAVIOUR] + [x for x in names if x.endswith(" code")]:
+    for checksum in [x for x in names if parts.is_observed(x)] + [x for x in names if x.endswith(" code")]:
         if count(others := [x for x in names if x != checksum]) == count(names):
             names = others
     return names

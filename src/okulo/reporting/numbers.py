@@ -110,11 +110,14 @@ def _fresh_score(record: Record, episodes: int) -> dict[str, Any]:
 def _curve(records: list[Record], figure: str) -> dict[str, Any] | None:
     """Over the steps that all seeds have reached. A long one is averaged down to `MOST_POINTS`.
 
-    A seed that diverged stays at its last value.
+    A seed that diverged stays at its last value or, if it has none, at the worst of its group.
     """
     seeds = {x.config.run.seed: sorted(x.curves[figure].items()) for x in records if figure in x.curves}
     if not seeds:
         return None
+    seen = [value for curve in seeds.values() for _, value in curve]
+    worst = max(seen) if records[0].config.method.criterion_is_loss else min(seen)
+    seeds |= {x.config.run.seed: [(0, worst)] for x in records if x.has_diverged and figure not in x.curves}
     points = [np.array(curve).T for curve in seeds.values()]
     ends = [max(x.curves[figure]) for x in records if figure in x.curves and not x.has_diverged]
     end = min(ends, default=max(steps[-1] for steps, _ in points))

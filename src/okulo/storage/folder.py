@@ -116,7 +116,8 @@ def _with_history(path: Path, config: Config, saved: Config) -> Config:
         history.append(Event(kind="extended", step=step, before=str(saved.run.steps)))
     if differences:
         history.append(Event(kind="changed", step=step, before="; ".join(differences)))
-    own = config.parts if differences or not saved.parts else saved.parts
+    # A run of format 1 gets its record from the call that trains it further.
+    own = config.parts if differences or (not saved.parts and step < config.run.steps) else saved.parts
     return replace(config, history=tuple(history), parts=own)
 
 

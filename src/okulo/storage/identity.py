@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import re
 import types
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,26 +14,33 @@ from gymnasium.envs.registration import EnvSpec
 
 from okulo.config.describing import Description, digest
 from okulo.config.job import Job
-from okulo.config.parts import BEHAVIOUR, UNKNOWN, Parts
+from okulo.config.parts import ATTRIBUTE, BEHAVIOUR, UNKNOWN, Parts, differences
 from okulo.config.run_config import Config
 from okulo.core import media
 from okulo.core.errors import UsageError
 from okulo.core.settings.base import flag
+from okulo.core.settings.run import RunSettings
 from okulo.core.spec import MethodSpec, resolve
+from okulo.core.usercode import is_users
 from okulo.envs.footage import Footage
+from okulo.envs.layers import GymEnv
 from okulo.storage import checkpoints, folder, loading
 
-# Envs write to captured lists and globals. What training made of such a value, and what it was before.
-_written_by_training: dict[tuple[str, str], str] = {}
+# Envs write to captured lists and globals. For each such part, by its name and the code that writes to it,
+# this is what it was before.
+_written_by_envs: dict[tuple[str, str], str] = {}
+_UNSTEADY = re.compile(r"pid|port|time|seed|rank|id$")  # attributes that differ from process to process
 
 
 def identified(job: Job, saved: Config | None, rereads_pretrained: bool) -> Job:
     """The job with its parts recorded. A run holds its pretrained parts, so their own runs may be gone."""
-    classes = _env_classes(job)
+    envs = _closed_envs(job)
+    classes = [type(layer) for layer in envs]
     before = _code_and_values(job, classes)
+    attributes = _attributes(envs).items() & _attributes(_closed_envs(job)).items()
     findings = job.source.probe()
     after = _code_and_values(job, classes)
-    parts = {name: _written_by_training.get((name, text), text) for name, text in before.items()}
+    parts = _as_before_any_writes(before) | dict(sorted(attributes))
     parts |= {name: UNKNOWN for name, text in after.items() if before.get(name) != text}
     parts[BEHAVIOUR] = findings.behaviour
     if isinstance(job.game, Footage):
@@ -48,25 +56,59 @@ def identified(job: Job, saved: Config | None, rereads_pretrained: bool) -> Job:
 @contextlib.contextmanager
 def forgiving_writes(job: Job) -> Iterator[None]:
     """A log that an env has filled must not make the next call in this process another experiment."""
-    classes = _env_classes(job)
+    classes = [type(layer) for layer in _closed_envs(job)]
+    before = _code_and_values(job, classes)
     try:
         yield
     finally:
         for name, text in _code_and_values(job, classes).items():
-            if (recorded := job.config.parts.get(name, text)) != text:
-                _written_by_training[name, text] = recorded
+            if before.get(name, text) != text:
+                _written_by_envs.setdefault(
+                    (name, _code_of(before)), job.config.parts.get(name, before[name])
+                )
 
 
-def _env_classes(job: Job) -> list[type]:
-    """A factory's code may name its env only by an id."""
+def check_unchanged(job: Job) -> None:
+    """Refuse a factory or wrappers, kept from training, whose captured values have changed since."""
+    now = _as_before_any_writes(_code_and_values(job, [type(layer) for layer in _closed_envs(job)]))
+    recorded = {name: text for name, text in job.config.parts.items() if name in now}
+    if found := differences(recorded, {name: now[name] for name in recorded}):
+        raise UsageError(
+            f"The run's factory or wrappers no longer make the env that it trained on: {'; '.join(found)}. "
+            "A function reads a variable when it is called. Give the env that you mean as `env`."
+        )
+
+
+def _as_before_any_writes(parts: Parts) -> dict[str, str]:
+    code = _code_of(parts)
+    return {name: _written_by_envs.get((name, code), text) for name, text in parts.items()}
+
+
+def _code_of(parts: Parts) -> str:
+    return " ".join(text for name, text in parts.items() if name in ("env code", "wrapper code"))
+
+
+def _closed_envs(job: Job) -> list[GymEnv]:
+    """The layers of one env. A factory's code may name its env only by an id."""
     if isinstance(job.game, Footage) or job.source.is_built_in:
         return []
-    return [type(layer) for layer in replace(job, wrappers=()).source.layers().values()]
+    return list(replace(job, wrappers=()).source.layers().values())
+
+
+def _attributes(layers: list[GymEnv]) -> dict[str, str]:
+    """The numbers that the user's env holds. They show what it has read from a file, say."""
+    return {
+        ATTRIBUTE + name: f"{value:.6g}"
+        for layer in layers
+        if is_users(type(layer).__module__)
+        for name, value in vars(layer).items()
+        if type(value) in (int, float) and abs(value) < 1e300 and not _UNSTEADY.search(name.lower())
+    }
 
 
 def _code_and_values(job: Job, classes: list[type]) -> Parts:
-    seed, game = job.config.run.seed, job.game
-    env, wrappers, encoder = Description(seed), Description(seed), Description(seed)
+    run, game = job.config.run, job.game
+    env, wrappers, encoder = Description(run), Description(run), Description(run)
     if isinstance(game, EnvSpec):
         for name, value in game.kwargs.items():
             env.add(name, value)
@@ -86,13 +128,13 @@ def _code_and_values(job: Job, classes: list[type]) -> Parts:
         encoder.add_callable(job.encoder)
         described["encoder"] = encoder
     if job.config.method.source:
-        described["method"] = _users_method(job.config.method, seed)
+        described["method"] = _users_method(job.config.method, run)
     parts = {f"{part} {name}": text for part, own in described.items() for name, text in own.values.items()}
     return parts | {f"{part} code": own.code for part, own in described.items()}
 
 
-def _users_method(method: MethodSpec, seed: int) -> Description:
-    description = Description(seed)
+def _users_method(method: MethodSpec, run: RunSettings) -> Description:
+    description = Description(run)
     of_add_ons = [x for add_on in method.add_ons for x in (add_on.loss_term, add_on.wrap) if x]
     for part in (method.trainer, method.policy, *of_add_ons):
         if isinstance(code := resolve(part), type | types.FunctionType):
@@ -102,7 +144,7 @@ def _users_method(method: MethodSpec, seed: int) -> Description:
 
 def _made_encoder(job: Job) -> Parts:
     """The layers and shapes of the module that the user's function makes."""
-    made, description = list[Any](), Description(job.config.run.seed)
+    made, description = list[Any](), Description(job.config.run)
 
     def make(shape: Any) -> Any:
         made.append(job.encoder(shape))  # type: ignore[misc]

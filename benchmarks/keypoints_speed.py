@@ -1,4 +1,4 @@
-"""What keypoints cost, on one thread: to see a frame, to take a training step, and to fill a replay memory.
+"""What keypoints cost, on one thread: to see a frame, to take a training step, and to fill a replay buffer.
 
 Needs a quiet machine.
 """

@@ -20,7 +20,7 @@ from okulo.methods.simple import scores
 from okulo.methods.simple.adafactor import Adafactor
 from okulo.methods.simple.archive import Archive
 from okulo.methods.simple.experience import NO_ACTION, Experience, Rows
-from okulo.methods.simple.model import Dreamed, WorldModel
+from okulo.methods.simple.model import Prediction, WorldModel
 from okulo.methods.simple.model_env import WorldModelEnv
 from okulo.methods.simple.model_trainer import WorldModelTrainer, clipped_errors, feedback_chance, rate
 from okulo.methods.simple.muon import Muon
@@ -263,7 +263,7 @@ def true_clock(model):
         time = read_clock(model.tokenizer, stacks[:, -1])[0] + 1
         frames, rows = np.zeros((len(time), 1, 8, 8, 3), np.uint8), np.arange(len(time))
         frames[rows, 0, 0, time % 8, 0] = frames[rows, 0, 1, actions[:, -1] + 5, 1] = 255
-        return Dreamed(model.tokenizer.look({"observation": frames}), np.float32(10) * time, time == 5)
+        return Prediction(model.tokenizer.look({"observation": frames}), np.float32(10) * time, time == 5)
 
     model.dream = dream
     model.admit_rewards(np.arange(10, 60, 10))

@@ -68,9 +68,9 @@ def test_videos_and_folders_are_clips_of_one_size():
     video.write(path / "b.mp4", iter(FRAMES[:5].repeat(3, 2)), 10)
     video.write(path / "c.GIF", iter(FRAMES[:3, :33]), 10)
     with pytest.warns(okulo.OkuloWarning, match="differ in size, as in all/c.GIF"):
-        reel = Footage(path).read(84)
+        sequence = Footage(path).read(84)
     assert {shot.fps for shot in media.read(path / "b.mp4")} == {10}
-    assert (reel.frames.shape, np.flatnonzero(reel.first).tolist()) == ((12, 28, 84, 3), [0, 5, 8])
+    assert (sequence.frames.shape, np.flatnonzero(sequence.first).tolist()) == ((12, 28, 84, 3), [0, 5, 8])
     assert Footage(folder("grey", FRAMES[..., 0])).read(84).frames.shape == (20, 48, 48, 1)
 
 

@@ -186,7 +186,7 @@ def test_a_mount_without_locks_or_folder_syncs_holds_a_run_and_keeps_others_out(
 
     def intrude(score, number):
         with pytest.raises(UsageError, match="Another process is training"):
-            folder.Claim(Path("run"), folder.read_config(Path("run")))
+            folder.FolderLock(Path("run"), folder.read_config(Path("run")))
 
     train("ppo", WALK, steps=128, callback=intrude)
     assert train("ppo", WALK).steps == 256

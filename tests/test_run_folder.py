@@ -225,10 +225,10 @@ def test_repeating_a_finished_run_changes_nothing():
 
 def test_a_run_that_appears_while_another_starts_is_not_overwritten():
     config = folder.read_config(train("dqn", out="other", **DQN).path)
-    with contextlib.closing(folder.Claim(Path("run"), config)) as claim:
+    with contextlib.closing(folder.FolderLock(Path("run"), config)) as lock:
         Path("other").rename("run")
         with pytest.raises(okulo.UsageError, match="just trained"):
-            claim.begin()
+            lock.begin()
 
 
 def test_a_run_that_ends_before_learning_starts_says_so():

@@ -21,7 +21,7 @@ from okulo.launch.single import built
 from okulo.methods.drqn.settings import DRQNSettings
 from okulo.methods.keypoints.encoders import GraphEncoder, MaskedEncoder, nodes
 from okulo.methods.keypoints.kinds import make_vision
-from okulo.methods.keypoints.model import Sight
+from okulo.methods.keypoints.model import VisionOutput
 from okulo.methods.keypoints.permakey import PermaKey
 from okulo.methods.keypoints.settings import KeypointAgentSettings, PermaKeySettings
 from okulo.storage import checkpoints
@@ -101,10 +101,12 @@ def test_a_node_is_the_mean_feature_within_the_masks_radius():
     features = torch.zeros(1, 2, 200, 200)
     distances = torch.cartesian_prod(*[torch.linspace(-0.995, 0.995, 200)] * 2).norm(dim=1).view(200, 200)
     features[0, 0], features[0, 1] = distances < 0.191, distances > 0.188
-    y, x, inside, rim = nodes(Sight(torch.zeros(1, 1, 2), features, None), KeypointAgentSettings())[0, 0]
+    y, x, inside, rim = nodes(VisionOutput(torch.zeros(1, 1, 2), features, None), KeypointAgentSettings())[
+        0, 0
+    ]
     assert (y, x, inside, 0 < rim < 0.05) == (0, 0, 1, True)
     assert (
-        nodes(Sight(torch.zeros(1, 1, 2), features, None), KeypointAgentSettings(keypoint_std=0.001))
+        nodes(VisionOutput(torch.zeros(1, 1, 2), features, None), KeypointAgentSettings(keypoint_std=0.001))
         .isfinite()
         .all()
     )

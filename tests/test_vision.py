@@ -14,7 +14,7 @@ from torch import nn
 import okulo
 from okulo.config.planning import plan
 from okulo.core.settings.schedule import parse_schedule
-from okulo.envs.footage import Reel
+from okulo.envs.footage import FrameSequence
 from okulo.methods.keypoints import scoring
 from okulo.methods.keypoints.evaluator import VisionEvaluator
 from okulo.methods.keypoints.kinds import make_vision
@@ -72,10 +72,10 @@ def test_no_loss_reaches_another_part():
     vision = make_vision(
         PermaKeySettings(readout="pointnet", decoder="conv", pointnet_starts=0), (16, 16, 3)
     ).train()
-    reel = Reel(
+    sequence = FrameSequence(
         np.random.default_rng(0).integers(256, size=(4, 16, 16, 3), dtype=np.uint8), np.arange(4) == 0
     )
-    figures = vision.losses(reel, 4, np.random.default_rng(0))[1]
+    figures = vision.losses(sequence, 4, np.random.default_rng(0))[1]
     owners = {
         "prediction_loss": {"predictors"},
         "pointnet_loss": {"pointnet"},
@@ -90,10 +90,14 @@ def test_no_loss_reaches_another_part():
 def test_the_predictors_and_pointnet_take_turns():
     vision = make_vision(PermaKeySettings(readout="pointnet", pointnet_starts=0.5), (16, 16, 3))
     rng = np.random.default_rng(0)
-    reel = Reel(rng.integers(256, size=(4, 16, 16, 3), dtype=np.uint8), np.arange(4) == 0)
+    sequence = FrameSequence(rng.integers(256, size=(4, 16, 16, 3), dtype=np.uint8), np.arange(4) == 0)
     for vision.progress, learner in [(0.49, "prediction_loss"), (0.5, "pointnet_loss")]:
-        assert vision.train().losses(reel, 4, rng)[1].keys() == {learner, "loss"}
-        assert vision.eval().losses(reel, 4, rng)[1].keys() == {"prediction_loss", "pointnet_loss", "loss"}
+        assert vision.train().losses(sequence, 4, rng)[1].keys() == {learner, "loss"}
+        assert vision.eval().losses(sequence, 4, rng)[1].keys() == {
+            "prediction_loss",
+            "pointnet_loss",
+            "loss",
+        }
 
 
 def test_pointnet_starts_with_a_fresh_adam_and_only_then_can_an_epoch_be_best(monkeypatch):
@@ -152,14 +156,14 @@ def test_a_pair_is_from_the_two_halves_of_a_window_in_one_clip(lengths, seed):
 @given(st.lists(st.integers(1, 60), min_size=3, max_size=30))
 def test_a_split_shares_no_frame_and_leaves_no_part_empty(lengths):
     first = np.concatenate([np.arange(length) == 0 for length in lengths])
-    parts = Reel(np.arange(len(first)), first).split()
+    parts = FrameSequence(np.arange(len(first)), first).split()
     assert np.concatenate([part.frames for part in parts]).tolist() == list(range(len(first)))
     assert all(len(part.first) == len(part.frames) > 0 and part.first[0] for part in parts)
 
 
 def test_a_split_falls_between_episodes():
     first = np.arange(1001) % 11 == 0
-    assert [part.frames[0] % 11 for part in Reel(np.arange(1001), first).split()] == [0, 0, 0]
+    assert [part.frames[0] % 11 for part in FrameSequence(np.arange(1001), first).split()] == [0, 0, 0]
 
 
 def paper(method, **settings):

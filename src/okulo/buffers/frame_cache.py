@@ -1,4 +1,4 @@
-"""A replay memory's frames, kept on a GPU too, so that only indices travel there for a batch."""
+"""A replay buffer's frames, kept on a GPU too, so that only indices travel there for a batch."""
 
 from typing import Self
 

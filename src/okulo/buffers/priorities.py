@@ -46,7 +46,7 @@ class Priorities:
         return nodes
 
     def weights(self, slots: np.ndarray, beta: float) -> np.ndarray:
-        """(N P)^-beta over its largest in the batch. The largest in memory would shrink every step."""
+        """(N P)^-beta over its largest in the batch. The largest in the buffer would shrink every step."""
         priorities = self._leaves[slots]
         return ((priorities.min() / priorities) ** beta).astype(np.float32)
 

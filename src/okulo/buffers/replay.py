@@ -1,4 +1,4 @@
-"""Replay memory that stores each frame once."""
+"""A replay buffer that stores each frame once."""
 
 from typing import Any, NamedTuple
 
@@ -99,7 +99,7 @@ class Replay:
             self.priorities.admit(sources, retired % ring.size)
 
     def sample(self, count: int, n_step: int, gamma: float, rng: np.random.Generator) -> Transitions:
-        """A return sums fewer than `n_step` rewards where its episode, or the memory, ends sooner."""
+        """A return sums fewer than `n_step` rewards where its episode, or the buffer, ends sooner."""
         slots = self._draw(count, rng)
         actions, rewards, discounts, ends = self._returns(slots, n_step, gamma)
         return Transitions(slots, self._stacks(slots), actions, rewards, discounts, self._stacks(ends))

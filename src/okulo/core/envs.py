@@ -86,7 +86,7 @@ class Envs(ABC):
 
     @abstractmethod
     def frames(self) -> list[np.ndarray]:
-        """RGB pictures of the first env since the last call, if the envs were made for filming."""
+        """RGB pictures of the first env since the last call, if the envs were made for a video."""
 
     def close(self) -> None:  # noqa: B027 (most envs hold nothing to release)
         """Release processes and emulators."""

@@ -19,7 +19,7 @@ Inputs = dict[str, Tensor]
 
 
 class Policy(nn.Module, ABC):
-    """A trained agent's behaviour, with its own preprocessing, normaliser and memory.
+    """A trained agent's behaviour, with its own preprocessing, normaliser and RNN state.
 
     Call `act` with each observation of an episode, and `reset` between episodes.
     """
@@ -66,7 +66,7 @@ class Policy(nn.Module, ABC):
         temperature: float,
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, Tensor]:
-        """Actions for a batch from `Envs`, and the memory for the next call. The policy is unchanged."""
+        """Actions for a batch from `Envs`, and the RNN state for the next call. The policy is unchanged."""
         device = next(self.parameters()).device
         if rnn_state is None:
             rnn_state = torch.zeros(len(first), self.rnn_state_size, device=device)
@@ -80,7 +80,7 @@ class Policy(nn.Module, ABC):
     def decide(
         self, inputs: Inputs, rnn_state: Tensor, temperature: float, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
-        """Standard actions [N, size] and the next memory [N, memory_size]. Temperature 0 draws nothing."""
+        """Standard actions [N, size] and the next RNN state [N, size]. Temperature 0 draws nothing."""
 
     def about(self) -> dict[str, Any]:
         """Plain data to save with it: what it takes to build it again, beyond settings and spaces."""

@@ -9,7 +9,8 @@ import numpy as np
 State = dict[str, Any]
 """Nested dicts and lists of arrays, tensors, chunks and JSON values.
 
-It may share memory with its owner, so save or copy it before the owner works again. `restore` copies.
+It may share memory with its owner, so save or copy it before the owner works again.
+`load_state_dict` copies.
 """
 
 
@@ -17,7 +18,7 @@ It may share memory with its owner, so save or copy it before the owner works ag
 class Chunk:
     """Bulk data that never changes. A run writes each `key` once, and reads it only when asked.
 
-    If its file is damaged, `restore` gets None in its place, and goes on without that data.
+    If its file is damaged, `load_state_dict` gets None in its place, and goes on without that data.
     """
 
     key: str

@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 class Workers:
-    """A team of one. Every worker must make the same calls in the same order."""
+    """As it stands, one worker. Every worker must make the same calls in the same order."""
 
     rank = 0
     local_rank = 0  # among the workers on this machine

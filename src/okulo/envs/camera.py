@@ -11,7 +11,7 @@ from okulo.core.spaces import Spaces
 
 
 class Camera:
-    """Films what the env renders or, if it cannot render, the first image that it observes."""
+    """Records what the env renders or, if it cannot render, the first image that it observes."""
 
     def __init__(self, env: gymnasium.Env[Any, Any], spaces: Spaces) -> None:
         self._env, self._parts = env, list(spaces.parts.values())
@@ -20,7 +20,9 @@ class Camera:
         if self._renders:
             env.unwrapped.render_mode = "rgb_array"  # a factory takes no such argument
         elif not spaces.has_images:
-            raise UsageError("This env cannot be filmed: it has no rgb_array render mode and no images.")
+            raise UsageError(
+                "No video can be made of this env: it has no rgb_array render mode and no images."
+            )
 
     def shoot(self, observation: list[np.ndarray]) -> None:
         self._frames.append(

@@ -16,7 +16,7 @@ FEWEST_FRAMES, MOST_FRAMES, MOST_BYTES, LONGEST_SIDE = 3, 100_000, 3 * 10**9, 51
 _HELD_OUT, _LEEWAY = 0.1, 0.5  # a cut may move by half of that share, to fall between two clips
 
 
-class Reel(NamedTuple):
+class FrameSequence(NamedTuple):
     """Frames in the order in which they happened."""
 
     frames: np.ndarray
@@ -24,7 +24,7 @@ class Reel(NamedTuple):
     first: np.ndarray
     """[N] bool: the frame opens a clip."""
 
-    def split(self) -> list["Reel"]:
+    def split(self) -> list["FrameSequence"]:
         """Training, validation and test: the first four fifths, and then a tenth each."""
         count, starts = len(self.first), np.flatnonzero(self.first)
         share = max(1, round(_HELD_OUT * count))
@@ -33,7 +33,7 @@ class Reel(NamedTuple):
             nearest = int(starts[np.abs(starts - wanted).argmin()])
             cuts.append(nearest if abs(nearest - wanted) < _LEEWAY * share else wanted)
         return [
-            Reel(self.frames[start:end], np.r_[True, self.first[start + 1 : end]])
+            FrameSequence(self.frames[start:end], np.r_[True, self.first[start + 1 : end]])
             for start, end in itertools.pairwise([*cuts, count])
         ]
 
@@ -43,18 +43,18 @@ class Footage:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._reels: dict[int, Reel] = {}
+        self._reels: dict[int, FrameSequence] = {}
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:
         return Footage, (self.path,)  # another process reads for itself
 
-    def read(self, side: int) -> Reel:
+    def read(self, side: int) -> FrameSequence:
         """Every frame takes the size of the first, shrunk to `side`. Colourless footage is grey."""
         if side not in self._reels:
             self._reels[side] = self._read(side or LONGEST_SIDE)
         return self._reels[side]
 
-    def _read(self, side: int) -> Reel:
+    def _read(self, side: int) -> FrameSequence:
         shots = media.read(self.path)
         opening = next(shots)
         height, width, _ = opening.frame.shape
@@ -78,7 +78,7 @@ class Footage:
             )
         channels = 1 if all((frame == frame[..., :1]).all() for frame in frames) else 3
         first = [True, *(one != other for one, other in itertools.pairwise(clips))]
-        return Reel(np.stack([frame[..., :channels] for frame in frames]), np.array(first))
+        return FrameSequence(np.stack([frame[..., :channels] for frame in frames]), np.array(first))
 
 
 class FootageEnvs(Envs):
@@ -86,19 +86,19 @@ class FootageEnvs(Envs):
 
     fps = media.FPS
 
-    def __init__(self, reel: Reel, num_envs: int, held_out: bool) -> None:
-        self._reel = reel.split()[-1] if held_out else reel
-        self.num_envs, self.length = num_envs, len(self._reel.first)
-        part = Part("image", reel.frames.shape[1:], "uint8", channels_last=True, scale=255.0)
+    def __init__(self, sequence: FrameSequence, num_envs: int, held_out: bool) -> None:
+        self._sequence = sequence.split()[-1] if held_out else sequence
+        self.num_envs, self.length = num_envs, len(self._sequence.first)
+        part = Part("image", sequence.frames.shape[1:], "uint8", channels_last=True, scale=255.0)
         self.spaces = Spaces({"observation": part}, Actions("discrete", (), "int64", (0,), (0,)))
-        starts = np.flatnonzero(self._reel.first)
+        starts = np.flatnonzero(self._sequence.first)
         self.load_state_dict(
             {"at": starts[np.arange(num_envs) % len(starts)], "played": np.zeros(num_envs, int)}
         )
 
     def step(self, actions: np.ndarray) -> Step:
         before, played = self.observation["observation"], self._played + 1
-        self.load_state_dict({"at": (self._at + 1) % len(self._reel.first), "played": played})
+        self.load_state_dict({"at": (self._at + 1) % len(self._sequence.first), "played": played})
         ended = self.first
         episodes = [Episode(int(env), 0.0, int(played[env])) for env in np.flatnonzero(ended)]
         self._played[ended] = 0
@@ -113,8 +113,8 @@ class FootageEnvs(Envs):
     def load_state_dict(self, state: State) -> None:
         self._at, self._played = state["at"].copy(), state["played"].copy()
         self.observation, self.first = (
-            {"observation": self._reel.frames[self._at]},
-            self._reel.first[self._at],
+            {"observation": self._sequence.frames[self._at]},
+            self._sequence.first[self._at],
         )
 
     def frames(self) -> list[np.ndarray]:

@@ -52,7 +52,7 @@ class ProcessEnvs(Envs):
 
     def state_dict(self) -> State:
         states = self._call("state_dict", [()] * len(self._shares))
-        return {"players": [player for state in states for player in state["players"]]}
+        return {"players": [env for state in states for env in state["players"]]}
 
     def load_state_dict(self, state: State) -> None:
         shares = [({"players": state["players"][share]},) for share in self._shares]

@@ -66,19 +66,19 @@ class EnvSource:
             return self._make("training", self.name, 1, seed=0, stride=1).spaces, self.name
         if self._is_batched and self.settings.env_processes:
             raise UsageError(f"{self.name} steps a whole batch at once; leave out --env-processes.")
-        player = self._closed_player()
-        if self.settings.bars != "none" and not player.spaces.has_images:
+        env = self._closed_env()
+        if self.settings.bars != "none" and not env.spaces.has_images:
             raise UsageError(f"--bars needs images, and {self.name} observes none.")
-        if self.wrappers or not isinstance(self.game, EnvSpec) or not player.is_standard:
-            _check_apart(player.layers, self._closed_player().layers)
-        return player.spaces, player.name
+        if self.wrappers or not isinstance(self.game, EnvSpec) or not env.is_standard:
+            _check_apart(env.layers, self._closed_env().layers)
+        return env.spaces, env.name
 
     def spaces(self) -> Spaces:
         return self.inspect()[0].stacked(self.settings.frame_stack)
 
     def layers(self) -> Layers:
         """Those of an env that is closed already."""
-        return self._closed_player().layers
+        return self._closed_env().layers
 
     def probe(self) -> Findings:
         if isinstance(self.game, Footage) or (self.is_built_in and not self.wrappers):
@@ -87,13 +87,13 @@ class EnvSource:
             self._env_config("training"), self.settings.env_processes > 0, self.settings.hang_seconds
         )
 
-    def _closed_player(self) -> ResumableEnv:
+    def _closed_env(self) -> ResumableEnv:
         try:
             with (
                 globals_kept(),
-                contextlib.closing(ResumableEnv(self._env_config("evaluation"), seed=0)) as player,
+                contextlib.closing(ResumableEnv(self._env_config("evaluation"), seed=0)) as env,
             ):
-                return player
+                return env
         except OkuloError:
             raise
         except Exception as error:

@@ -21,7 +21,7 @@ from okulo.core.signals import Stop
 from okulo.launch.executors import Executor, LocalExecutor
 from okulo.launch.single import launch
 from okulo.storage import checkpoints, transfer
-from okulo.storage.folder import Claim
+from okulo.storage.folder import FolderLock
 from okulo.storage.metrics import mark_diverged
 from okulo.storage.run_progress import RunProgress, progress_of
 from okulo.training.progress import ProgressLine
@@ -54,7 +54,7 @@ class RayExecutor(Executor):
                 "Lower --ray-cpus or --ray-gpus."
             )
         remote = ray.remote(num_cpus=settings.ray_cpus, num_gpus=settings.ray_gpus, max_retries=_RETRIES)
-        self._task: Any = remote(_leg)
+        self._task: Any = remote(_run_task)
         self._here = threading.Lock()
 
     def _run(self, job: Job, path: Path, report: Callable[[ProgressLine], None]) -> None:
@@ -65,8 +65,8 @@ class RayExecutor(Executor):
             start, every = progress_of(path) or RunProgress(), settings.checkpoint_every
             due = (start.steps // every + 1) * every if every else math.inf
             seconds = min(budget.seconds, start.seconds + _MOST_SECONDS)
-            leg = replace(budget, steps=min(budget.steps, due), seconds=seconds)
-            if (result := self._await(replace(job, budget=leg), path)) is None:
+            of_task = replace(budget, steps=min(budget.steps, due), seconds=seconds)
+            if (result := self._await(replace(job, budget=of_task), path)) is None:
                 return
             transfer.apply(result[0], path)
             report(result[1])
@@ -95,8 +95,8 @@ class RayExecutor(Executor):
         except ray.exceptions.RayError as error:
             raise Died(f"Its task was lost ({type(error).__name__}).") from error
         if isinstance(result, Diverged):
-            with contextlib.closing(Claim(path, job.config)) as claim:
-                claim.begin()
+            with contextlib.closing(FolderLock(path, job.config)) as lock:
+                lock.begin()
                 checkpoints.expect_first(path)
                 mark_diverged(path, result.step)
         if isinstance(result, OkuloError):
@@ -123,7 +123,7 @@ def _connect(ray: Any, address: str) -> None:
         raise UsageError(f"Cannot use a Ray cluster at {address}: {reason}. {remedy}") from None
 
 
-def _leg(
+def _run_task(
     version: str, order: bytes, files: transfer.Files
 ) -> tuple[transfer.Changes, ProgressLine] | OkuloError:
     if version != __version__:

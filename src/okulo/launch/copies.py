@@ -22,12 +22,12 @@ def launch_copies(job: Job, path: Path, executor: Executor, report: Report, stop
         f"seed {seed}": (executor.placed(job.with_values(seed=seed, copies=1), index), own)
         for index, (seed, own) in enumerate(paths.items())
     }
-    with contextlib.closing(folder.Claim(path, job.config)) as claim:
+    with contextlib.closing(folder.FolderLock(path, job.config)) as lock:
         for copy, own in jobs.values():
             folder.check(own, copy.config)
         if not any(copy.exists() for copy in paths.values()):
             dry_run(job)
-        claim.begin()
+        lock.begin()
         for label, error in zip(jobs, executor.run_all(jobs, report), strict=True):
             if error:
                 raise type(error)(f"{label.capitalize()}: {error}") from error

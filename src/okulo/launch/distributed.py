@@ -93,9 +93,9 @@ def spawned(
             stack.callback(children[-1].close)
         for child in children:
             child.receive(max(patience, SECONDS_TO_START))  # raises if it could not start
-        with _joined_here(meeting, 0, size, device, patience) as team:
+        with _joined_here(meeting, 0, size, device, patience) as group:
             try:
-                yield team
+                yield group
             except WorkerLost:
                 _raise_cause(children)
                 raise
@@ -121,8 +121,8 @@ def _follow(
     arguments: Any,
 ) -> None:
     channel.send("ready")
-    with _joined_here(meeting, rank, size, device, 0) as team:
-        task(team, *arguments)
+    with _joined_here(meeting, rank, size, device, 0) as group:
+        task(group, *arguments)
 
 
 @contextlib.contextmanager

@@ -75,7 +75,7 @@ class Executor(ABC):
 
     @abstractmethod
     def _run(self, job: Job, path: Path, report: Callable[[ProgressLine], None]) -> None:
-        """Return when the job or its stint is done, or soon after a stop or an abandonment."""
+        """Return when the job or its budget is done, or soon after a stop or an abandonment."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -17,7 +17,7 @@ from okulo.core.workers import Workers
 from okulo.launch import distributed
 from okulo.storage import checkpoints, loading, pretrained
 from okulo.storage.checkpoints import Checkpoint
-from okulo.storage.folder import Claim
+from okulo.storage.folder import FolderLock
 from okulo.training import contract
 from okulo.training.loop import Loop
 from okulo.training.progress import Report
@@ -27,9 +27,9 @@ def launch(job: Job, path: Path, report: Report, stop: Stop) -> int:
     """Returns 0 when the run is finished, or the signal that stopped it."""
     settings, patience = job.config.run, job.config.envs.hang_seconds
     with contextlib.ExitStack() as stack:
-        claim = None
+        lock = None
         if not distributed.is_follower():
-            claim = stack.enter_context(contextlib.closing(Claim(path, job.config)))
+            lock = stack.enter_context(contextlib.closing(FolderLock(path, job.config)))
         if distributed.torchrun_size():
             workers = stack.enter_context(distributed.joined_by_torchrun(settings.device, patience))
         elif settings.workers > 1:
@@ -40,7 +40,7 @@ def launch(job: Job, path: Path, report: Report, stop: Stop) -> int:
             )
         else:
             workers = Workers()
-        return _train(workers, job, path, claim, report, stop)
+        return _train(workers, job, path, lock, report, stop)
 
 
 @contextlib.contextmanager
@@ -81,12 +81,14 @@ def dry_run(job: Job) -> None:
         pass
 
 
-def _train(workers: Workers, job: Job, path: Path, claim: Claim | None, report: Report, stop: Stop) -> int:
-    checkpoint = workers.gather(checkpoints.newest(path) if claim else None)[0]
+def _train(
+    workers: Workers, job: Job, path: Path, lock: FolderLock | None, report: Report, stop: Stop
+) -> int:
+    checkpoint = workers.gather(checkpoints.newest(path) if lock else None)[0]
     with built(job, workers, checkpoint) as (trainer, envs):
         loop = Loop(job, trainer, envs, workers, checkpoint)
-        if claim:
-            claim.begin()
+        if lock:
+            lock.begin()
             if checkpoint is None:
                 checkpoints.expect_first(path)
             (path / "media").mkdir(exist_ok=True)

@@ -24,7 +24,7 @@ class SamplingPolicy(AgentPolicy):
 
     @abstractmethod
     def distribution(self, inputs: Inputs, rnn_state: Tensor) -> tuple[Tensor, Tensor]:
-        """The head's parameters and the next memory, for one step."""
+        """The head's parameters and the next RNN state, for one step."""
 
     def decide(
         self, inputs: Inputs, rnn_state: Tensor, temperature: float, rng: np.random.Generator
@@ -40,7 +40,7 @@ class ValuingPolicy(SamplingPolicy):
     """A distribution over actions, and the state's value: what PPO and A2C train."""
 
     training_rnn_state_size: int
-    """Acting needs the actor's memory alone; learning needs the critic's beside it."""
+    """Acting needs the actor's RNN state alone; learning needs the critic's beside it."""
     values_can_wait = False
     """Whether values are cheaper in one batch after a rollout than at every step of it."""
 
@@ -48,7 +48,7 @@ class ValuingPolicy(SamplingPolicy):
     def forward(
         self, inputs: Inputs, rnn_state: Tensor, first: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The head's parameters, values [T * N] and the last memory. The arguments are `LSTM.unroll`'s."""
+        """The head's parameters, values [T * N] and the last RNN state. The arguments are `LSTM.unroll`'s."""
 
 
 class StochasticPolicy(SamplingPolicy):

@@ -59,7 +59,7 @@ def _marked(label: str, marks: Numbers) -> str:
     return f"{label} ({words})" if words else label
 
 
-class Painter:
+class Plotter:
     """A group has one colour in all figures."""
 
     def __init__(self, groups: list[Numbers]) -> None:

@@ -17,12 +17,12 @@ from okulo.reporting.groups import shown
 from okulo.reporting.suites import MARKS, Numbers
 
 
-def render(numbers: Numbers, drawn: Mapping[str, Any], painter: figures.Painter) -> str:
+def render(numbers: Numbers, drawn: Mapping[str, Any], plotter: figures.Plotter) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"source": _source, "number": _number, "shown": shown, "words": figures.name_of}
-    environment.filters["colour"] = painter.colour
+    environment.filters["colour"] = plotter.colour
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
     return template.render(**numbers, drawn=drawn, method=estimates, marks=MARKS)
 

@@ -52,14 +52,14 @@ def report(
             found = groups.grouped(records.find(runs))
             own = [numbers.of_group(group, episodes) for group in found]
             result = {"okulo": __version__, "episodes": episodes, "groups": own}
-            result["suites"], painter = suites.of_groups(own), figures.Painter(own)
-            drawn = _drawn(result, found, painter) if out or pdf else {}
+            result["suites"], plotter = suites.of_groups(own), figures.Plotter(own)
+            drawn = _drawn(result, found, plotter) if out or pdf else {}
         notes = {str(x.message): x.category for x in caught}
         result["notes"] = [note for note, kind in notes.items() if issubclass(kind, OkuloWarning)]
         for note, kind in notes.items():
             warnings.warn(note, kind, stacklevel=2)
         if out:
-            write_durably(out, page.render(result, drawn, painter).encode(errors="replace"))
+            write_durably(out, page.render(result, drawn, plotter).encode(errors="replace"))
         for name, figure in _named(result, drawn) if pdf else ():
             write_durably(Path(str(pdf), f"{name}.pdf"), figures.saved(figure, "pdf"))
     if csv:
@@ -67,16 +67,16 @@ def report(
     return result
 
 
-def _drawn(result: dict[str, Any], found: list[groups.Group], painter: figures.Painter) -> dict[str, Any]:
+def _drawn(result: dict[str, Any], found: list[groups.Group], plotter: figures.Plotter) -> dict[str, Any]:
     curves: dict[str, list[Picture]] = {}
     of_runs: dict[str, dict[str, list[Picture]]] = {}
     for group in found:
         if group.env not in curves:
-            figure = painter.curves([x for x in result["groups"] if x["env"] == group.env])
+            figure = plotter.curves([x for x in result["groups"] if x["env"] == group.env])
             curves[group.env] = [Picture("curves", _CAPTIONS["curves"], figure)] if figure else []
         leader = max(group.records, key=lambda record: record.is_finished)  # the first seed, and not the best
         of_runs.setdefault(group.env, {})[str(leader.path)] = list(pictures.of_run(leader))
-    of_suites = [[Picture(x, _CAPTIONS[x], y) for x, y in painter.suite(suite)] for suite in result["suites"]]
+    of_suites = [[Picture(x, _CAPTIONS[x], y) for x, y in plotter.suite(suite)] for suite in result["suites"]]
     return {"curves": curves, "runs": of_runs, "suites": of_suites}
 
 

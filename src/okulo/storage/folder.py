@@ -96,7 +96,7 @@ def check_outside_checkpoints(path: Path, flag: str) -> None:
 
 
 def check_parts(path: Path, config: Config) -> None:
-    """Refuse to go on with another env, wrapper, encoder, footage or borrowed weights of the same name."""
+    """Refuse to go on with another env, wrapper, encoder, footage or pretrained weights of the same name."""
     for own in (path, *(copy_paths(path, config).values() if config.run.copies > 1 else ())):
         if saved_step(own) is None or not (own / CONFIG).is_file():
             continue
@@ -148,7 +148,7 @@ def check(path: Path, config: Config) -> Config | None:
     return saved
 
 
-class Claim:
+class FolderLock:
     """The sole right to write to a run's folder. The system takes it back when the process ends.
 
     A folder that exists is locked at once, so that a second process is refused before it does any work. A

@@ -29,17 +29,17 @@ _SECONDS_BETWEEN_PICTURES = 60
 
 def launch_population(job: Job, path: Path, executor: Executor, report: Report, stop: Stop) -> int:
     """Returns 0 when the members are finished, or the signal that stopped them."""
-    with contextlib.closing(folder.Claim(path, job.config)) as claim:
+    with contextlib.closing(folder.FolderLock(path, job.config)) as lock:
         population = _Population(job, path)
-        claim.begin()
+        lock.begin()
         population.run(executor, report, stop)
     return stop.signal
 
 
-def inherit(donor: Path, heir: Path, job: Job) -> None:
-    """The heir is to go on from all that the donor has learned, with the settings of `job`."""
-    transfer.clone(donor, heir)
-    write_durably(heir / folder.CONFIG, config_file.as_toml(job.config).encode())
+def inherit(donor: Path, recipient: Path, job: Job) -> None:
+    """The recipient is to go on from all that the donor has learned, with the settings of `job`."""
+    transfer.clone(donor, recipient)
+    write_durably(recipient / folder.CONFIG, config_file.as_toml(job.config).encode())
 
 
 class _Population:

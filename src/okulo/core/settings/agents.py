@@ -68,7 +68,7 @@ class OffPolicySettings(AgentSettings):
     optimizer_eps: Number = AgentSettings.with_default("optimizer_eps", 1e-8)
     lr: PositiveSchedule = AgentSettings.with_default("lr", 1e-3)
     max_grad_norm: Number = AgentSettings.with_default("max_grad_norm", 0.0)
-    buffer_size: Count = setting(100_000, "observations in each worker's replay memory", ge=1)
+    buffer_size: Count = setting(100_000, "observations in each worker's replay buffer", ge=1)
     batch_size: Count = setting(256, "transitions in an update", live=True, ge=1, le=10**6)
     learning_starts: Count = setting(1000, "steps of random play before the first update", ge=0)
     train_every: Count = setting(1, "steps between rounds of updates", live=True, ge=1, le=10**6)

@@ -65,8 +65,8 @@ class KeypointExtractor:
         """At a batch of single frames."""
         frames = self.vision.fit(pictures.of(self._part, observations[self._name]))
         with torch.no_grad():
-            sight = self.vision.see(frames)
-            keypoints = sight.points if self._keeps_frames else nodes(sight, self._settings)
+            output = self.vision.see(frames)
+            keypoints = output.points if self._keeps_frames else nodes(output, self._settings)
         seen = {KEYPOINTS: keypoints.cpu().numpy()} | ({FRAME: frames} if self._keeps_frames else {})
         return seen | {new: observations[old] for new, old in self._others.items()}
 

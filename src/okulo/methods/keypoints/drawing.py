@@ -40,7 +40,7 @@ def panels(vision: Vision, frames: np.ndarray) -> list[np.ndarray]:
 
 
 class Overlay(Wrapper):
-    """Films what the first env observes, through a vision's eyes."""
+    """Its video frames show what the first env observes, with a vision's keypoints."""
 
     def __init__(self, inner: Envs, vision: Vision) -> None:
         super().__init__(inner)

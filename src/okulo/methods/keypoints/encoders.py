@@ -9,20 +9,20 @@ from torch.nn import functional as F
 
 from okulo.core.policy import Inputs
 from okulo.methods.keypoints.layers import Conv, blobs, convs, dense
-from okulo.methods.keypoints.model import Sight, Vision
+from okulo.methods.keypoints.model import Vision, VisionOutput
 from okulo.methods.keypoints.settings import KeypointAgentSettings
 
 KEYPOINTS, FRAME = "keypoints", "frame"  # parts of the observation
 _WIDTH, _NODE_OUTPUTS = 32, 64
 
 
-def nodes(sight: Sight, settings: KeypointAgentSettings) -> Tensor:
+def nodes(output: VisionOutput, settings: KeypointAgentSettings) -> Tensor:
     """[N, K, 2 + channels]: each keypoint, and the mean of the features under its blob."""
-    heights = blobs(sight.points, settings.keypoint_std, sight.features.shape[2:]).flatten(2)
+    heights = blobs(output.points, settings.keypoint_std, output.features.shape[2:]).flatten(2)
     # A blob narrower than a cell still has the nearest.
     masks = (heights >= heights.amax(2, keepdim=True).clamp(max=settings.mask_threshold)).float()
-    means = masks @ sight.features.flatten(2).transpose(1, 2) / masks.sum(2, keepdim=True)
-    return torch.cat([sight.points, means], dim=2)
+    means = masks @ output.features.flatten(2).transpose(1, 2) / masks.sum(2, keepdim=True)
+    return torch.cat([output.points, means], dim=2)
 
 
 class KeypointEncoder(nn.Module):

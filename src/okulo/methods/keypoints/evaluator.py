@@ -11,7 +11,7 @@ from okulo.core.envs import Envs, Step
 from okulo.core.evaluator import EvalSpec, Evaluator
 from okulo.core.metrics import average
 from okulo.envs import pictures
-from okulo.envs.footage import Reel
+from okulo.envs.footage import FrameSequence
 from okulo.envs.wrappers import Wrapper
 from okulo.methods.keypoints.drawing import Overlay
 from okulo.methods.keypoints.model import Vision, VisionPolicy
@@ -22,9 +22,11 @@ _BATCH = 8
 _VALIDATION_FRAMES = 256
 
 
-def mean_losses(vision: Vision, reel: Reel, count: int, rng: np.random.Generator) -> dict[str, float]:
+def mean_losses(
+    vision: Vision, sequence: FrameSequence, count: int, rng: np.random.Generator
+) -> dict[str, float]:
     with torch.no_grad():
-        return average([vision.losses(reel, _BATCH, rng)[1] for _ in range(0, count, _BATCH)])
+        return average([vision.losses(sequence, _BATCH, rng)[1] for _ in range(0, count, _BATCH)])
 
 
 class AgentEvaluator(Evaluator):
@@ -55,19 +57,23 @@ class VisionEvaluator(AgentEvaluator):
     def validate(self, trainer: VisionTrainer) -> dict[str, float]:
         """The same draws each time. The test part is logged, and chooses nothing."""
         figures: dict[str, float] = {}
-        for prefix, reel in zip(("", "test/"), trainer.parts[1:], strict=True):
+        for prefix, sequence in zip(("", "test/"), trainer.parts[1:], strict=True):
             rng = seeding.stream(trainer.context.seed, "held out", prefix)
-            losses = mean_losses(trainer.vision, reel, min(_VALIDATION_FRAMES, 4 * len(reel.first)), rng)
+            losses = mean_losses(
+                trainer.vision, sequence, min(_VALIDATION_FRAMES, 4 * len(sequence.first)), rng
+            )
             figures |= {prefix + name: value for name, value in losses.items()}
         return figures
 
     def _prepare(self, envs: Envs, seed: int, recording: bool) -> Envs:
         return (
-            super()._prepare(envs, seed, recording) if recording else _Judged(envs, self.policy.vision, seed)
+            super()._prepare(envs, seed, recording)
+            if recording
+            else _LossScores(envs, self.policy.vision, seed)
         )
 
 
-class _Judged(Wrapper):
+class _LossScores(Wrapper):
     """An episode scores the mean loss of one batch from each window of it."""
 
     def __init__(self, inner: Envs, vision: Vision, seed: int) -> None:
@@ -84,8 +90,8 @@ class _Judged(Wrapper):
         for env, frames in enumerate(self._frames):
             frames.append(seen[env])
             if len(frames) == WINDOW or env in ended:
-                reel = Reel(np.stack(frames), np.arange(len(frames)) == 0)
-                self._losses[env].append(mean_losses(self._vision, reel, _BATCH, self._rng))
+                sequence = FrameSequence(np.stack(frames), np.arange(len(frames)) == 0)
+                self._losses[env].append(mean_losses(self._vision, sequence, _BATCH, self._rng))
                 frames.clear()
         episodes = []
         for episode in step.episodes:

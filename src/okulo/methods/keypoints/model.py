@@ -12,7 +12,7 @@ from okulo.core.errors import UsageError, warn
 from okulo.core.policy import Policy
 from okulo.core.spaces import Spaces
 from okulo.envs import pictures
-from okulo.envs.footage import LONGEST_SIDE, Reel
+from okulo.envs.footage import LONGEST_SIDE, FrameSequence
 from okulo.methods.keypoints.settings import VisionSettings
 
 Shape = tuple[int, int, int]
@@ -22,7 +22,7 @@ _SHORTEST_SIDE = 16
 _AT_ONCE = 8  # more frames would leave the cache
 
 
-class Sight(NamedTuple):
+class VisionOutput(NamedTuple):
     points: Tensor
     """[N, K, 2]"""
     features: Tensor
@@ -67,9 +67,9 @@ class Vision(nn.Module, ABC):
         points, heat = np.zeros((len(frames), self.keypoints, 2), np.float32), []
         for start in range(0, len(frames), _AT_ONCE):
             with torch.inference_mode():
-                sight = self.see(self.fit(frames[start : start + _AT_ONCE]))
-            points[start : start + _AT_ONCE] = sight.points.cpu().numpy()
-            heat += list(sight.heat.cpu().numpy())
+                output = self.see(self.fit(frames[start : start + _AT_ONCE]))
+            points[start : start + _AT_ONCE] = output.points.cpu().numpy()
+            heat += list(output.heat.cpu().numpy())
         return points, heat
 
     def fit(self, frames: np.ndarray) -> np.ndarray:
@@ -90,7 +90,7 @@ class Vision(nn.Module, ABC):
         return {"method": self.method, "settings": self.settings.model_dump(mode="json"), "shape": self.shape}
 
     @abstractmethod
-    def see(self, frames: np.ndarray) -> Sight:
+    def see(self, frames: np.ndarray) -> VisionOutput:
         """`frames` have the model's own shape, here and below."""
 
     @abstractmethod
@@ -98,12 +98,14 @@ class Vision(nn.Module, ABC):
         """The layers from `floats` to the features."""
 
     @abstractmethod
-    def calibrate(self, reel: Reel, rng: np.random.Generator) -> None:
+    def calibrate(self, sequence: FrameSequence, rng: np.random.Generator) -> None:
         """Take the statistics that it needs before it can learn."""
 
     @abstractmethod
-    def losses(self, reel: Reel, count: int, rng: np.random.Generator) -> tuple[Tensor, dict[str, Tensor]]:
-        """What to descend on a batch drawn from `reel`, and the figures of it. `loss` judges an epoch."""
+    def losses(
+        self, sequence: FrameSequence, count: int, rng: np.random.Generator
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """What to descend on a batch drawn from `sequence`, and the figures of it. `loss` judges an epoch."""
 
 
 class VisionPolicy(Policy):

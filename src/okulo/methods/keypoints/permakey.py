@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from okulo.core.errors import UsageError
-from okulo.envs.footage import Reel
+from okulo.envs.footage import FrameSequence
 from okulo.methods.keypoints.autoencoder import Autoencoder
 from okulo.methods.keypoints.layers import Conv, blobs, centres, convs, dense, expected_points
-from okulo.methods.keypoints.model import Shape, Sight, Vision
+from okulo.methods.keypoints.model import Shape, Vision, VisionOutput
 from okulo.methods.keypoints.peaks import find_peaks
 from okulo.methods.keypoints.settings import PermaKeySettings
 
@@ -26,7 +26,7 @@ _COORDINATE_SPAN = 0.5
 
 
 class Predictor(nn.Module):
-    """Foretells a cell of `size` values from its eight neighbours. Cells are [N, h, w, size]."""
+    """Predicts a cell of `size` values from its eight neighbours. Cells are [N, h, w, size]."""
 
     def __init__(self, size: int, widths: tuple[int, ...]) -> None:
         super().__init__()
@@ -133,14 +133,16 @@ class PermaKey(Vision):
     def feature_network(self) -> nn.Module:
         return self.encoder[: self.settings.layers[-1] + 1]
 
-    def see(self, frames: np.ndarray) -> Sight:
+    def see(self, frames: np.ndarray) -> VisionOutput:
         maps = self._encode(self.floats(frames), self.settings.layers[-1] + 1)
         if self.pointnet:
             errors = self.errors(maps)
-            return Sight(expected_points(self.pointnet(errors), self.settings.head), maps[-1], errors.mean(1))
+            return VisionOutput(
+                expected_points(self.pointnet(errors), self.settings.head), maps[-1], errors.mean(1)
+            )
         heat = self.errors(maps, "bilinear").mean(1)
         peaks = find_peaks(heat.cpu().numpy(), self.keypoints, frames if self.settings.centre_peaks else None)
-        return Sight(torch.from_numpy(peaks).to(heat.device), maps[-1], heat)
+        return VisionOutput(torch.from_numpy(peaks).to(heat.device), maps[-1], heat)
 
     def errors(self, maps: list[Tensor], resizing: str = "nearest") -> Tensor:
         """[N, layers, H, W]: each cell's error relative to its brightness, scaled to 0..1 in each map."""
@@ -163,20 +165,27 @@ class PermaKey(Vision):
             tiled.append(windows.movedim(3, 5).flatten(3))
         return tiled
 
-    def calibrate(self, reel: Reel, rng: np.random.Generator) -> None:
+    def calibrate(self, sequence: FrameSequence, rng: np.random.Generator) -> None:
         norms = [layer for layer in self.encoder.modules() if isinstance(layer, nn.BatchNorm2d)]
         self.encoder.train()
         for batch in range(_CALIBRATION[0]):
             for norm in norms:
                 norm.momentum = 1 / (batch + 1)  # a plain mean
             with torch.no_grad():
-                self.encoder(self.floats(reel.frames[rng.integers(len(reel.frames), size=_CALIBRATION[1])]))
+                self.encoder(
+                    self.floats(sequence.frames[rng.integers(len(sequence.frames), size=_CALIBRATION[1])])
+                )
         for norm in norms:
             norm.momentum = 0.1
         self.train(self.training)
 
-    def losses(self, reel: Reel, count: int, rng: np.random.Generator) -> tuple[Tensor, dict[str, Tensor]]:
-        settings, pixels = self.settings, self.floats(reel.frames[rng.integers(len(reel.frames), size=count)])
+    def losses(
+        self, sequence: FrameSequence, count: int, rng: np.random.Generator
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        settings, pixels = (
+            self.settings,
+            self.floats(sequence.frames[rng.integers(len(sequence.frames), size=count)]),
+        )
         maps = self._encode(pixels, len(self.encoder))
         takes_turns = self.pointnet is not None and self.training and settings.pointnet_starts > 0
         is_early, figures = self.is_preparing(self.progress), {}

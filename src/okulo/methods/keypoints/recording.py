@@ -13,18 +13,20 @@ from okulo.core.policy import Policy
 from okulo.core.state import Chunk, State
 from okulo.core.trainer import Pretrained
 from okulo.envs import pictures
-from okulo.envs.footage import Reel
+from okulo.envs.footage import FrameSequence
 from okulo.methods.keypoints.model import Vision
 
 _CHUNK_BYTES = 2**25
 
 
-def record(envs: Envs, vision: Vision, player: Pretrained | None, rng: np.random.Generator) -> Reel:
-    """Play at random or with `player`, and keep each env's frames, one env after another."""
+def record(
+    envs: Envs, vision: Vision, pretrained: Pretrained | None, rng: np.random.Generator
+) -> FrameSequence:
+    """Play at random or with `pretrained`, and keep each env's frames, one env after another."""
     settings, (name, part), count = vision.settings, pictures.camera_of(envs.spaces), envs.num_envs
     steps = -(-settings.frames // count)
     frames, first = np.empty((count, steps, *vision.shape), np.uint8), np.empty((count, steps), bool)
-    policies = [] if player is None else _players(player, envs)
+    policies = [] if pretrained is None else _policies(pretrained, envs)
     for time in range(steps):
         frames[:, time], first[:, time] = vision.fit(pictures.of(part, envs.observation[name])), envs.first
         actions = envs.spaces.actions.to_env(envs.spaces.actions.random(count, rng))
@@ -37,16 +39,18 @@ def record(envs: Envs, vision: Vision, player: Pretrained | None, rng: np.random
                 raise UsageError(f"--policy {settings.policy} cannot play this env: {error}") from None
             actions[env] = actions[env] if rng.random() < settings.epsilon else action
         envs.step(actions)
-    reel = Reel(frames.reshape(-1, *vision.shape), first.ravel())
-    if all((frame == frame[0, 0]).all() for frame in reel.split()[0].frames):
+    sequence = FrameSequence(frames.reshape(-1, *vision.shape), first.ravel())
+    if all((frame == frame[0, 0]).all() for frame in sequence.split()[0].frames):
         raise UsageError("The frames are blank: each is one flat colour, so there is nothing to find.")
-    return reel
+    return sequence
 
 
-def _players(player: Pretrained, envs: Envs) -> list[Policy]:
-    if player.spaces.actions != envs.spaces.actions:
-        raise UsageError(f"--policy {player.run} is for {player.spaces}, and this env has {envs.spaces}.")
-    policy = player.policy()
+def _policies(pretrained: Pretrained, envs: Envs) -> list[Policy]:
+    if pretrained.spaces.actions != envs.spaces.actions:
+        raise UsageError(
+            f"--policy {pretrained.run} is for {pretrained.spaces}, and this env has {envs.spaces}."
+        )
+    policy = pretrained.policy()
     return [copy.deepcopy(policy) for _ in range(envs.num_envs)]
 
 
@@ -62,19 +66,21 @@ def _raw(envs: Envs, env: int) -> Any:
     return holder["root"]
 
 
-def pack(reel: Reel) -> State:
+def pack(sequence: FrameSequence) -> State:
     def squeezed(start: int) -> dict[str, np.ndarray]:
-        return {"frames": np.frombuffer(zlib.compress(reel.frames[start : start + rows].data, 1), np.uint8)}
+        return {
+            "frames": np.frombuffer(zlib.compress(sequence.frames[start : start + rows].data, 1), np.uint8)
+        }
 
-    rows = max(1, _CHUNK_BYTES // reel.frames[0].nbytes)
-    starts = range(0, len(reel.first), rows)
+    rows = max(1, _CHUNK_BYTES // sequence.frames[0].nbytes)
+    starts = range(0, len(sequence.first), rows)
     return {
-        "first": reel.first,
+        "first": sequence.first,
         "chunks": [Chunk(f"frames-{x}", functools.partial(squeezed, x)) for x in starts],
     }
 
 
-def unpack(state: State, shape: tuple[int, ...]) -> Reel | None:
+def unpack(state: State, shape: tuple[int, ...]) -> FrameSequence | None:
     """None if a chunk is lost."""
     if not all(state["chunks"]):
         return None
@@ -83,4 +89,4 @@ def unpack(state: State, shape: tuple[int, ...]) -> Reel | None:
         rows = np.frombuffer(zlib.decompress(chunk.read()["frames"]), np.uint8).reshape(-1, *shape)
         frames[start : start + len(rows)] = rows
         start += len(rows)
-    return Reel(frames, state["first"].copy())
+    return FrameSequence(frames, state["first"].copy())

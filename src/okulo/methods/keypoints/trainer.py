@@ -12,7 +12,7 @@ from okulo.core.policy import Inputs
 from okulo.core.spaces import Spaces
 from okulo.core.state import State
 from okulo.core.trainer import Context, CustomEncoder, StepResult, initialising
-from okulo.envs.footage import Reel
+from okulo.envs.footage import FrameSequence
 from okulo.methods.keypoints import recording
 from okulo.methods.keypoints.kinds import make_vision
 from okulo.methods.keypoints.model import VisionPolicy, shape_for
@@ -42,8 +42,8 @@ class VisionTrainer:
             self.policy = KeypointPolicy(settings, context.envs.spaces, None).to(context.device)
         self.vision = self.policy.vision
         if not context.resuming:
-            self._reel = self._record(self.rng)
-            self.parts = self._reel.split()
+            self._sequence = self._record(self.rng)
+            self.parts = self._sequence.split()
             self.vision.calibrate(self.parts[0], self.rng)
         self.optimizer = Optimizer(self.vision, context.workers)
 
@@ -68,7 +68,7 @@ class VisionTrainer:
         return StepResult(average([figures | {"gradient_norm": norm}]) | {"lr": lr}, [])
 
     def state_dict(self) -> State:
-        parts = {"optimizer": self.optimizer.state_dict(), "reel": recording.pack(self._reel)}
+        parts = {"optimizer": self.optimizer.state_dict(), "reel": recording.pack(self._sequence)}
         policy = dict(self.policy.state_dict())
         return {"steps": self.steps, "rng": self.rng.bit_generator.state, "policy": policy, **parts}
 
@@ -77,14 +77,14 @@ class VisionTrainer:
         self.policy.load_state_dict(state["policy"])
         self.optimizer.load_state_dict(state["optimizer"])
         # If the frames were lost, random play and footage give the very same ones again.
-        self._reel = recording.unpack(state["reel"], self.vision.shape) or self._record(
+        self._sequence = recording.unpack(state["reel"], self.vision.shape) or self._record(
             self.context.rng("vision")
         )
-        self.parts = self._reel.split()
+        self.parts = self._sequence.split()
 
-    def _record(self, rng: np.random.Generator) -> Reel:
-        player = self.context.pretrained()["policy"] if self.vision.settings.policy else None
-        return recording.record(self.context.envs, self.vision, player, rng)
+    def _record(self, rng: np.random.Generator) -> FrameSequence:
+        pretrained = self.context.pretrained()["policy"] if self.vision.settings.policy else None
+        return recording.record(self.context.envs, self.vision, pretrained, rng)
 
 
 def workload(settings: VisionSettings, spaces: Spaces, num_envs: int) -> Workload:

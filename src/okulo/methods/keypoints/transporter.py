@@ -6,9 +6,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from okulo.core.errors import UsageError
-from okulo.envs.footage import Reel
+from okulo.envs.footage import FrameSequence
 from okulo.methods.keypoints.layers import Conv, blobs, conv, convs, expected_points, to_pixels
-from okulo.methods.keypoints.model import Shape, Sight, Vision
+from okulo.methods.keypoints.model import Shape, Vision, VisionOutput
 from okulo.methods.keypoints.settings import TransporterSettings
 
 WINDOW = 100
@@ -81,23 +81,32 @@ class Transporter(Vision):
     def feature_network(self) -> nn.Module:
         return nn.Sequential(self.entry, self.features)
 
-    def see(self, frames: np.ndarray) -> Sight:
+    def see(self, frames: np.ndarray) -> VisionOutput:
         features, points = self._look(self.entry(self.floats(frames)))
-        return Sight(points, features, blobs(points, self.settings.keypoint_std, self.shape[:2]).amax(1))
+        return VisionOutput(
+            points, features, blobs(points, self.settings.keypoint_std, self.shape[:2]).amax(1)
+        )
 
-    def calibrate(self, reel: Reel, rng: np.random.Generator) -> None:
-        if all(np.array_equal(reel.frames[x], reel.frames[x - 1]) for x in np.flatnonzero(~reel.first)):
+    def calibrate(self, sequence: FrameSequence, rng: np.random.Generator) -> None:
+        if all(
+            np.array_equal(sequence.frames[x], sequence.frames[x - 1])
+            for x in np.flatnonzero(~sequence.first)
+        ):
             raise UsageError(
                 "Nothing moves within an episode or clip, and Transporter finds only what does. Try permakey."
             )
         if isinstance(self.entry, _Difference):
-            mean = reel.frames[:: 1 + len(reel.frames) // _FRAMES_IN_MEAN].mean(
+            mean = sequence.frames[:: 1 + len(sequence.frames) // _FRAMES_IN_MEAN].mean(
                 0, dtype=np.float32, keepdims=True
             )
             self.entry.mean.copy_(F.avg_pool2d(self.floats(mean), self.entry.factor)[0])
 
-    def losses(self, reel: Reel, count: int, rng: np.random.Generator) -> tuple[Tensor, dict[str, Tensor]]:
-        before, after = (self.entry(self.floats(reel.frames[x])) for x in draw_pairs(reel.first, count, rng))
+    def losses(
+        self, sequence: FrameSequence, count: int, rng: np.random.Generator
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        before, after = (
+            self.entry(self.floats(sequence.frames[x])) for x in draw_pairs(sequence.first, count, rng)
+        )
         with torch.no_grad():
             source, source_points = self._look(before)
         target, target_points = self._look(after)

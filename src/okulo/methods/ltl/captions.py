@@ -1,4 +1,4 @@
-"""Films with the instruction beside the frame."""
+"""Videos with the instruction beside the frame."""
 
 import functools
 import math

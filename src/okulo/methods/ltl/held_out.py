@@ -35,7 +35,7 @@ class TrainingTasks:
 
 
 class Selection(NamedTuple):
-    """The tasks of one trial. A test set always loses the run's training tasks, if that leaves it any."""
+    """An evaluation's tasks. A test set always loses the run's training tasks, if that leaves it any."""
 
     entries: tuple[str, ...]
     training: TrainingTasks

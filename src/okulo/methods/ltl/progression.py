@@ -20,7 +20,7 @@ Reader = Callable[[Observations], np.ndarray]
 class ProgressionWrapper(Wrapper):
     """Progresses each task by the symbols that `reader` sees, and adds what remains to the observation.
 
-    Without a reader it takes the referee's word. An episode whose task it wrongly believes to be over is
+    Without a reader it takes the true remainder. An episode whose task it wrongly believes to be over is
     cut short, unrewarded. That is a truncation, since the fault is not the policy's.
 
     Every formula that it believes to remain is added to `met`, if that is given.

@@ -1,4 +1,4 @@
-"""The referee sets tasks and pays for them. It is the only part of training that reads true labels."""
+"""The wrapper that sets tasks and pays for them. It is the only part of training that reads true labels."""
 
 import numpy as np
 

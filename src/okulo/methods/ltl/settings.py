@@ -126,7 +126,7 @@ class LTLSettings(TaskSettings, ProximalSettings):
         if self.task_encoder == "compositional" and self.progression != "none":
             raise ValueError("--task-encoder compositional reads the first formula. Use --progression none.")
         if self.task_encoder == "compositional" and self.lstm:
-            raise ValueError("--task-encoder compositional has its own memory. Leave out --lstm.")
+            raise ValueError("--task-encoder compositional has its own RNN. Leave out --lstm.")
         if self.freeze_grounder and not (self.grounder_from or steps_in(self.warmup_steps, 100)):
             raise ValueError("--freeze-grounder needs a grounder: --grounder-from or --warmup-steps.")
         return self

@@ -1,4 +1,4 @@
-"""`okulo dream`: film what a world model foretells."""
+"""`okulo dream`: record what a world model predicts."""
 
 from pathlib import Path
 from typing import Any, cast

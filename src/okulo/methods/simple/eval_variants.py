@@ -35,12 +35,12 @@ def cases(
 
     def inspect(policy: SimplePolicy, case: EvalCase, seed: int) -> dict[str, float]:
         if settings.fresh_steps:
-            player, own_seed = (
+            behaviour, own_seed = (
                 case.policy if agent == "random" else policy.agent,
                 seeding.derive(seed, "fresh steps"),
             )
             data = rounds.collect(
-                player,
+                behaviour,
                 policy.model.tokenizer,
                 case.source,
                 settings.fresh_steps,

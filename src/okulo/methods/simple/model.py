@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from okulo.core.spaces import Spaces
 from okulo.methods.simple.experience import NO_ACTION, Windows, pushed
-from okulo.methods.simple.networks.layers import Forecast, Network, Outcome
+from okulo.methods.simple.networks.layers import Network, NetworkOutput, Outcome
 from okulo.methods.simple.networks.paper import PaperNetwork
 from okulo.methods.simple.networks.small import SmallNetwork
 from okulo.methods.simple.palette import Palette
@@ -19,7 +19,7 @@ _CERTAIN = 0.02  # nats of doubt in a cell that earn no bonus
 _CELLS_AT_ONCE = 1 << 16  # more would leave the cache
 
 
-class Dreamed(NamedTuple):
+class Prediction(NamedTuple):
     """Each is [N, ...] for one step, or [N, T, ...] for several."""
 
     cells: np.ndarray
@@ -60,7 +60,7 @@ class WorldModel(nn.Module):
         return self.rewards.nearest(rewards.reshape(-1, 1)).reshape(rewards.shape)
 
     def rounded(self, rewards: np.ndarray) -> np.ndarray:
-        """To its levels. A reward that no level stands for stays as it is, and so cannot be foretold."""
+        """To its levels. A reward that no level stands for stays as it is, and so cannot be predicted."""
         nearest = self.rewards.known[self.levels(rewards), 0]
         is_near = np.abs(nearest - rewards) <= np.ptp(self.rewards.known) / 4
         return np.where(is_near & (np.sign(nearest) == np.sign(rewards)), nearest, rewards)
@@ -74,8 +74,8 @@ class WorldModel(nn.Module):
         actions: np.ndarray,
         rng: np.random.Generator,
         outcome: Outcome | None = None,
-    ) -> Forecast:
-        """`actions` [N, stack] are those taken at each frame, so the last is the one to foretell."""
+    ) -> NetworkOutput:
+        """`actions` [N, stack] are those taken at each frame, so the last is the one to predict."""
         numbers = self.tensor(actions).long() - NO_ACTION
         forecast = self.network(self.tensor(stacks), numbers, self.tokenizer.classes, rng, outcome)
         return forecast._replace(rewards=forecast.rewards[:, : len(self.rewards.known)])
@@ -83,7 +83,7 @@ class WorldModel(nn.Module):
     @torch.no_grad()
     def dream(
         self, stacks: np.ndarray, actions: np.ndarray, rng: np.random.Generator, bonus: float = 0.0
-    ) -> Dreamed:
+    ) -> Prediction:
         """One step, with the likeliest of everything. `bonus` scales a reward for doubt about the frame."""
         at_once, parts = max(1, _CELLS_AT_ONCE // stacks[0, 0].size), []
         at_once = at_once if self.rewards.entries.is_cpu else len(stacks)
@@ -95,9 +95,9 @@ class WorldModel(nn.Module):
                 rewards = rewards + (bonus * doubt / 10).clamp(max=1)
             ended = (forecast.ended.argmax(1) == 1) & self._predicts_ends
             parts.append((likeliest(forecast.cells), rewards, ended))
-        return Dreamed(*(torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True)))
+        return Prediction(*(torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True)))
 
-    def replay(self, windows: Windows, rng: np.random.Generator) -> Dreamed:
+    def replay(self, windows: Windows, rng: np.random.Generator) -> Prediction:
         """Dream on from the windows' stacks with their real actions. No reward follows an end."""
         stacks, history, steps = windows.stacks, windows.history, []
         is_over = np.zeros(len(stacks), bool)
@@ -106,7 +106,7 @@ class WorldModel(nn.Module):
             cells, rewards, ended = self.dream(stacks, history, rng)
             steps.append((cells, rewards * ~is_over, ended & ~is_over))
             stacks, is_over = pushed(stacks, cells), is_over | ended
-        return Dreamed(*(np.stack(column, 1) for column in zip(*steps, strict=True)))
+        return Prediction(*(np.stack(column, 1) for column in zip(*steps, strict=True)))
 
 
 def likeliest(logits: Tensor) -> Tensor:

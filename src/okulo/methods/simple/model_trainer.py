@@ -119,7 +119,7 @@ class WorldModelTrainer:
     def _context_losses(
         self, windows: Windows, ripeness: float, weight: float, clip: float, rng: np.random.Generator
     ) -> Iterator[Tensor]:
-        """A recurrent network also foretells each frame of the stack from those before it."""
+        """A recurrent network also predicts each frame of the stack from those before it."""
         model, stack = self._model, windows.stacks.shape[1]
         for length in range(1, stack):
             cells = model.tensor(windows.stacks[:, length])

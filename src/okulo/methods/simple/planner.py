@@ -21,7 +21,7 @@ _REMEMBERED, _LEAST_SPREAD = 30, 1e-3
 
 
 class Emulators:
-    """Copies of the one env in `original`, as seen through a lens. `make` must give envs of the same seed."""
+    """Tokenized copies of the one env in `original`. `make` must give envs of the same seed."""
 
     def __init__(self, original: Envs, make: Callable[[], Envs], tokenizer: FrameTokenizer) -> None:
         self._original, self._make, self._tokenizer = original, make, tokenizer
@@ -52,7 +52,7 @@ class Emulators:
 class Planner(Policy):
     """No tree: it averages the returns of the rollouts that begin with each action.
 
-    The temperature is that of the agent which plays them. Its memory holds its latest actions, the number of
+    The temperature is that of the agent which plays them. Its state holds its latest actions, the number of
     decisions so far, and the best values of the latest of them.
     """
 

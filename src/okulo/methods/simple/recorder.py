@@ -11,7 +11,7 @@ from okulo.methods.simple.tokenizer import FrameTokenizer
 
 
 class Recorder(Wrapper):
-    """Looks once at each frame, and keeps every step until it is taken. Given workers, the lens learns."""
+    """Tokenizes each frame once, and keeps every step until `take`. Given workers, the tokenizer learns."""
 
     def __init__(self, inner: Envs, tokenizer: FrameTokenizer, learning: Workers | None = None) -> None:
         super().__init__(inner)
@@ -59,7 +59,7 @@ class Recorder(Wrapper):
         }
 
     def load_state_dict(self, state: State) -> None:
-        """The lens must have been restored before."""
+        """The tokenizer must have been restored before."""
         self.inner.load_state_dict(state["inner"])
         self._stacks, self._history = state["stacks"].copy(), state["history"].copy()
         kept = [column.copy() for column in state["kept"] or ()]

@@ -96,11 +96,11 @@ def _present(chunk: Chunk | None) -> Chunk:
 
 
 def collect(
-    player: Policy, tokenizer: FrameTokenizer, source: EnvSource, steps: int, temperature: float, seed: int
+    policy: Policy, tokenizer: FrameTokenizer, source: EnvSource, steps: int, temperature: float, seed: int
 ) -> Experience:
-    """New real steps in one env, by a player that sees through `tokenizer`."""
+    """New real steps in one env, by a policy that sees through `tokenizer`."""
     with contextlib.closing(source.for_planning(seed)) as envs:
         recorder = Recorder(envs, tokenizer)
-        for _ in zip(range(steps), scoring.play(player, recorder, seed, temperature), strict=False):
+        for _ in zip(range(steps), scoring.play(policy, recorder, seed, temperature), strict=False):
             pass
         return Experience(recorder.take(), tokenizer.stack)

@@ -1,4 +1,4 @@
-"""How well a model foretells steps that it has not learned from, beside what no model would score."""
+"""How well a model predicts steps that it has not learned from, beside what no model would score."""
 
 import numpy as np
 

@@ -53,7 +53,7 @@ class SimpleSettings(_LearnersSettings):
     )
 
     model: Annotated[Literal["deterministic", "stochastic"], AnyCase] = setting(
-        "deterministic", "deterministic, or stochastic: it draws bits that stand for what it cannot foretell"
+        "deterministic", "deterministic, or stochastic: it draws bits that stand for what it cannot predict"
     )
     network: Annotated[Literal["small", "paper"], AnyCase] = setting("small", "the layers: small or paper")
     cell_size: Count = setting(
@@ -139,7 +139,7 @@ class SimpleSettings(_LearnersSettings):
 class _OfRounds(Settings):
     round: Round = setting("", "a round of a run of simple, or last, instead of --checkpoint")
     fresh_steps: Count = setting(
-        0, "collect so many new real steps for its model to foretell; 0: use those held out", ge=0, le=10**7
+        0, "collect so many new real steps for its model to predict; 0: use those held out", ge=0, le=10**7
     )
 
 

@@ -1,4 +1,4 @@
-"""Films of dreams."""
+"""Videos of what a world model predicts."""
 
 import itertools
 import math
@@ -25,18 +25,20 @@ def compared(
     for number, start in enumerate(_starts(experience, dreams, length, rng), 1):
         window = experience.windows(start[None], min(length, int(experience.ahead[start])))
         dreamed = model.replay(window, rng)
-        reels = [
+        sequences = [
             model.tokenizer.colours(np.concatenate([window.stacks[0, -1:], x.cells[0]]))
             for x in (dreamed, window.steps)
         ]
         sums = [np.append(0, x.rewards[0].cumsum()) for x in (dreamed, window.steps)]
         ends = [np.append(False, x[0]).cumsum() > 0 for x in (dreamed.ended, window.steps.terminated)]
-        difference = (np.abs(reels[0].astype(int) - reels[1]) - _UNNOTICED).clip(min=0).astype(np.uint8)
+        difference = (
+            (np.abs(sequences[0].astype(int) - sequences[1]) - _UNNOTICED).clip(min=0).astype(np.uint8)
+        )
         for time in [*range(len(difference)), *[len(difference) - 1] * _PAUSE]:
             panels = [
-                _panel(reel[time], _caption(name, rewards[time], ended[time]))
-                for name, reel, rewards, ended in zip(
-                    (f"dream {number}", "real"), reels, sums, ends, strict=True
+                _panel(sequence[time], _caption(name, rewards[time], ended[time]))
+                for name, sequence, rewards, ended in zip(
+                    (f"dream {number}", "real"), sequences, sums, ends, strict=True
                 )
             ]
             yield joined([*panels, _panel(difference[time], f"difference, step {time}")], 1)

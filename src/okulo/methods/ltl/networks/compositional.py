@@ -17,7 +17,7 @@ _WIDTH = 64
 class Tree(nn.Module):
     """A node reads the state's features, its operands' messages, and its parent's message of the step before.
 
-    The memory is every node's hidden state, in prefix order. The root's message is the output.
+    The RNN state is every node's hidden state, in prefix order. The root's message is the output.
     """
 
     rnn_state_size = MAX_NODES * _WIDTH

@@ -43,7 +43,7 @@ class Latent(nn.Module):
             drawn = self.draw(context, rng)
         replaced = chance(rng, _FROM_PREDICTOR * ramp(ripeness), hints.shape, hints)
         bits = torch.where(replaced, bits + (drawn - bits).detach(), bits)
-        # Without bits at times, the decoder learns to foretell whatever it can by itself.
+        # Without bits at times, the decoder learns to predict whatever it can by itself.
         return bits * chance(rng, _WITH_BITS * ramp(2 * ripeness), (len(bits), 1), bits), loss
 
     def _unroll(self, context: Tensor, forced: Tensor | None, noise: Tensor | None) -> tuple[Tensor, Tensor]:

@@ -20,7 +20,7 @@ class Outcome(NamedTuple):
     """How far the annealing has come, from 0 to 1."""
 
 
-class Forecast(NamedTuple):
+class NetworkOutput(NamedTuple):
     """Logits."""
 
     cells: Tensor
@@ -53,7 +53,7 @@ class Network(nn.Module, ABC):
     @abstractmethod
     def forward(
         self, stacks: Tensor, actions: Tensor, classes: int, rng: np.random.Generator, outcome: Outcome | None
-    ) -> Forecast:
+    ) -> NetworkOutput:
         """`actions` [N, stack] were taken at each frame of `stacks` [N, stack, H, W, depth]. 0 is none."""
 
 

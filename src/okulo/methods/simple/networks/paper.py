@@ -11,9 +11,9 @@ from torch.nn import functional as F
 from okulo.methods.simple.networks.latent import Latent
 from okulo.methods.simple.networks.layers import (
     Encoder,
-    Forecast,
     Inject,
     Network,
+    NetworkOutput,
     Outcome,
     chance,
     placed,
@@ -90,7 +90,7 @@ class PaperNetwork(Network):
 
     def forward(
         self, stacks: Tensor, actions: Tensor, classes: int, rng: np.random.Generator, outcome: Outcome | None
-    ) -> Forecast:
+    ) -> NetworkOutput:
         if self.training and not self.is_recurrent:
             medians = stacks.flatten(2, 3).median(2).values[:, :, None, None]
             stacks = torch.where(chance(rng, _BLANKED, (*stacks.shape[:4], 1), stacks), medians, stacks)
@@ -112,7 +112,7 @@ class PaperNetwork(Network):
             x = placed(norm(x[:, : skip.shape[1], : skip.shape[2]] + skip))
         cells = self.colours(x).unflatten(3, (-1, _VALUES)).movedim(4, 1)
         features = self.head(torch.cat([overview, x.mean((1, 2))], dim=1))
-        return Forecast(cells, self.rewards(features), self.ended(features), latent_loss)
+        return NetworkOutput(cells, self.rewards(features), self.ended(features), latent_loss)
 
 
 class _Witness(nn.Module):

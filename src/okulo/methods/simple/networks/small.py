@@ -8,7 +8,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from okulo.methods.simple.networks.latent import Latent
-from okulo.methods.simple.networks.layers import Encoder, Forecast, Inject, Network, Outcome, placed, through
+from okulo.methods.simple.networks.layers import (
+    Encoder,
+    Inject,
+    Network,
+    NetworkOutput,
+    Outcome,
+    placed,
+    through,
+)
 from okulo.methods.simple.settings import SimpleSettings
 from okulo.nn.encoders import strongest_responses
 
@@ -80,7 +88,7 @@ class SmallNetwork(Network):
 
     def forward(
         self, stacks: Tensor, actions: Tensor, classes: int, rng: np.random.Generator, outcome: Outcome | None
-    ) -> Forecast:
+    ) -> NetworkOutput:
         half, quarter, eighth = self.encoder.maps(stacks)
         given = self.actions(3.0 * F.one_hot(actions, self._choices).flatten(1))
         x, latent_loss = self.inject[0](placed(eighth), given), None
@@ -104,7 +112,7 @@ class SmallNetwork(Network):
         cells = outputs[:, 1:].scatter_add(1, stacks[:, -1:, ..., 0].long(), outputs[:, :1])
         # A reward is decided in one place. Read from the finest map, it is learned for all places at once.
         features = self.head(strongest_responses(self.judge, half.permute(0, 3, 1, 2)))
-        return Forecast(cells[..., None], self.rewards(features), self.ended(features), latent_loss)
+        return NetworkOutput(cells[..., None], self.rewards(features), self.ended(features), latent_loss)
 
 
 class _Chance(nn.Module):

@@ -1,13 +1,15 @@
 """Gradient steps and target networks, on one flat vector of parameters.
 
 Small networks spend their time dispatching operations. Flat, a step takes a handful whatever the number of
-layers, and workers exchange one message.
+layers, and workers exchange one message. With torch.optim.Adam, the default run of PPO on CartPole takes 1.15
+times as long (benchmarks/own_parts.py).
 """
 
 import copy
 import math
+import weakref
 from collections.abc import Iterable, Sequence
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -18,94 +20,172 @@ from okulo.core.workers import Workers
 
 M = TypeVar("M", bound=nn.Module)
 
-_ADAM_BETAS = (0.9, 0.999)
-_RMSPROP_DECAY = 0.99
+_flat_storages: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+
+
+class ParameterGroup(NamedTuple):
+    """Parameters that an `Optimizer` treats apart from the rest."""
+
+    parameters: Iterable[Tensor]
+    lr_scale: float = 1.0
+    """Multiplies the learning rate of each step."""
+    weight_decay: float | None = None
+    """Replaces the setting, unless it is None."""
+
+
+class _Segment(NamedTuple):
+    """Parameters of one group that are adjacent in memory, and their moments. Usually one holds them all."""
+
+    weights: Tensor
+    mean: Tensor
+    square: Tensor
+    lr_scale: float
+    weight_decay: float | None
+
+
+def _concatenated(tensors: Iterable[Tensor]) -> Tensor:
+    return torch.cat([x if x.ndim == 1 else x.ravel() for x in tensors])
 
 
 def _flatten(parameters: Sequence[Tensor]) -> Tensor:
-    """Make the parameters views of one vector, and return it. Two agents that train one policy share it."""
-    flat = torch.cat([parameter.detach().reshape(-1) for parameter in parameters])
-    storage = parameters[0].untyped_storage()
-    is_shared = all(parameter.untyped_storage().data_ptr() == storage.data_ptr() for parameter in parameters)
-    if is_shared and storage.nbytes() == flat.nbytes:
-        flat = flat.new_empty(0).set_(storage).copy_(flat)
+    """Make the parameters views of one new vector, and return it."""
+    flat = _concatenated(parameter.detach() for parameter in parameters)
     for parameter, view in zip(parameters, flat.split([p.numel() for p in parameters]), strict=True):
         parameter.data = view.view_as(parameter)
+    _flat_storages.add(flat.untyped_storage())
     return flat
 
 
-def _shorten_lookups(module: nn.Module) -> None:
-    """Torch finds a layer or weight only after Python's own search has failed. A small network feels it."""
-    for layer in module.modules():
-        vars(layer).update(layer._modules | layer._parameters)
+def _groups_of(parameters: Sequence[Tensor], groups: Iterable[ParameterGroup]) -> list[ParameterGroup]:
+    """Each parameter's group."""
+    rest = ParameterGroup(())
+    found = dict.fromkeys(parameters, rest)
+    for index, group in enumerate(groups):
+        if not (group.lr_scale >= 0 and (group.weight_decay or 0) >= 0):
+            raise ValueError(f"Parameter group {index} needs an lr_scale and a weight_decay of at least 0.")
+        for parameter in [group.parameters] if isinstance(group.parameters, Tensor) else group.parameters:
+            if not parameter.requires_grad:
+                continue
+            if parameter not in found:
+                raise ValueError(f"Parameter group {index} has a parameter that is not the module's.")
+            if found[parameter] is not rest and found[parameter] is not group:
+                raise ValueError(f"Parameter group {index} has a parameter that is in an earlier group.")
+            found[parameter] = group
+    return list(found.values())
 
 
 class Optimizer:
-    """Adam or RMSprop, as torch defines them, on the workers' mean gradient.
+    """AdamW or RMSprop, as torch defines them, on the workers' mean gradient.
 
-    It holds no learning rate, so restoring a state cannot undo a changed setting.
+    It holds no settings, so restoring a state cannot undo a changed one. Several optimisers may share
+    parameters. Unlike in torch.optim, a parameter that the loss does not reach has a gradient of zero, so its
+    momentum and weight decay still act. After each step it calls `after_optimizer_step()` of each layer that
+    has such a method.
     """
 
-    def __init__(self, module: nn.Module, workers: Workers) -> None:
+    def __init__(self, module: nn.Module, workers: Workers, groups: Iterable[ParameterGroup] = ()) -> None:
         self._workers = workers
         self._parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
-        self.flat = _flatten(self._parameters)
-        _shorten_lookups(module)
-        self._mean, self._square = torch.zeros_like(self.flat), torch.zeros_like(self.flat)
-        self._updates = torch.zeros((), device=self.flat.device)
+        # Those that are flat already must stay where they are, since another optimiser updates that memory.
+        if new := [x for x in self._parameters if x.untyped_storage() not in _flat_storages]:
+            _flatten(new)
+        self._addresses = [parameter.data_ptr() for parameter in self._parameters]
+        self._views = [parameter.detach() for parameter in self._parameters]
+        self._mean = self._views[0].new_zeros(sum(x.numel() for x in self._views))
+        self._square = torch.zeros_like(self._mean)
+        self._updates = torch.zeros((), device=self._mean.device)
+        self._one = torch.ones_like(self._updates)  # torch would convert a Python number at each step
+        self._segments = self._find_segments(_groups_of(self._parameters, groups))
         self._batch_norms = [
             statistic
             for layer in module.modules()
             for name, statistic in layer.named_buffers(recurse=False)
             if name in ("running_mean", "running_var")
         ]
+        self._after_step = [
+            hook for x in module.modules() if (hook := getattr(x, "after_optimizer_step", None))
+        ]
         if workers.size > 1:  # all start from worker 0's weights
             for tensor in module.state_dict().values():
                 workers.sum_(tensor.zero_() if workers.rank else tensor)
+
+    def _find_segments(self, groups: Sequence[ParameterGroup]) -> list[_Segment]:
+        spans: list[tuple[Tensor, ParameterGroup]] = []
+        for view, group in zip(self._views, groups, strict=True):
+            weights = view.view(-1)
+            if spans and spans[-1][1] is group and _follows(weights, spans[-1][0]):
+                earlier, _ = spans.pop()
+                weights = earlier.as_strided([len(earlier) + len(weights)], [1])
+            spans.append((weights, group))
+        sizes = [len(weights) for weights, _ in spans]
+        moments = zip(self._mean.split(sizes), self._square.split(sizes), strict=True)
+        return [
+            _Segment(weights, mean, square, group.lr_scale, group.weight_decay)
+            for (weights, group), (mean, square) in zip(spans, moments, strict=True)
+        ]
+
+    @property
+    def weights(self) -> list[Tensor]:
+        """Views of all the weights, in the module's order, as few vectors as possible."""
+        return [segment.weights for segment in self._segments]
+
+    @property
+    def flat(self) -> Tensor:
+        """A copy of all the weights, as one vector."""
+        return torch.cat(self.weights)
 
     def step(self, loss: Tensor | Iterable[Tensor], lr: float, settings: OptimizerSettings) -> Tensor:
         """Descend `loss`, in this module's parameters only. Returns the gradient's norm before clipping.
 
         Several losses are summed. From a generator, only one graph is in memory at a time.
         """
-        gradient = self.flat
-        for index, term in enumerate([loss] if isinstance(loss, Tensor) else loss):
-            parts = torch.autograd.grad(term, self._parameters, materialize_grads=True)
-            own = torch._utils._flatten_dense_tensors(parts)  # one call for all of the views and their join
-            gradient = gradient.add_(own) if index else own
+        gradient = None
+        for term in [loss] if isinstance(loss, Tensor) else loss:
+            own = _concatenated(torch.autograd.grad(term, self._parameters, materialize_grads=True))
+            gradient = own if gradient is None else gradient.add_(own)
+        if gradient is None:
+            raise ValueError("An optimiser's step needs at least one loss.")
         if self._workers.size > 1:
             for tensor in (gradient, *self._batch_norms):
                 self._workers.sum_(tensor).div_(self._workers.size)
         norm = torch.linalg.vector_norm(gradient)
-        excess = (norm / settings.max_grad_norm).clamp_(min=1) if settings.max_grad_norm else None
-        self._updates.add_(1)
+        excess = _excess(norm, settings.max_grad_norm)
+        if list(map(Tensor.data_ptr, self._parameters)) != self._addresses:
+            self._reattach()
+        self._updates.add_(self._one)
         self._descend(gradient, excess, lr, settings)
+        for callback in self._after_step:
+            callback()
         return norm
+
+    def _reattach(self) -> None:
+        """`parameter.data = ...`, as in a max-norm constraint, moves a parameter out of the flat vector."""
+        for parameter, view in zip(self._parameters, self._views, strict=True):
+            if (parameter.dtype, parameter.device) != (view.dtype, view.device):
+                raise RuntimeError("Move a module to its device and dtype before making its Optimizer.")
+            parameter.data = view.copy_(parameter.detach())
 
     def _descend(
         self, gradient: Tensor, excess: Tensor | None, lr: float, settings: OptimizerSettings
     ) -> None:
-        """The gradient is to be divided by `excess`, which the fused kernel does on its way."""
-        if excess is not None and (settings.optimizer != "adam" or isinstance(lr, Tensor)):
-            gradient.div_(excess)
-        if settings.optimizer == "adam" and isinstance(lr, Tensor):  # a compiler fuses these by itself
-            self._mean.lerp_(gradient, 1 - _ADAM_BETAS[0])
-            self._square.lerp_(gradient.square(), 1 - _ADAM_BETAS[1])
-            # The compiler moves an exp out of the loop over the weights, and would leave an expm1 inside.
-            first, second = (1 - (self._updates.double() * math.log(beta)).exp() for beta in _ADAM_BETAS)
-            spread = self._square.sqrt() * second.rsqrt().float() + settings.optimizer_eps
-            self.flat.sub_((lr / first).float() * self._mean / spread)
-        elif settings.optimizer == "adam":
-            # The kernel behind torch.optim.Adam(fused=True), whose constructor takes over a second to
-            # import the compiler.
-            torch._fused_adam_(
-                [self.flat], [gradient], [self._mean], [self._square], [], [self._updates],
-                lr=lr, beta1=_ADAM_BETAS[0], beta2=_ADAM_BETAS[1], eps=settings.optimizer_eps,
-                weight_decay=0.0, amsgrad=False, maximize=False, grad_scale=excess,
-            )  # fmt: skip
-        else:
-            self._square.lerp_(gradient.square(), 1 - _RMSPROP_DECAY)
-            self.flat.sub_(lr * gradient / self._square.sqrt().add_(settings.optimizer_eps))
+        """Change the weights. The gradient is yet to be divided by `excess`."""
+        is_adam = settings.optimizer == "adam"
+        segments = self._segments
+        parts = gradient.split([len(x.mean) for x in segments]) if len(segments) > 1 else [gradient]
+        for segment, part in zip(segments, parts, strict=True):
+            own_lr = lr if segment.lr_scale == 1 else lr * segment.lr_scale
+            decay = settings.weight_decay if segment.weight_decay is None else segment.weight_decay
+            if is_adam and not isinstance(lr, Tensor):  # a trace makes a tensor of each float
+                _fused_adam(segment, part, excess, self._updates, own_lr, decay, settings)
+                continue
+            if excess is not None:
+                part.div_(excess)
+            if decay:
+                segment.weights.mul_(1 - own_lr * decay)
+            if is_adam:
+                _traced_adam(segment, part, self._updates, own_lr, settings)
+            else:
+                _rmsprop(segment, part, own_lr, settings)
 
     def reset(self) -> None:
         """Forget the moments. Else a part that has had no gradient yet takes steps several times too long."""
@@ -120,19 +200,75 @@ class Optimizer:
             tensor.copy_(state[name])
 
 
+def _excess(norm: Tensor, limit: float) -> Tensor | None:
+    """What to divide the gradient by, to clip it. None stands for 1."""
+    if not limit:
+        return None
+    # A trace has a stand-in for the norm, without a value. To read it, a GPU would have to catch up.
+    if type(norm) is not Tensor or not norm.is_cpu:
+        return (norm / limit).clamp_(min=1)
+    return None if norm.item() <= limit else norm / limit
+
+
+def _follows(later: Tensor, earlier: Tensor) -> bool:
+    is_same_vector = later.untyped_storage().data_ptr() == earlier.untyped_storage().data_ptr()
+    return is_same_vector and later.storage_offset() == earlier.storage_offset() + len(earlier)
+
+
+def _fused_adam(
+    segment: _Segment,
+    gradient: Tensor,
+    excess: Tensor | None,
+    updates: Tensor,
+    lr: float,
+    decay: float,
+    settings: OptimizerSettings,
+) -> None:
+    """The kernel behind torch.optim.AdamW(fused=True), which also divides by `excess`.
+
+    It is private. The public `torch.optim.adam.adam` around it is measurably slower: see docs/speed.md.
+    """
+    beta1, beta2 = settings.adam_betas
+    torch._fused_adamw_(
+        [segment.weights], [gradient], [segment.mean], [segment.square], [], [updates],
+        lr=lr, beta1=beta1, beta2=beta2, eps=settings.optimizer_eps, weight_decay=decay,
+        amsgrad=False, maximize=False, grad_scale=excess,
+    )  # fmt: skip
+
+
+def _traced_adam(
+    segment: _Segment, gradient: Tensor, updates: Tensor, lr: float, settings: OptimizerSettings
+) -> None:
+    """Adam in plain operations, which a compiler fuses with those that make the gradient."""
+    betas = settings.adam_betas
+    segment.mean.lerp_(gradient, 1 - betas[0])
+    segment.square.lerp_(gradient.square(), 1 - betas[1])
+    # 1 - beta ** updates. The compiler moves an exp out of the loop over the weights, but not an expm1.
+    first, second = (1 - (updates.double() * (math.log(x) if x else -math.inf)).exp() for x in betas)
+    spread = segment.square.sqrt() * second.rsqrt().float() + settings.optimizer_eps
+    segment.weights.sub_((lr / first).float() * segment.mean / spread)
+
+
+def _rmsprop(segment: _Segment, gradient: Tensor, lr: float, settings: OptimizerSettings) -> None:
+    segment.square.lerp_(gradient.square(), 1 - settings.rmsprop_alpha)
+    segment.weights.sub_(lr * gradient / segment.square.sqrt().add_(settings.optimizer_eps))
+
+
 class Target(Generic[M]):
     """A copy of a network that no gradient reaches, and that only `sync` changes."""
 
     def __init__(self, online: M, optimizer: Optimizer) -> None:
         self.network = copy.deepcopy(online)
-        self._flat = _flatten([p for p in self.network.parameters() if p.requires_grad])
+        flat = _flatten([p for p in self.network.parameters() if p.requires_grad])
         self.network.requires_grad_(False)
-        self._online_flat = optimizer.flat
+        own_weights = flat.split([len(x) for x in optimizer.weights])
+        self._weights = list(zip(own_weights, optimizer.weights, strict=True))
         self._buffers = list(zip(self.network.buffers(), online.buffers(), strict=True))
 
     def sync(self, tau: float) -> None:
         """target += tau * (online - target)"""
-        self._flat.lerp_(self._online_flat, tau)
+        for own, online in self._weights:
+            own.lerp_(online, tau)
         for own, online in self._buffers:
             own.copy_(online)
 

@@ -8,13 +8,17 @@ from okulo.core.state import State
 from okulo.core.workers import Workers
 from okulo.nn.optimizer import Optimizer
 
-_DECAY, _TINY, _LEAST_SCALE = 0.8, 1e-30, 1e-3
+_DECAY = 0.8
+_TINY = 1e-30
+_LEAST_SCALE = 1e-3
 
 
 class Adafactor(Optimizer):
     """No momentum, and steps in proportion to each parameter's size.
 
     torch's own would factor a convolution along its kernel's sides, and cap the rate at 1 / sqrt(updates).
+    The paper's rate is 1.5 times that cap. So this is kept for its mathematics: it is no faster than torch's
+    (benchmarks/own_parts.py).
     """
 
     def __init__(self, module: nn.Module, workers: Workers) -> None:

@@ -1,6 +1,9 @@
 """Muon (Jordan et al., 2024) for the hidden convolutions, and Adam for the rest.
 
 Its steps are as long in a rare direction of the gradient as in a common one, which favours rare events.
+
+torch.optim.Muon takes only matrices, and iterates in bfloat16. On a CPU without bfloat16 arithmetic, an
+update of the world model then takes 2.7 times as long (benchmarks/own_parts.py).
 """
 
 import torch
@@ -10,7 +13,8 @@ from okulo.core.settings.optimizer import OptimizerSettings
 from okulo.core.workers import Workers
 from okulo.nn.optimizer import Optimizer
 
-_QUINTIC, _ITERATIONS = (3.4445, -4.775, 2.0315), 5
+_QUINTIC = (3.4445, -4.775, 2.0315)
+_ITERATIONS = 5
 _STEP = 0.25  # root mean square of a step, in learning rates: about Adam's
 
 
@@ -28,21 +32,25 @@ def orthogonalized(matrix: Tensor) -> Tensor:
 class Muon(Optimizer):
     def __init__(self, module: nn.Module, workers: Workers) -> None:
         super().__init__(module, workers)
-        self._weights = [
+        self._kernels = {
             layer.weight
             for layer in module.modules()
             if isinstance(layer, nn.Conv2d)
             or (isinstance(layer, nn.ConvTranspose2d) and layer.kernel_size[0] > 2)
-        ]
+        }
 
+    @torch.no_grad()
     def _descend(
         self, gradient: Tensor, excess: Tensor | None, lr: float, settings: OptimizerSettings
     ) -> None:
+        """Adam steps on all weights, and keeps the momentum. The kernels' steps are then replaced."""
         gradient = gradient if excess is None else gradient.div_(excess)
-        before = self.flat.clone()
+        before = self.flat
         super()._descend(gradient, None, lr, settings)
-        for weight in self._weights:
-            own = slice(start := int(weight.storage_offset()), start + weight.numel())
-            momentum = gradient[own].lerp(self._mean[own], 0.9).view(len(weight), -1)  # Nesterov's
-            step = orthogonalized(momentum).flatten() * (_STEP * max(momentum.shape) ** 0.5)
-            self.flat[own] = before[own] - lr * step
+        sizes = [x.numel() for x in self._parameters]
+        parts = (x.split(sizes) for x in (before, gradient, self._mean))
+        for weight, old, own_gradient, mean in zip(self._parameters, *parts, strict=True):
+            if weight in self._kernels:
+                momentum = own_gradient.lerp(mean, settings.adam_betas[0]).view(len(weight), -1)  # Nesterov's
+                step = orthogonalized(momentum).flatten() * (_STEP * max(momentum.shape) ** 0.5)
+                weight.copy_((old - lr * step).view_as(weight))

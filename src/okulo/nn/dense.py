@@ -2,17 +2,45 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.modules import module as torch_module
 
 from okulo.core.policy import to_device
-from okulo.nn.resnet import XavierConv
 
-_ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_}
+_ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh}
+_ACTIVATIONS_INPLACE = {"relu": torch.relu_, "tanh": torch.tanh_}
+
+# torch has no public way to ask for hooks. It changes these tables in place.
+_HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+GLOBAL_HOOKS = [getattr(torch_module, f"_global{name}") for name in _HOOK_TABLES]
+hook_tables = operator.attrgetter(*_HOOK_TABLES)
+
+
+def has_hooks(module: nn.Module) -> bool:
+    """Whether calling the module does more than its `forward`. If so, a fast path must not bypass it."""
+    return any(hook_tables(module)) or any(GLOBAL_HOOKS)
+
+
+def is_plain(layer: nn.Module, kind: type[nn.Module]) -> bool:
+    """Whether a fast path may use the layer's weights and not call it. A parametrization changes its type."""
+    return type(layer) is kind and not has_hooks(layer)
+
+
+def inplace_unless_hooked(network: nn.Module) -> bool:
+    """Set and return `inplace` of the layers that have it. A hook may keep the tensors that it sees."""
+    layers = list(network.modules())
+    inplace = not any(map(has_hooks, layers))
+    for layer in layers:
+        if vars(layer).get("inplace", inplace) != inplace:
+            vars(layer)["inplace"] = inplace
+    return inplace
 
 
 def normal(rng: np.random.Generator, shape: Sequence[int], device: torch.device) -> Tensor:
@@ -25,15 +53,15 @@ class Dense(nn.Linear):
 
     def __init__(self, inputs: int, outputs: int, noisy_std: float = 0.0) -> None:
         super().__init__(inputs, outputs)
-        self._is_noisy = noisy_std > 0
-        if self._is_noisy:
+        self.is_noisy = noisy_std > 0
+        if self.is_noisy:
             self.weight_std = nn.Parameter(torch.full_like(self.weight, noisy_std / math.sqrt(inputs)))
             self.bias_std = nn.Parameter(torch.full_like(self.bias, noisy_std / math.sqrt(inputs)))
 
     def forward(self, x: Tensor, rng: np.random.Generator | None = None) -> Tensor:
         """With an `rng`, a noisy layer draws new noise; without, it uses its mean weights."""
         y = F.linear(x, self.weight, self.bias)
-        if rng is None or not self._is_noisy:
+        if rng is None or not self.is_noisy:
             return y
         # Each row draws its own noise, where the paper draws once a batch: envs then explore apart, and
         # the noisy weights need never be built.
@@ -50,11 +78,17 @@ class MLP(nn.Module):
         widths = (inputs, *sizes)
         self.layers = nn.ModuleList(Dense(*pair, noisy_std) for pair in itertools.pairwise(widths))
         self.size = widths[-1]
-        self.activation, self._activate = activation, _ACTIVATIONS[activation]
+        self.activation = activation
 
     def forward(self, x: Tensor, rng: np.random.Generator | None = None) -> Tensor:
         for layer in self.layers:
-            x = self._activate(layer(x, rng))
+            if not is_plain(layer, Dense):
+                x = _ACTIVATIONS[self.activation](layer(x, rng) if isinstance(layer, Dense) else layer(x))
+            elif rng is not None and layer.is_noisy:
+                x = _ACTIVATIONS_INPLACE[self.activation](layer(x, rng))
+            else:  # a small layer takes about as long to call, and to find its weights, as to compute
+                weights: dict[str, Any] = layer._parameters
+                x = _ACTIVATIONS_INPLACE[self.activation](F.linear(x, weights["weight"], weights["bias"]))
         return x
 
 
@@ -64,7 +98,7 @@ def orthogonal_(module: nn.Module, gain: float) -> None:
         if (
             isinstance(layer, nn.Linear | nn.Conv2d)
             and layer.bias is not None
-            and type(layer) is not XavierConv
+            and not getattr(layer, "keeps_initial_weights", False)
         ):
             nn.init.orthogonal_(layer.weight, gain)
             nn.init.zeros_(layer.bias)

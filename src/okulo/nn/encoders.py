@@ -1,17 +1,22 @@
 """Encoders: preprocessed observations to one flat vector of features."""
 
 import copy
+import functools
 import math
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.utils import parametrize
+from torch.nn.utils.spectral_norm import SpectralNorm
 
 from okulo.core.errors import UsageError, warn
 from okulo.core.policy import Inputs
 from okulo.core.trainer import CustomEncoder
 from okulo.core.usercode import explain, with_traceback
+from okulo.nn.dense import inplace_unless_hooked, is_plain
 from okulo.nn.preprocess import Preprocess
 from okulo.nn.resnet import ResNet
 
@@ -123,7 +128,8 @@ class _CNN(nn.Module):
         if kind == "auto":
             kind = "atari" if min(height, width) >= _ATARI_FROM else "cnn"
         self.layers = nn.Sequential()
-        rows, columns = height, width
+        rows = height
+        columns = width
         layers = _FIXED.get(kind) or (_patches if kind == "patches" else _fitted_layers)(max(height, width))
         for out, kernel, stride, padding, pooled in layers:
             rows, columns = (((x + 2 * padding - kernel) // stride + 1) >> pooled for x in (rows, columns))
@@ -135,16 +141,25 @@ class _CNN(nn.Module):
             channels = out
         self.cells = 1 if strongest else rows * columns
         self.size = channels * self.cells
-        self._strongest, self._is_single = strongest, len(layers) == 1
+        self._strongest = strongest
+        self._is_single = len(layers) == 1
         self._at_once = max(
             1, _VALUES_AT_ONCE * layers[0].stride ** 2 // (layers[0].channels * height * width)
         )
 
     def forward(self, images: Tensor) -> Tensor:
+        if not inplace_unless_hooked(self.layers):  # a hook must see every layer once, on the whole batch
+            return self._layer_by_layer(images)
         if not torch.compiler.is_exporting() and len(images) > self._at_once and images.is_cpu:
-            return torch.cat([self.forward(piece) for piece in images.split(self._at_once)])
+            return torch.cat([self._features(piece) for piece in images.split(self._at_once)])
+        return self._features(images)
+
+    def _features(self, images: Tensor) -> Tensor:
         if self._strongest and self._is_single:
             return strongest_responses(cast(nn.Conv2d, self.layers[0]), images).relu()
+        return self._layer_by_layer(images)
+
+    def _layer_by_layer(self, images: Tensor) -> Tensor:
         maps = self.layers(images).permute(0, 2, 3, 1)  # in memory order, which needs no copy
         return maps.amax((1, 2)) if self._strongest else maps.flatten(1)
 
@@ -156,7 +171,8 @@ class _Points(nn.Module):
     that move freely, where a dense layer would have to learn each place apart.
     """
 
-    cells, size = 2, 2 * _POINTS
+    cells = 2
+    size = 2 * _POINTS
     places: Tensor
 
     def __init__(self, shape: tuple[int, ...]) -> None:
@@ -179,17 +195,22 @@ class _Points(nn.Module):
 
 def strongest_responses(convolution: nn.Conv2d, images: Tensor) -> Tensor:
     """convolution(images).amax((2, 3)), with a backward pass through the winning windows alone."""
+    if not is_plain(convolution, nn.Conv2d):
+        return convolution(images).amax((2, 3))
     with torch.no_grad():
         maps = convolution(images)
         largest, places = F.max_pool2d_with_indices(maps, maps.shape[2:])
     if not torch.is_grad_enabled():
         return largest.flatten(1)
-    size, stride, padding = convolution.kernel_size[0], convolution.stride[0], int(convolution.padding[0])
+    size = convolution.kernel_size[0]
+    stride = convolution.stride[0]
+    padding = int(convolution.padding[0])
     pixels = images.permute(0, 2, 3, 1)
     pixels = F.pad(pixels, (0, 0, *[padding] * 4)) if padding else pixels
     # Windows of the pixels' numbers. Those of the pixels would need a gradient as large as all windows.
     numbers = torch.arange(pixels.shape[:3].numel(), device=images.device).view(pixels.shape[:3])
-    rows, places = torch.arange(len(images), device=images.device)[:, None], places.flatten(1)
+    rows = torch.arange(len(images), device=images.device)[:, None]
+    places = places.flatten(1)
     windows = numbers.unfold(1, size, stride).unfold(2, size, stride)
     chosen = windows[rows, places // maps.shape[3], places % maps.shape[3]]
     winners = pixels.flatten(0, 2).index_select(0, chosen.flatten()).unflatten(0, chosen.shape)
@@ -210,10 +231,25 @@ def _fitted_layers(side: int) -> list[Layer]:
     return layers if halvings > 1 else [Layer(16, 3, 1, 1), *(x._replace(channels=32) for x in layers)]
 
 
+_PowerIteration = tuple[nn.Module, Callable[[], object]]
+
+
+def _power_iterations(layer: nn.Module) -> Iterator[_PowerIteration]:
+    """For each of torch's two kinds of spectral norm: a call that iterates while that module is training."""
+    for hook in layer._forward_pre_hooks.values():
+        if isinstance(hook, SpectralNorm):
+            yield layer, functools.partial(hook, layer, ())
+    if isinstance(layer, parametrize.ParametrizationList):
+        for step in layer:
+            if hasattr(step, "n_power_iterations"):
+                yield step, layer
+
+
 class _Custom(Encoder):
     """The user's module. It gets a tensor, or a dict of them if the observation has several parts.
 
     Its layers are in training mode only while a gradient is recorded, and only if they were handed over so.
+    If `steady` they never are, and a spectral norm does its power iteration after each optimiser step.
     """
 
     def __init__(self, custom: CustomEncoder, shapes: dict[str, tuple[int, ...]], steady: bool) -> None:
@@ -227,7 +263,9 @@ class _Custom(Encoder):
             raise UsageError(f"The encoder must be a torch Module; got {type(module).__name__}.")
         self.module = copy.deepcopy(module).cpu()  # actor, critic and target each need their own weights
         self._training = [layer for layer in self.module.modules() if layer.training]
+        self._spectral_norms: list[_PowerIteration] = []
         if steady:
+            self._spectral_norms = [x for layer in self._training for x in _power_iterations(layer)]
             if any(word in type(x).__name__ for x in self._training for word in ("Dropout", "BatchNorm")):
                 warn(
                     "The encoder's dropout and batch norm stay in evaluation mode, because a policy "
@@ -245,6 +283,14 @@ class _Custom(Encoder):
             got = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
             raise UsageError(f"The encoder must return [batch, features]; for a batch of 2 it gave {got}.")
         self.size = features.shape[1]
+
+    @torch.no_grad()
+    def after_optimizer_step(self) -> None:
+        """Only the step changes the policy, so the first minibatch meets exactly the one that acted."""
+        for layer, compute_weight in self._spectral_norms:
+            layer.train()
+            compute_weight()
+            layer.eval()
 
     def forward(self, inputs: Inputs) -> Tensor:
         for layer in self._training:

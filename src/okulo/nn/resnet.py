@@ -1,6 +1,9 @@
 """The ResNet of IMPALA (Espeholt et al., 2018), as the published runs of DrAC have it."""
 
 from torch import Tensor, nn
+from torch.nn import functional as F
+
+from okulo.nn.dense import inplace_unless_hooked
 
 _CHANNELS = (16, 32, 32)
 _PIXELS_AT_ONCE = 32 * 64 * 64
@@ -8,6 +11,8 @@ _PIXELS_AT_ONCE = 32 * 64 * 64
 
 class XavierConv(nn.Conv2d):
     """3x3. It keeps these first weights where a trunk makes the others orthogonal."""
+
+    keeps_initial_weights = True
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs, 3, padding=1)
@@ -20,11 +25,14 @@ class _Block(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.first, self.second = XavierConv(channels, channels), XavierConv(channels, channels)
+        self.first = XavierConv(channels, channels)
+        self.second = XavierConv(channels, channels)
+        self.inplace = True
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.relu_()
-        return self.second(self.first(x).relu_()).add_(x)
+        x = F.relu(x, self.inplace)
+        y = self.second(F.relu(self.first(x), self.inplace))
+        return y.add_(x) if self.inplace else y + x
 
 
 class ResNet(nn.Module):
@@ -33,14 +41,18 @@ class ResNet(nn.Module):
     def __init__(self, shape: tuple[int, ...], pooled: bool) -> None:
         super().__init__()
         channels, height, width = shape
-        self.layers, self._pooled = nn.Sequential(), pooled
+        self.layers = nn.Sequential()
+        self._pooled = pooled
         self.at_once = max(1, _PIXELS_AT_ONCE // (height * width))
         for out in _CHANNELS:
             self.layers.extend([XavierConv(channels, out), nn.MaxPool2d(3, 2, 1), _Block(out), _Block(out)])
-            channels, height, width = out, (height + 1) // 2, (width + 1) // 2
+            channels = out
+            height = (height + 1) // 2
+            width = (width + 1) // 2
         self.cells = 1 if pooled else height * width
         self.size = channels * self.cells
 
     def forward(self, images: Tensor) -> Tensor:
-        maps = self.layers(images).relu_().permute(0, 2, 3, 1)
+        inplace = inplace_unless_hooked(self.layers)
+        maps = F.relu(self.layers(images), inplace).permute(0, 2, 3, 1)
         return maps.mean((1, 2)) if self._pooled else maps.flatten(1)

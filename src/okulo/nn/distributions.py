@@ -49,7 +49,8 @@ class Categorical(nn.Module):
         return (logits + noise).argmax(-1)
 
     def log_prob(self, logits: Tensor, actions: Tensor) -> Tensor:
-        return logits.log_softmax(-1).gather(-1, actions[..., None]).sum((1, 2))
+        chosen = logits.log_softmax(-1).gather(-1, actions.unsqueeze(-1))
+        return chosen.view(-1) if self._shape[0] == 1 else chosen.sum((1, 2))  # a view is cheaper
 
     def entropy(self, logits: Tensor) -> Tensor:
         """The batch's mean."""

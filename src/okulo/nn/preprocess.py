@@ -121,7 +121,7 @@ class _Vector(nn.Module):
 
     def observed(self, values: Tensor) -> Tensor:
         # Always a copy: BLAS may round differently by alignment, which for NumPy's memory varies by run.
-        values = values.to(torch.float32, copy=True)
+        values = values.clone() if values.dtype is torch.float32 else values.float()
         values = values if values.ndim > 1 else values[:, None]
         return values if self._scale == 1 else values.div_(self._scale)
 

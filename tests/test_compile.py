@@ -103,7 +103,7 @@ def test_a_really_compiled_run_matches_the_plain_one_and_resumes_exactly():
 
 
 @pytest.mark.compiler
-def test_a_library_that_a_kill_cut_short_is_built_again():
+def test_a_library_that_a_kill_cut_short_is_built_elsewhere_and_left_alone():
     from torch._inductor import utils
 
     with utils.fresh_cache():
@@ -119,8 +119,9 @@ def test_a_library_that_a_kill_cut_short_is_built_again():
         shutil.copytree(cache, moved := Path("cache").resolve())  # where it has never been loaded from
         (library := moved / library.relative_to(cache)).touch()
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(moved)
-        add()
-    assert (total.tolist(), library.exists()) == ([4, 4, 4], False)
+        with pytest.warns(OkuloWarning, match=f"delete {moved}"):
+            add()
+    assert (total.tolist(), library.exists()) == ([4, 4, 4], True)
 
 
 def choice(tmp_path, method="ppo", env=POLE, **settings):

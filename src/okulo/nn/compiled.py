@@ -2,12 +2,13 @@
 
 torch.compile alone would follow the Python and split it at every gradient. So the function is first traced
 to a flat list of operations, in which the weights and moments that it holds are arguments like any other.
+
+That needs private parts of torch. With torch.compile on the loss instead, a run of PPO on CartPole takes 1.9
+times as long (benchmarks/own_parts.py).
 """
 
 import copy
-import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
@@ -15,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from okulo.core.errors import UsageError
+from okulo.core.errors import UsageError, warn
 from okulo.nn.dense import normal
 
 P = ParamSpec("P")
@@ -35,24 +36,29 @@ class Compiled(Generic[P, R]):
     """
 
     def __init__(self, function: Callable[P, R], device: torch.device) -> None:
-        self._function, self._device = function, device
+        self._function = function
+        self._device = device
         self._graphs: dict[tuple[Any, ...], _Graph] = {}
 
-    def __call__(self, *arguments: P.args, **_: P.kwargs) -> R:
-        tensors, rng = [], None
-        key: list[Any] = []
-        for leaf in _leaves(arguments, []):
+    def __call__(self, *arguments: P.args, **keywords: P.kwargs) -> R:
+        tensors = []
+        rng = None
+        key: list[Any] = [*keywords]
+        for leaf in _leaves(keywords, _leaves(arguments, [])):
             if isinstance(leaf, Tensor):
                 tensors.append(leaf.contiguous())
                 key += leaf.shape, leaf.dtype
             elif isinstance(leaf, float):
                 tensors.append(torch.scalar_tensor(leaf, device=self._device))
+                key.append(float)
             elif isinstance(leaf, np.random.Generator):
                 rng = leaf
             else:
                 key.append(leaf)
         if (graph := self._graphs.get(tuple(key))) is None:
-            graph = self._graphs[tuple(key)] = _Graph(self._function, arguments, tensors, self._device)
+            graph = self._graphs[tuple(key)] = _Graph(
+                self._function, arguments, keywords, tensors, self._device
+            )
         if rng:
             tensors += [normal(rng, shape, self._device) for shape in graph.noises]
         return graph.run(tensors)
@@ -94,11 +100,17 @@ class _Undo(TorchDispatchMode):
 
 class _Graph:
     def __init__(
-        self, function: Callable[..., Any], arguments: Any, tensors: list[Tensor], device: torch.device
+        self,
+        function: Callable[..., Any],
+        arguments: tuple[Any, ...],
+        keywords: dict[str, Any],
+        tensors: list[Tensor],
+        device: torch.device,
     ) -> None:
         from torch.fx.experimental.proxy_tensor import make_fx  # it takes seconds to import
 
-        noise, aten = _Noise(), torch.ops.aten
+        noise = _Noise()
+        aten = torch.ops.aten
         spelled: Any = {aten.addmm.default: _layer, aten.mm.default: _outer} if device.type == "cpu" else {}
 
         def flat(*given: Tensor) -> list[Tensor]:
@@ -110,7 +122,7 @@ class _Graph:
                 return next(rest) if isinstance(leaf, Tensor | float) else leaf
 
             with _Undo():
-                result = function(*_mapped(arguments, stand_in))
+                result = function(*_mapped(arguments, stand_in), **_mapped(keywords, stand_in))
             self._result = _mapped(result, lambda leaf: isinstance(leaf, Tensor))
             return [leaf.detach() for leaf in _leaves((result,), []) if isinstance(leaf, Tensor)]
 
@@ -190,7 +202,6 @@ def build(module: torch.fx.GraphModule, examples: list[Tensor], held: list[Tenso
 
 
 def _build_for_cpu(module: torch.fx.GraphModule, examples: list[Any]) -> Callable[..., Any]:
-    """A kill can leave a half-written file in torch's cache, which would then fail every later start."""
     from torch import _inductor
     from torch._inductor import utils
     from torch._inductor.runtime.cache_dir_utils import cache_dir
@@ -200,11 +211,12 @@ def _build_for_cpu(module: torch.fx.GraphModule, examples: list[Any]) -> Callabl
     options |= {"cpp.vec_isa_ok": True} if torch.backends.cpu.get_cpu_capability().startswith("AVX") else {}
     try:
         return _inductor.compile(copy.deepcopy(module), examples, options)
-    except Exception as error:
-        for library in re.findall(rf"{re.escape(cache_dir())}/[\w/.]+\.so\b", str(error)):
-            Path(library).unlink(missing_ok=True)
-    with utils.fresh_cache():
-        return _inductor.compile(module, examples, options)
+    except Exception:
+        # A kill can leave a half-written file in torch's cache. Other programs use that, so it is left alone.
+        with utils.fresh_cache():
+            function = _inductor.compile(module, examples, options)
+    warn(f"torch's cache seems damaged, so compiling went without it. To start faster, delete {cache_dir()}.")
+    return function
 
 
 def _leaves(nest: dict[str, Any] | tuple[Any, ...], found: list[Any]) -> list[Any]:

@@ -95,7 +95,7 @@ def test_actor_critic_loss_by_hand(method):
     set_linear(trainer.policy.value, [[1.0]], [0.0])
     batch = rollouts.Batch(
         inputs={"observation": T([[1.0], [2.0]])},
-        memory=torch.empty(2, 0),
+        rnn_state=torch.empty(2, 0),
         first=T([True, True]),
         actions=T([[0], [1]]),
         log_probs=T([0.5, 0.5]).log(),
@@ -139,7 +139,7 @@ def test_dqn_loss_by_hand(settings, errors, loss):
     trainer = linear_trainer("dqn", **settings)
     set_linear(trainer.policy.actions, [[1.0], [2.0]], [0.0, 0.0])  # Q = (s, 2s)
     set_linear(trainer.target.network.actions, [[0.0], [1.0]], [10.0, 0.0])  # target Q = (10, s)
-    metrics, found = trainer.update(two_transitions([[0], [1]], weights=(1.0, 0.5)), trainer.turn())
+    metrics, found = trainer.update(two_transitions([[0], [1]], weights=(1.0, 0.5)), trainer.update_context())
     assert found.tolist() == errors
     assert metrics["value_loss"].item() == pytest.approx(loss)
 
@@ -174,7 +174,7 @@ def test_deterministic_losses_by_hand(method, settings, value_loss):
     set_critics(trainer.target_critics.network)
     set_linear(trainer.policy.head, [[0.0]], [math.atanh(0.25)])
     set_linear(trainer.target_actor.network.head, [[0.0]], [math.atanh(0.5)])
-    metrics, _ = trainer.update(two_transitions([[0.5], [-1.0]]), trainer.turn())
+    metrics, _ = trainer.update(two_transitions([[0.5], [-1.0]]), trainer.update_context())
     assert metrics["value_loss"].item() == pytest.approx(value_loss)
     assert metrics["policy_loss"].item() == pytest.approx(-(1.25 + 2.25) / 2)
 
@@ -186,7 +186,7 @@ def test_sac_losses_by_hand(monkeypatch):
     set_critics(trainer.critics)
     set_critics(trainer.target_critics.network)
     set_linear(trainer.policy.head, [[0.0], [0.0]], [0.0, 0.0])
-    metrics, _ = trainer.update(two_transitions([[0.5], [-1.0]]), trainer.turn())
+    metrics, _ = trainer.update(two_transitions([[0.5], [-1.0]]), trainer.update_context())
     bonus = 0.2 * math.log(math.sqrt(2 * math.pi))
     target = 1 + 0.5 * (2 + bonus)
     assert metrics["value_loss"].item() == pytest.approx(((1.5 - target) ** 2 + 4 + target**2 + 4) / 2)

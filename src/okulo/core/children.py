@@ -2,6 +2,10 @@
 
 Unlike multiprocessing's, these take lambdas, need no `__main__` guard in the user's script, and end when
 their parent is killed. Pickle carries messages over the child's own socket only; it never reaches a file.
+
+They are kept for that behaviour, not for speed. multiprocessing runs the user's script again in each child.
+loky does not, and starts as quickly (benchmarks/own_parts.py), but it would replace only the call of `Popen`
+and the pickling: the handling of signals, hangs and a dead parent would stay.
 """
 
 import atexit
@@ -80,7 +84,8 @@ class Child(Channel):
     """Runs `task(channel, *arguments)` in a new Python process."""
 
     def __init__(self, name: str, task: Callable[..., None], *arguments: Any) -> None:
-        payload, self.name = pickled((task, arguments), name), name
+        self.name = name
+        payload = pickled((task, arguments), name)
         ours, theirs = Pipe()
         super().__init__(ours)
         with theirs:

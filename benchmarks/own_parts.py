@@ -144,7 +144,7 @@ def world_model(_: Path) -> None:
     """Milliseconds of one update of the world model of Pong. torch's optimisers get kernels as matrices."""
     import numpy as np
 
-    from okulo.config.job import plan
+    from okulo.config.planning import plan
     from okulo.core.workers import Workers
     from okulo.launch.single import built
     from okulo.methods.simple.adafactor import Adafactor
@@ -169,7 +169,7 @@ def world_model(_: Path) -> None:
 
     given = {"steps": 200, "rounds": 1, "updates_per_step": 0.01, "dreams_per_step": 0, "device": "cpu"}
     with built(plan("simple", "ALE/Pong-v5", given | {"threads": 1}), Workers(), None) as (trainer, _):
-        while trainer.ended_round is None:
+        while trainer.status.ended_round is None:
             trainer.train_step()
 
         def update(optimizer: Optimizer) -> float:

@@ -14,14 +14,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from okulo.buffers import rollouts
 from okulo.buffers.returns import discounted_sums, generalized_advantages
+from okulo.core import RolloutBatch
 from okulo.core.settings.agents import AgentSettings
 from okulo.core.workers import Workers
 from okulo.methods.common import off_policy
 from okulo.methods.common.exploration import ActionNoise, RandomActions
 from okulo.methods.ddpg.settings import DDPGSettings
-from okulo.methods.ppo.ppo import clipped_surrogate, clipped_value_error
 from okulo.nn.dense import Dense
 from okulo.nn.distributions import Categorical, Gaussian, squashed_sample
 from okulo.nn.moments import RunningMoments
@@ -44,7 +43,7 @@ def linear_trainer(method, **settings):
 def two_transitions(actions, weights=(1.0, 1.0)):
     """From 1 to 3 with reward 1 and discount 0.5; from 2 to 4 with reward -1, terminal."""
     observations, next_observations = ({"observation": T(x)} for x in ([[1.0], [2.0]], [[3.0], [4.0]]))
-    return off_policy.Batch(
+    return off_policy.ReplayBatch(
         observations, T(actions), T([1.0, -1.0]), T([0.5, 0.0]), next_observations, T(weights)
     )
 
@@ -83,9 +82,22 @@ def test_discounted_sums_stop_at_a_zero():
     assert discounted_sums(np.float32([1, 2, 4, 8]), np.float32([0.5, 0, 0.5, 0])).tolist() == [2, 2, 8, 8]
 
 
+def ppo_terms(count, value_clip=0, **columns):
+    """Those of a policy that gives every action the chance 1/2, and values an observation as itself."""
+    trainer = linear_trainer("ppo", value_clip=value_clip)
+    set_linear(trainer.policy.head.linear, [[0.0], [0.0]], [0.0, 0.0])
+    set_linear(trainer.policy.value, [[1.0]], [0.0])
+    zeros = torch.zeros(count)
+    inputs = {"observation": columns.pop("observations", zeros)[:, None]}
+    batch = RolloutBatch(inputs, torch.empty(count, 0), zeros.bool(), zeros.long()[:, None], *[zeros] * 4)
+    return trainer.loss(batch._replace(**columns), 0.2)[1]
+
+
 def test_clipped_surrogate_by_hand():
-    loss = clipped_surrogate(T([1.5, 0.5, 1.5, 0.5]), T([1.0, 1.0, -1.0, -1.0]), 0.2)
-    assert float(loss) == pytest.approx(-(1.2 + 0.5 - 1.5 - 0.8) / 4)
+    terms = ppo_terms(
+        4, log_probs=(0.5 / T([1.5, 0.5, 1.5, 0.5])).log(), advantages=T([1.0, 1.0, -1.0, -1.0])
+    )
+    assert terms["policy_loss"].item() == pytest.approx(-(1.2 + 0.5 - 1.5 - 0.8) / 4)
 
 
 @pytest.mark.parametrize("method", ["ppo", "a2c"])
@@ -93,7 +105,7 @@ def test_actor_critic_loss_by_hand(method):
     trainer = linear_trainer(method, normalize_advantages=False, entropy_coef=0.1, value_coef=0.5)
     set_linear(trainer.policy.head.linear, [[0.0], [0.0]], [0.0, math.log(3)])  # probabilities 1/4 and 3/4
     set_linear(trainer.policy.value, [[1.0]], [0.0])
-    batch = rollouts.Batch(
+    batch = RolloutBatch(
         inputs={"observation": T([[1.0], [2.0]])},
         rnn_state=torch.empty(2, 0),
         first=T([True, True]),
@@ -309,4 +321,5 @@ def test_rewards_are_scaled_by_the_deviation_of_returns():
 def test_clipped_value_error_by_hand():
     """The first value has moved too far towards its return to gain more; the second has moved away."""
     values, before, returns = torch.tensor([[1.0, -1.0], [0.0, 0.0], [2.0, 2.0]])
-    assert clipped_value_error(values, before, returns, 0.5) == (1.5**2 + 3**2) / 2
+    terms = ppo_terms(2, value_clip=0.5, observations=values, values=before, returns=returns)
+    assert terms["value_loss"] == (1.5**2 + 3**2) / 2

@@ -143,6 +143,7 @@ OTHER_VALUES = {
     "loss": "squared", "noisy_std": 0.1, "actor_lr_scale": 0.1, "noise": "ou", "noise_std": 0.5,
     "ou_theta": 0.9, "policy_delay": 3, "target_noise": 0.05, "target_noise_clip": 0.05,
     "target_entropy": 0.69, "epsilon_hold": 4, "num_envs": 3, "frame_stack": 2, "env_kwargs": "pay=1",
+    "weight_decay": 0.5, "adam_betas": "0.5,0.9", "rmsprop_alpha": 0.5,
     "noise_hold": 4, "value_clip": 0.001, "reward_gamma": 0.5, "advantages_over": "rollout",
 }  # fmt: skip
 SWAPS = {"tanh": "relu", "relu": "tanh", "adam": "rmsprop", "rmsprop": "adam", True: False, False: True}

@@ -356,7 +356,7 @@ OTHER_VALUES = {
     "grayscale": True, "screen_size": 32, "batch_size": 2, "network": "paper", "head": "marginal",
     "keypoint_std": 0.3, "readout": "peaks", "layers": 1, "patch_sizes": "2,3", "cells": 0,
     "decoder": "deconv", "frames": 50, "latent_size": 4, "kl_weight": 0, "pointnet_starts": 0.5,
-    "pointnet_peak": 0,
+    "pointnet_peak": 0, "weight_decay": 0.5, "adam_betas": "0.5,0.9", "rmsprop_alpha": 0.5,
 }  # fmt: skip
 
 
@@ -366,14 +366,17 @@ OTHER_VALUES = {
 def test_every_setting_acts(method, group):
     of_permakey = {"readout": "pointnet", "decoder": "conv", "pointnet_starts": 0}
     base = {"screen_size": 28} | (of_permakey if method == "permakey" else {})
-    plain = flat(work_until(make_trainer(method, SPRITES, **base), 8).policy)
+
+    def trained(settings):
+        return flat(work_until(make_trainer(method, SPRITES, **settings), 8).policy)
+
+    plain = trained(base)
     for name in group.model_fields.keys() - {"policy", "epsilon", "patience", "centre_peaks"}:
         changed = base | {name: OTHER_VALUES[name]} | ({"patch_sizes": 2} if name == "layers" else {})
         if name == "readout":
             del changed["pointnet_starts"]
-        assert not torch.equal(flat(work_until(make_trainer(method, SPRITES, **changed), 8).policy), plain), (
-            name
-        )
+        needs = {"optimizer": "rmsprop"} if name == "rmsprop_alpha" else {}
+        assert not torch.equal(trained(changed | needs), trained(base | needs) if needs else plain), name
 
 
 def test_peaks_are_centred_unless_told_otherwise():

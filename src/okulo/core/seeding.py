@@ -1,5 +1,6 @@
 """Independent random streams from one seed."""
 
+import copy
 import hashlib
 from typing import Any
 
@@ -25,7 +26,10 @@ def reseeded(state: Any, seed: int) -> Any:
     if isinstance(state, dict) and "bit_generator" in state:
         return stream(seed).bit_generator.state
     if isinstance(state, dict):
-        return {key: reseeded(value, derive(seed, key)) for key, value in state.items()}
-    if isinstance(state, list):
-        return [reseeded(value, derive(seed, index)) for index, value in enumerate(state)]
+        changed = copy.copy(state)  # a module's state has attributes too
+        for key, value in state.items():
+            changed[key] = reseeded(value, derive(seed, key))
+        return changed
+    if isinstance(state, list | tuple):
+        return type(state)(reseeded(value, derive(seed, index)) for index, value in enumerate(state))
     return state

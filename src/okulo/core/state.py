@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 State = dict[str, Any]
-"""Nested dicts and lists of arrays, tensors, chunks and JSON values.
+"""Nested dicts, lists and tuples of arrays, tensors, chunks, numbers and text, as torch's own parts give.
 
 It may share memory with its owner, so save or copy it before the owner works again.
 `load_state_dict` copies.

@@ -8,6 +8,10 @@ from okulo.core.spaces import Observations
 from okulo.core.state import State
 from okulo.envs.gym import EnvFailure
 
+# Comparing every observation with its bounds would slow a small run by 4%.
+_FIRST_CHECKS = 1000
+_CHECKS_APART = 31
+
 
 class Wrapper(Envs):
     """Passes everything through. A subclass overrides what it changes."""
@@ -99,6 +103,7 @@ class Checked(Wrapper):
     def __init__(self, inner: Envs, name: str, stride: int, warns: bool) -> None:
         super().__init__(inner)
         self._bounds = inner.bounds if warns else {}
+        self._checks = 0
         self._name, self._stride, self._steps = name, stride, 0
         self._check(self.observation)
 
@@ -140,6 +145,9 @@ class Checked(Wrapper):
         for name, part in self.spaces.parts.items():
             if found := part.problem_with(observations[name]):
                 raise EnvFailure(found[0], f"returned {found[1]} in {name}")
+        self._checks += 1
+        if self._checks > _FIRST_CHECKS and self._checks % _CHECKS_APART:
+            return
         for name, (low, high) in self._bounds.items():
             if np.count_nonzero(outside := (observations[name] < low) | (observations[name] > high)):
                 where = tuple(np.argwhere(outside)[0])

@@ -74,7 +74,9 @@ class StochasticPolicy(SamplingPolicy):
     def numpy_actor(self, rows: int) -> NumpyActor | None:
         if self.rnn_state_size or self.spaces.actions.kind != "discrete":
             return None
-        return numpy_actor(self.preprocess, self.actor.encoder, self.actor.dense, self.head.linear, rows)
+        return numpy_actor(
+            self.preprocess, self.actor.encoder, self.actor.dense, self.head.linear, rows, self
+        )
 
 
 class ActorCritic(StochasticPolicy, ValuingPolicy):

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,37 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.nn.modules import module as torch_module
 
 from okulo.core.policy import to_device
+from okulo.nn.hooks import is_plain
 
 _ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh}
 _ACTIVATIONS_INPLACE = {"relu": torch.relu_, "tanh": torch.tanh_}
-
-# torch has no public way to ask for hooks. It changes these tables in place.
-_HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
-GLOBAL_HOOKS = [getattr(torch_module, f"_global{name}") for name in _HOOK_TABLES]
-hook_tables = operator.attrgetter(*_HOOK_TABLES)
-
-
-def has_hooks(module: nn.Module) -> bool:
-    """Whether calling the module does more than its `forward`. If so, a fast path must not bypass it."""
-    return any(hook_tables(module)) or any(GLOBAL_HOOKS)
-
-
-def is_plain(layer: nn.Module, kind: type[nn.Module]) -> bool:
-    """Whether a fast path may use the layer's weights and not call it. A parametrization changes its type."""
-    return type(layer) is kind and not has_hooks(layer)
-
-
-def inplace_unless_hooked(network: nn.Module) -> bool:
-    """Set and return `inplace` of the layers that have it. A hook may keep the tensors that it sees."""
-    layers = list(network.modules())
-    inplace = not any(map(has_hooks, layers))
-    for layer in layers:
-        if vars(layer).get("inplace", inplace) != inplace:
-            vars(layer)["inplace"] = inplace
-    return inplace
 
 
 def normal(rng: np.random.Generator, shape: Sequence[int], device: torch.device) -> Tensor:

@@ -16,7 +16,7 @@ from okulo.core.errors import UsageError, warn
 from okulo.core.policy import Inputs
 from okulo.core.trainer import CustomEncoder
 from okulo.core.usercode import explain, with_traceback
-from okulo.nn.dense import inplace_unless_hooked, is_plain
+from okulo.nn.hooks import inplace_unless_hooked, is_plain
 from okulo.nn.preprocess import Preprocess
 from okulo.nn.resnet import ResNet
 

@@ -15,8 +15,9 @@ from torch import nn
 
 from okulo.core.policy import to_inputs
 from okulo.core.spaces import Observations
-from okulo.nn.dense import GLOBAL_HOOKS, MLP, Dense, hook_tables
+from okulo.nn.dense import MLP, Dense
 from okulo.nn.encoders import Encoder
+from okulo.nn.hooks import GLOBAL_HOOKS, hook_tables
 from okulo.nn.preprocess import Preprocess
 
 _MOST_PRODUCTS = 1 << 17  # in one layer; beyond this, NumPy's BLAS would start threads
@@ -67,7 +68,7 @@ def numpy_actor(
     dense: MLP,
     last: nn.Linear,
     rows: int,
-    policy: nn.Module | None = None,
+    policy: nn.Module,
 ) -> NumpyActor | None:
     """None unless these are small, plain layers on one vector. Hooks anywhere in `policy` count too."""
     layers: list[Any] = [*dense.layers, last]
@@ -78,5 +79,4 @@ def numpy_actor(
         return None
     if any(x.bias is None or not isinstance(x.weight, nn.Parameter) for x in layers):  # as after pruning
         return None
-    roots = [preprocess, encoder, dense, last] if policy is None else [policy]
-    return NumpyActor(preprocess, layers, dense.activation, [x for root in roots for x in root.modules()])
+    return NumpyActor(preprocess, layers, dense.activation, list(policy.modules()))

@@ -1,4 +1,4 @@
-"""From observations as envs and memories hold them to the floats that networks take."""
+"""From observations as envs and buffers hold them to the floats that networks take."""
 
 import itertools
 import math

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from okulo.nn.dense import inplace_unless_hooked
+from okulo.nn.hooks import inplace_unless_hooked
 
 _CHANNELS = (16, 32, 32)
 _PIXELS_AT_ONCE = 32 * 64 * 64

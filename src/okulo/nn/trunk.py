@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from okulo.core.policy import Inputs
 from okulo.core.settings.agents import AgentSettings
 from okulo.core.trainer import CustomEncoder
-from okulo.nn.dense import MLP, is_plain, orthogonal_
+from okulo.nn.dense import MLP, orthogonal_
 from okulo.nn.encoders import make_encoder
+from okulo.nn.hooks import is_plain
 from okulo.nn.preprocess import Preprocess
 
 

@@ -17,6 +17,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
+import safetensors.torch
 import torch
 from pydantic import BaseModel, Field, ValidationError
 from safetensors import SafetensorError
@@ -86,7 +87,7 @@ class Checkpoint:
             raise self.misfit(error) from error
 
     def weights(self, which: str) -> Weights:
-        return {name: torch.from_numpy(array) for name, array in self._arrays(f"{which}.safetensors").items()}
+        return self._loaded(f"{which}.safetensors", safetensors.torch.load)
 
     def state_dict(self, rank: int) -> State:
         return self._unpacked(f"worker-{rank}")
@@ -118,8 +119,11 @@ class Checkpoint:
         return data
 
     def _arrays(self, name: str) -> serial.Arrays:
+        return self._loaded(name, serial.from_bytes)
+
+    def _loaded(self, name: str, load: Callable[[bytes], dict[str, Any]]) -> dict[str, Any]:
         try:
-            return serial.from_bytes(self.read(name))
+            return load(self.read(name))
         except SafetensorError as error:
             raise UsageError(f"{self.path / name} is not a safetensors file: {error}.") from None
 
@@ -254,9 +258,12 @@ class CheckpointWriter:
                 write_packed("statistics", statistics)
             write("policy.json", json.dumps(about_policy, indent=1).encode())
             for which, tensors in weights.items():
-                write(
-                    f"{which}.safetensors", serial.to_bytes({k: x.cpu().numpy() for k, x in tensors.items()})
-                )
+                # Copies, since safetensors refuses tensors that share their memory.
+                own = {
+                    k: x.to("cpu", copy=True, memory_format=torch.contiguous_format)
+                    for k, x in tensors.items()
+                }
+                write(f"{which}.safetensors", safetensors.torch.save(own))
 
         everyones = {name: crc for share in self._workers.gather(checksums) for name, crc in share.items()}
         path = self._commit(staging, step, everyones) if rank == 0 else staging

@@ -52,7 +52,7 @@ class QPolicy(AgentPolicy):
         return (
             None
             if self.rnn_state_size
-            else numpy_actor(self.preprocess, self.encoder, self.dense, self.actions, rows)
+            else numpy_actor(self.preprocess, self.encoder, self.dense, self.actions, rows, self)
         )
 
     def values(

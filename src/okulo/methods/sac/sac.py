@@ -12,7 +12,7 @@ from okulo.core.trainer import Context, initialising
 from okulo.methods.common.off_policy import OffPolicyAgent, ReplayBatch, UpdateContext
 from okulo.methods.sac.settings import SACSettings
 from okulo.nn.continuous import Critics, SquashedPolicy, critic_loss
-from okulo.nn.optimizer import Optimizer, Target
+from okulo.nn.optimizer import Optimizer, ParameterGroup, Target
 
 
 class SAC(OffPolicyAgent[SACSettings]):
@@ -28,7 +28,8 @@ class SAC(OffPolicyAgent[SACSettings]):
         self.log_alpha = nn.ParameterList([torch.tensor([math.log(settings.entropy_coef)])]).to(self.device)
         self.actor_optimizer = Optimizer(self.policy, self.workers)
         self.critic_optimizer = Optimizer(self.critics, self.workers)
-        self.alpha_optimizer = Optimizer(self.log_alpha, self.workers)
+        undecayed = ParameterGroup(self.log_alpha.parameters(), weight_decay=0)
+        self.alpha_optimizer = Optimizer(self.log_alpha, self.workers, [undecayed])
         self.target_critics = Target(self.critics, self.critic_optimizer)
         self.saved |= {
             "critics": self.critics,

@@ -72,11 +72,17 @@ class PQN:
         self.status = Status(steps=0)
 
     def train_step(self) -> StepResult:
-        settings, context, envs = self.settings, self.context, self.context.envs
+        settings = self.settings
+        context = self.context
+        envs = self.context.envs
         epsilon = settings.epsilon(self.status.steps, context.total_steps)
         self.optimizer.param_groups[0]["lr"] = settings.lr(self.status.steps, context.total_steps)
 
-        observations, actions, terms, discounts, episodes = [], [], [], [], []
+        observations = []
+        actions = []
+        terms = []
+        discounts = []
+        episodes = []
         for time in range(settings.rollout_steps):
             observations.append(to_inputs(envs.observation, context.device))
             with torch.no_grad():

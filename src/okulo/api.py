@@ -222,8 +222,10 @@ def _planned(
     tunes: bool,
 ) -> tuple[Job, ClusterSettings]:
     if isinstance(encoder, str):
-        settings, encoder = settings | {"encoder": encoder}, None
-    cluster, file = _cluster(settings), None if config is None else Path(config).expanduser()
+        settings = settings | {"encoder": encoder}
+        encoder = None
+    cluster = _cluster(settings)
+    file = None if config is None else Path(config).expanduser()
     options: dict[str, Any] = {
         "preset": preset,
         "config_file": file,

@@ -19,7 +19,8 @@ class Finder:
 
     def __init__(self, vision: Vision) -> None:
         self._vision = vision
-        self.method, self.keypoints = vision.method, vision.keypoints
+        self.method = vision.method
+        self.keypoints = vision.keypoints
         self.is_ordered = vision.is_ordered
         """Whether keypoint k tends to stay with one thing. Peaks come strongest first instead."""
 

@@ -55,7 +55,8 @@ def load_data(run: PathLike, round: int | str = "last") -> Data:
 
 
 def _rollouts(rows: Rows, tokenizer: FrameTokenizer) -> tuple[Rollout, ...]:
-    experience, rollouts = Experience(rows, tokenizer.stack), []
+    experience = Experience(rows, tokenizer.stack)
+    rollouts = []
     for start in experience.starts[~rows.is_step[experience.starts]]:
         end = start + experience.ahead[start] + 1
         steps = rows.take(slice(start + 1, end))

@@ -36,7 +36,8 @@ class EpisodeBuffer:
     def take(self) -> tuple[Observations, np.ndarray, np.ndarray, np.ndarray]:
         """Remove the whole episodes, end to end: observations, actions, rewards, and which steps are last."""
         *parts, actions, rewards, last = self._columns(self._whole)
-        self._whole, self.finished = [], 0
+        self._whole = []
+        self.finished = 0
         return dict(zip(self._names, parts, strict=True)), actions, rewards, last
 
     def state_dict(self) -> State:
@@ -46,7 +47,8 @@ class EpisodeBuffer:
         def rows(columns: list[np.ndarray]) -> list[_Row]:
             return list(zip(*(column.copy() for column in columns), strict=True))
 
-        self._open, self._whole = [rows(columns) for columns in state["open"]], rows(state["whole"])
+        self._open = [rows(columns) for columns in state["open"]]
+        self._whole = rows(state["whole"])
         self.finished = int(state["whole"][-1].sum())
 
     def _columns(self, rows: list[_Row]) -> list[np.ndarray]:

@@ -9,12 +9,15 @@ from torch import Tensor
 from okulo.buffers.ring import Ring
 from okulo.core.policy import to_device
 
-_SHARE_OF_FREE_MEMORY, _ROWS_AT_ONCE = 0.5, 4096
+_SHARE_OF_FREE_MEMORY = 0.5
+_ROWS_AT_ONCE = 4096
 
 
 class DeviceFrameCache:
     def __init__(self, ring: Ring, names: list[str], device: torch.device) -> None:
-        self._ring, self._device, self.copied = ring, device, 0
+        self._ring = ring
+        self._device = device
+        self.copied = 0
         self._columns = {x: torch.empty_like(torch.from_numpy(ring.columns[x]), device=device) for x in names}
 
     @classmethod

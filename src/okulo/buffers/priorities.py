@@ -12,7 +12,8 @@ class Priorities:
     """A sum tree over slots, where P(slot) is proportional to (|error| + a little)^alpha."""
 
     def __init__(self, size: int, alpha: float) -> None:
-        self._alpha, self._highest = alpha, 1.0
+        self._alpha = alpha
+        self._highest = 1.0
         self._levels: list[np.ndarray] = []  # leaves first; row i of a level sums to entry i of the next
         while not self._levels or size > 1:
             size = -(-size // _FAN_OUT)
@@ -35,7 +36,8 @@ class Priorities:
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """One slot from each of `count` equal shares of the total priority."""
         mass = (np.arange(count) + rng.random(count)) * (self._levels[-1].sum() / count)
-        nodes, rows = np.zeros(count, np.int64), np.arange(count)
+        nodes = np.zeros(count, np.int64)
+        rows = np.arange(count)
         for level in reversed(self._levels):
             children = level[nodes]
             ends = children.cumsum(1)
@@ -54,7 +56,8 @@ class Priorities:
         return {"leaves": self._leaves, "highest": self._highest}
 
     def load_state_dict(self, state: State) -> None:
-        self._leaves[:], self._highest = state["leaves"], state["highest"]
+        self._leaves[:] = state["leaves"]
+        self._highest = state["highest"]
         self._sum_up(np.arange(0, len(self._leaves), _FAN_OUT))
 
     def _sum_up(self, nodes: np.ndarray) -> None:

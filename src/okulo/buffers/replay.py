@@ -53,7 +53,8 @@ class Replay:
     """
 
     def __init__(self, spaces: Spaces, num_envs: int, capacity: int, alpha: float | None = None) -> None:
-        self._parts, self._capacity = spaces.parts, capacity
+        self._parts = spaces.parts
+        self._capacity = capacity
         self._depth = max(part.stack for part in spaces.parts.values())
         longest_link = num_envs * (self._depth + 2)
         if capacity < longest_link:
@@ -80,7 +81,8 @@ class Replay:
 
     def add(self, observation: Observations, first: np.ndarray, actions: np.ndarray, step: Step) -> None:
         """Record that standard `actions` answered `observation` and led to `step`."""
-        ring, before = self._ring, self._ring.count
+        ring = self._ring
+        before = self._ring.count
         opening = first | (self._latest == _NONE)
         if np.count_nonzero(opening):  # cheaper to call than `any`
             self._open(np.flatnonzero(opening), observation)
@@ -159,8 +161,10 @@ class Replay:
         self, slots: np.ndarray, n_step: int, gamma: float
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The actions taken from `slots`, the sums of rewards, and the discounts of the slots reached."""
-        columns, (ends, _) = self._ring.columns, self._advance(slots)
-        actions, rewards = columns["action"][ends], columns["reward"][ends]
+        columns = self._ring.columns
+        (ends, _) = self._advance(slots)
+        actions = columns["action"][ends]
+        rewards = columns["reward"][ends]
         discounts = np.full(slots.shape, gamma, np.float32)
         for _ in range(n_step - 1):
             ends, goes_on = self._advance(ends)
@@ -214,7 +218,8 @@ class Replay:
 
     def _uniform(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Draw rows, and draw again for those from which no step was taken."""
-        newest, size = self._ring.count, self._ring.size
+        newest = self._ring.count
+        size = self._ring.size
         oldest = max(0, newest - self._capacity)
         slots = np.empty(0, np.int64)
         while len(slots) < count:

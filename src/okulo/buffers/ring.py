@@ -13,7 +13,8 @@ class Ring:
     """Rows are numbered from 0 for good, and never change. Row i lives in slot i % size until overwritten."""
 
     def __init__(self, size: int, layout: dict[str, tuple[tuple[int, ...], str]]) -> None:
-        self.size, self.count = size, 0
+        self.size = size
+        self.count = 0
         self.lost: list[list[int]] = []
         """The starts and ends of the rows whose chunks could not be restored. They hold zeros."""
         # The system gives out zeroed pages only as they are written.
@@ -36,7 +37,8 @@ class Ring:
 
     def state_dict(self) -> State:
         """Chunks end at fixed rows, so only the newest can differ from one that was saved before."""
-        oldest, chunks = max(0, self.count - self.size), []
+        oldest = max(0, self.count - self.size)
+        chunks = []
         for start in range(oldest - oldest % self._chunk_rows, self.count, self._chunk_rows):
             end = min(start + self._chunk_rows, self.count)
             read = functools.partial(self._read, max(start, oldest), end)
@@ -44,7 +46,8 @@ class Ring:
         return {"count": self.count, "chunks": chunks, "lost": [x for x in self.lost if x[1] > oldest]}
 
     def load_state_dict(self, state: State) -> None:
-        self.count, self.lost = state["count"], list(state.get("lost", ()))
+        self.count = state["count"]
+        self.lost = list(state.get("lost", ()))
         for chunk in state["chunks"]:  # oldest first: the oldest may hold rows that newer ones overwrite
             end = chunk["end"]
             if chunk["rows"] is None:

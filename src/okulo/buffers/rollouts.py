@@ -51,7 +51,8 @@ class Rollout:
 
     def about_values(self) -> dict[str, float]:
         """Their mean, and the variance that they explain: 1 if all, 0 if no more than a constant does."""
-        returns, advantages = self.steps.returns, self.steps.advantages
+        returns = self.steps.returns
+        advantages = self.steps.advantages
         variance = float(returns.var(correction=0))
         explained = 1 - float(advantages.var(correction=0)) / variance if variance else 0.0
         return {"value": float(self.steps.values.mean()), "explained_variance": explained}
@@ -69,8 +70,12 @@ class Collector:
         compiled: Callable[[Any], Any] = lambda method: method,
     ) -> None:
         """`step_envs` takes standard actions, [N, size]."""
-        self._policy, self._step_envs, self._rng = policy, step_envs, rng
-        self._envs, self._device, self._workers = context.envs, context.device, context.workers
+        self._policy = policy
+        self._step_envs = step_envs
+        self._rng = rng
+        self._envs = context.envs
+        self._device = context.device
+        self._workers = context.workers
         self._rnn_state = torch.zeros(
             self._envs.num_envs, policy.training_rnn_state_size, device=self._device
         )
@@ -91,16 +96,19 @@ class Collector:
         self, observations: Inputs, noises: Tensor, hold: int, notes: list[tuple[Tensor, ...]]
     ) -> Callable[[int], np.ndarray]:
         """From a time to its actions. It fills `observations`, and notes what cannot be worked out later."""
-        envs, policy = self._envs, self._policy
+        envs = self._envs
+        policy = self._policy
         if policy.values_can_wait and (numpy_actor := policy.numpy_actor(envs.num_envs)):
-            ((name, rows),), draws = ((name, x.numpy()) for name, x in observations.items()), noises.numpy()
+            ((name, rows),) = ((name, x.numpy()) for name, x in observations.items())
+            draws = noises.numpy()
 
             def quickly(time: int) -> np.ndarray:
                 rows[time] = envs.observation[name]
                 return (numpy_actor(envs.observation)[:, None] + draws[time // hold]).argmax(2)
 
             return quickly
-        places, each = {name: x.unbind() for name, x in observations.items()}, noises.unbind()
+        places = {name: x.unbind() for name, x in observations.items()}
+        each = noises.unbind()
 
         def act(time: int) -> np.ndarray:
             inputs = {
@@ -119,27 +127,35 @@ class Collector:
     @torch.no_grad()
     def collect(self, settings: RolloutSettings, length: int = 0) -> Rollout:
         """So many steps of each env, or by default `rollout_steps`."""
-        envs, policy, head = self._envs, self._policy, self._policy.head
+        envs = self._envs
+        policy = self._policy
+        head = self._policy.head
         shape = (length or settings.rollout_steps, envs.num_envs)
         seen = to_inputs(envs.observation, self._device)
         observations = {name: x.new_empty(shape[0], *x.shape) for name, x in seen.items()}
-        rewards, next_values = np.empty(shape, np.float32), np.zeros(shape, np.float32)
+        rewards = np.empty(shape, np.float32)
+        next_values = np.zeros(shape, np.float32)
         first, terminated, truncated = (np.empty(shape, bool) for _ in range(3))
         actions = np.empty((*shape, envs.spaces.actions.size), envs.spaces.actions.standard_dtype)
-        notes, episodes = list[tuple[Tensor, ...]](), []
+        notes = list[tuple[Tensor, ...]]()
+        episodes = []
         # Held noise explores further than noise that cancels out, at the price of a biased gradient.
         noises = head.noise(self._rng, -(-shape[0] // settings.noise_hold), shape[1])
         act = self._actor(observations, noises, settings.noise_hold, notes)
 
         for time in range(shape[0]):
-            first[time], actions[time] = envs.first, act(time)
+            first[time] = envs.first
+            actions[time] = act(time)
             step = self._step_envs(actions[time])
-            rewards[time], terminated[time], truncated[time] = step.reward, step.terminated, step.truncated
+            rewards[time] = step.reward
+            terminated[time] = step.terminated
+            truncated[time] = step.truncated
             episodes += step.episodes
             if time == shape[0] - 1 or np.count_nonzero(step.truncated):  # no next step sees where it led
                 next_values[time] = self._value(step.next_observation)
 
-        inputs, action = {name: x.flatten(0, 1) for name, x in observations.items()}, self._flat(actions)
+        inputs = {name: x.flatten(0, 1) for name, x in observations.items()}
+        action = self._flat(actions)
         if policy.values_can_wait:
             dist_params, value, rnn_state = policy(inputs, self._rnn_state.repeat(shape[0], 1))
         else:

@@ -55,7 +55,8 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
     """The command and its arguments."""
     if not argv or argv[0].startswith("-") or argv[0] == "help":
         _overview(argv)
-    command, words = argv[0].lower(), _tidy(argv[1:])
+    command = argv[0].lower()
+    words = _tidy(argv[1:])
     if command not in (known := _descriptions()):
         hint = suggest(command, known, f"Choose from: {', '.join(known)}.")
         raise UsageError(f"Unknown command {argv[0]!r}. {hint}")

@@ -116,7 +116,8 @@ def _describe_run(run: "Run", video: str | None) -> str:
         lines.append(table([("seed", "last score", "best score", "at step"), *rows, ("mean", *spreads, "")]))
     elif run.score is not None:
         name = "score" if run.criterion == "mean" else run.criterion.replace("_", " ")
-        last, best = _score(run, "score"), _score(run, "best_score")
+        last = _score(run, "score")
+        best = _score(run, "best_score")
         lines.append(f"Last {name} {last}; best {best}, at step {run.best_step:,}.")
     return "\n".join([*lines, *_video_line(video)])
 

@@ -39,7 +39,8 @@ def checksum(code: types.CodeType) -> str:
 
 def inputs_of(function: types.FunctionType) -> Iterator[tuple[str, object]]:
     """Its defaults, and the globals and captured variables that it reads, as far as `args.size` goes."""
-    code, defaults = function.__code__, function.__defaults__ or ()
+    code = function.__code__
+    defaults = function.__defaults__ or ()
     named = zip(code.co_varnames[: code.co_argcount][::-1], defaults[::-1], strict=False)
     owner = "" if function.__name__ == "<lambda>" else f" in {function.__qualname__.rpartition('>.')[2]}"
     yield from ((name + owner, value) for name, value in [*named, *(function.__kwdefaults__ or {}).items()])
@@ -66,12 +67,15 @@ def _narrowed(name: str, value: Any, following: list[dis.Instruction]) -> tuple[
             inner = getattr(value, "__dict__", {}).get(step.argval, _MISSING)
             if is_library or inner is _MISSING or isinstance(value, type | torch.nn.Module):
                 break
-            name, value = f"{name}.{step.argval}", inner
+            name = f"{name}.{step.argval}"
+            value = inner
         elif step.opname == "LOAD_CONST" and following and following[0].argrepr in ("", "[]"):
             is_lookup = following[0].opname in ("BINARY_SUBSCR", "BINARY_OP") and type(value) is dict
             if not (is_lookup and isinstance(step.argval, str) and step.argval in value):
                 break
-            name, value, following = f"{name}[{step.argval}]", value[step.argval], following[1:]
+            name = f"{name}[{step.argval}]"
+            value = value[step.argval]
+            following = following[1:]
         else:
             break
     return name, value

@@ -24,7 +24,9 @@ from okulo.core.settings.run import RunSettings
 from okulo.core.usercode import is_users
 
 PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"
-_MOST_ITEMS, _DEEPEST, _LONGEST = 200_000, 16, 40
+_MOST_ITEMS = 200_000
+_DEEPEST = 16
+_LONGEST = 40
 _RECORDS = (argparse.Namespace, types.SimpleNamespace, pydantic.BaseModel)
 _MOST_FIELDS = 64
 # Text under such a name says where output goes or what the run is called, and often holds the time.

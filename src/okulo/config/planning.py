@@ -153,7 +153,8 @@ def _tags(draft: Config, game: Game, spaces: Spaces, given: Mapping[str, Any]) -
 
 def check_flags_act(config: Config, flags: Mapping[str, Any]) -> None:
     """Refuse a flag that would do nothing. A config file may hold them, as every run's own does."""
-    envs, space = config.envs, config.tuning.space if config.tuning else {}
+    envs = config.envs
+    space = config.tuning.space if config.tuning else {}
     if envs.env_processes > envs.num_envs:
         raise UsageError(
             f"--env-processes {envs.env_processes} needs as many envs; --num-envs is {envs.num_envs}."

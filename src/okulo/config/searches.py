@@ -38,10 +38,12 @@ def settled(
     """
     if config.run.copies > 1:
         raise UsageError("A population takes no --copies. Repeat it with another --seed.")
-    tables, where = given.get("space"), origins.get("space", "--space")
+    tables = given.get("space")
+    where = origins.get("space", "--space")
     places: dict[str, str] = {}
     if isinstance(tables, str | Path):
-        (tables, places), where = read_located(Path(tables).expanduser()), str(tables)
+        where = str(tables)
+        tables, places = read_located(Path(tables).expanduser())
     is_default = tables is None
     settings = TuneSettings.of({**given, "space": {}}, origins)
     try:

@@ -30,7 +30,8 @@ def resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
         return image
     if image.ndim == 3:
         return np.stack([resize(plane, height, width) for plane in np.moveaxis(image, -1, 0)], axis=-1)
-    down, across = area_weights(image.shape[0], height), area_weights(image.shape[1], width)
+    down = area_weights(image.shape[0], height)
+    across = area_weights(image.shape[1], width)
     rows = down @ image.reshape(-1, down.shape[1], image.shape[1]).astype(np.float32)
     resized = rows.reshape(len(rows), -1, across.shape[1]) @ across.T
     return np.rint(resized).astype(np.uint8).reshape(height, width)
@@ -43,7 +44,9 @@ def area_weights(old: int, new: int) -> np.ndarray:
     Periods keep the products small enough that BLAS starts no threads to compete with torch's.
     """
     periods = math.gcd(old, new)
-    old, new = old // periods, new // periods
-    edges, starts = np.linspace(0, old, new + 1)[:, None], np.arange(old)
+    old = old // periods
+    new = new // periods
+    edges = np.linspace(0, old, new + 1)[:, None]
+    starts = np.arange(old)
     overlap = np.minimum(edges[1:], starts + 1) - np.maximum(edges[:-1], starts)
     return (overlap.clip(min=0) * new / old).astype(np.float32)

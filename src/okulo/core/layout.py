@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw
 
-_GAP, _CAPTION = 4, 18
+_GAP = 4
+_CAPTION = 18
 
 
 def joined(pictures: Sequence[np.ndarray], axis: int) -> np.ndarray:

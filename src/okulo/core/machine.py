@@ -13,7 +13,9 @@ import torch
 from okulo.core.errors import UsageError
 
 _CGROUP = Path("/sys/fs/cgroup")
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # options of glibc's mallopt
+# Options of glibc's mallopt.
+_TRIM_THRESHOLD = -1
+_MMAP_THRESHOLD = -3
 _LARGEST_IN_HEAP = 32 << 20  # bytes: glibc allows no more, and reaches this by itself in time
 
 

@@ -13,7 +13,8 @@ from okulo.core.errors import UsageError, warn
 if TYPE_CHECKING:
     from PIL import Image
 
-MAX_PIXELS, FPS = 50_000_000, 15
+MAX_PIXELS = 50_000_000
+FPS = 15
 _PICTURES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
 _VIDEOS = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg"}
 _KINDS = "png, jpg, bmp, gif, webp, tif, ppm, mp4, mov, avi, mkv, webm or mpg"
@@ -89,10 +90,8 @@ def _picture(file: Path) -> Iterator[Shot]:
         moves = getattr(image, "is_animated", False) and image.format != "MPO"
         for frame in ImageSequence.Iterator(image) if moves else [image]:
             _check_size(file, *frame.size)
-            pixels, fps = (
-                _as_rgb(ImageOps.exif_transpose(frame)),
-                1000 / (frame.info.get("duration") or 1000 / FPS),
-            )
+            pixels = _as_rgb(ImageOps.exif_transpose(frame))
+            fps = 1000 / (frame.info.get("duration") or 1000 / FPS)
             yield Shot(pixels, file, file if moves else file.parent, fps)
 
 

@@ -119,7 +119,8 @@ class Policy(nn.Module, ABC):
 
 def to_device(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
     """CUDA takes its own copy at once, so there is no need to wait for the work that it has in hand."""
-    tensor, kind = torch.from_numpy(array) if isinstance(array, np.ndarray) else array, device.type
+    tensor = torch.from_numpy(array) if isinstance(array, np.ndarray) else array
+    kind = device.type
     return tensor if kind == "cpu" else tensor.to(device, non_blocking=kind == "cuda")
 
 

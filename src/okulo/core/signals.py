@@ -34,6 +34,7 @@ class Stop:
     def _ask(self, number: int, _: FrameType | None) -> None:
         now = time.monotonic()
         if not self.signal:
-            self.signal, self._asked_at = number, now
+            self.signal = number
+            self._asked_at = now
         elif number == signal.SIGINT and now - self._asked_at > _ECHO_SECONDS:
             raise KeyboardInterrupt

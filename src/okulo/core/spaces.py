@@ -79,9 +79,11 @@ class Part:
         """The first row of `batch` that a network cannot take, and why."""
         if self.kind == "categories":
             offset = batch.reshape(len(batch), -1, len(self.counts)) - self.starts
-            fine, problem = (offset >= 0) & (offset < self.counts), "a value outside its space"
+            fine = (offset >= 0) & (offset < self.counts)
+            problem = "a value outside its space"
         elif batch.dtype.kind == "f":
-            fine, problem = np.isfinite(batch), "NaN or infinity"
+            fine = np.isfinite(batch)
+            problem = "NaN or infinity"
         else:
             return None
         return None if np.count_nonzero(fine) == fine.size else (int(np.argwhere(~fine)[0, 0]), problem)
@@ -152,9 +154,11 @@ class Actions:
     @cached_property
     def ranges(self) -> tuple[np.ndarray, ...]:
         """Each element's low, high, centre and radius."""
-        low, high = np.array(self.low), np.array(self.high)
+        low = np.array(self.low)
+        high = np.array(self.high)
         finite = np.isfinite(low) & np.isfinite(high)
-        start, end = np.where(finite, low, -1.0), np.where(finite, high, 1.0)
+        start = np.where(finite, low, -1.0)
+        end = np.where(finite, high, 1.0)
         centre = (start + end) / 2
         return low, high, centre.clip(low, high) if self.is_centred else centre, (end - start) / 2
 

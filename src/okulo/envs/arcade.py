@@ -18,7 +18,8 @@ class Arcade(Envs):
     buttons: ClassVar[int]
 
     def __init__(self, num_envs: int, recording: bool) -> None:
-        self.num_envs, self.spaces = num_envs, describe(*self.gymnasium_spaces())
+        self.num_envs = num_envs
+        self.spaces = describe(*self.gymnasium_spaces())
         self._film: list[np.ndarray] | None = [] if recording else None
 
     @classmethod
@@ -34,7 +35,8 @@ class Arcade(Envs):
 
     def _observe(self, screens: np.ndarray, first: np.ndarray, is_new: bool = True) -> Observations:
         """`is_new` says whether the first env's screen has changed since the last call."""
-        self.observation, self.first = {"observation": screens}, first
+        self.observation = {"observation": screens}
+        self.first = first
         if self._film is not None and is_new:
             self._film.append(screens[0])
         return self.observation

@@ -18,7 +18,9 @@ _SET_ELSEWHERE = {
     "max_episode_steps": "--env-kwargs max_num_frames_per_episode=N",
 }
 USUAL_FRAMES = 108_000  # half an hour
-_NOOP, _FIRE = 0, 1  # positions in a game's list of actions
+# Positions in a game's list of actions.
+_NOOP = 0
+_FIRE = 1
 
 
 def is_atari(spec: EnvSpec) -> bool:
@@ -63,7 +65,8 @@ class AtariGame(gymnasium.Env[np.ndarray, int]):
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # no banner
         game: Any = gymnasium.make(spec, **kwargs, frameskip=1, repeat_action_probability=0.0).unwrapped
         game.reset(seed=0)
-        self._ale, self._settings = game.ale, settings
+        self._ale = game.ale
+        self._settings = settings
         self._power_on = self._ale.cloneState(include_rng=True)
         self._actions = [getattr(ale_py.Action, name) for name in game.get_action_meanings()]
         self._fires = settings.fire_reset and self._actions[_FIRE] == ale_py.Action.FIRE
@@ -94,7 +97,8 @@ class AtariGame(gymnasium.Env[np.ndarray, int]):
         if life_lost and self._fires and not ale.game_over():
             more, earlier = self._fire()
             reward += more
-        terminated, truncated = ale.game_over(with_truncation=False), ale.game_truncated()
+        terminated = ale.game_over(with_truncation=False)
+        truncated = ale.game_truncated()
         info = {"lives": ale.lives(), "life_lost": life_lost}
         return self._observe(earlier), reward, terminated, truncated, info
 
@@ -117,7 +121,8 @@ class AtariGame(gymnasium.Env[np.ndarray, int]):
 
     def _play(self, action: int, frames: int) -> tuple[float, np.ndarray | None]:
         """Hold `action`. Returns the reward, and the screen before the last if it is to be pooled."""
-        reward, earlier = 0.0, None
+        reward = 0.0
+        earlier = None
         pools = self._settings.max_pool and self.shows_screen
         for frame, draw in enumerate(self.np_random.random(frames).tolist()):
             if draw >= self._settings.sticky_actions:

@@ -55,10 +55,12 @@ class Attributes:
     def __init__(self, layers: Layers, others: Mapping[str, object]) -> None:
         """`others` are parts of the same env that are to be left alone."""
         packages = {type(layer).__module__.partition(".")[0] for layer in layers.values()}
-        self._codec, self._packages = Codec(packages), packages
+        self._codec = Codec(packages)
+        self._packages = packages
         for label, layer in {**others, **layers}.items():
             self._codec.register(label, layer, is_owner=True)
-        self._others, self._layers = others.keys() - layers.keys(), layers
+        self._others = others.keys() - layers.keys()
+        self._layers = layers
         self._large: set[Key] = set()
         self._holders: dict[str, Key] = {}
         """For each object, the attribute in which it was first found."""
@@ -87,7 +89,8 @@ class Attributes:
     def load(self, changes: State) -> bool:
         """Returns whether all of them could be restored."""
         saved = {(owner, name): node for owner, name, node in plain.from_state(changes["entries"])}
-        now, is_complete = self.snapshot().entries, True
+        now = self.snapshot().entries
+        is_complete = True
         wanted = {key: x for key, x in self._at_start.items() if now.get(key) != LEFT_OUT} | saved
         for label, name in now.keys() - wanted.keys():
             if now[label, name] != LEFT_OUT:

@@ -30,7 +30,8 @@ class Bars(Wrapper):
 
     def __init__(self, inner: Envs, kind: str, seed: int, recording: bool = False) -> None:
         super().__init__(inner)
-        self._kind, self._rng = kind, seeding.stream(seed, "bars")
+        self._kind = kind
+        self._rng = seeding.stream(seed, "bars")
         self._filmed: list[np.ndarray] | None = [] if recording else None
         self._move()
         self._look()
@@ -61,12 +62,14 @@ class Bars(Wrapper):
 
     def load_state_dict(self, state: State) -> None:
         self.inner.load_state_dict(state["inner"])
-        self._places, self._rng.bit_generator.state = state["places"].copy(), state["rng"]
+        self._places = state["places"].copy()
+        self._rng.bit_generator.state = state["rng"]
         self._look()
 
     def frames(self) -> list[np.ndarray]:
         frames = [frame.copy() for frame in self.inner.frames()]
-        places, self._filmed = self._filmed or [self._places[:1]], []
+        places = self._filmed or [self._places[:1]]
+        self._filmed = []
         for index, frame in enumerate(frames):  # an episode opens under the bars of the step before
             frame[cover(places[min(index, len(places) - 1)], self._kind, *frame.shape[:2])[0]] = COLOUR
         return frames
@@ -77,7 +80,8 @@ class Bars(Wrapper):
             self._filmed.append(self._places[:1])
 
     def _look(self) -> None:
-        self.observation, self.first = self._painted(self.inner.observation, self._places), self.inner.first
+        self.observation = self._painted(self.inner.observation, self._places)
+        self.first = self.inner.first
 
     def _painted(self, observations: Observations, places: np.ndarray) -> Observations:
         painted = dict(observations)

@@ -5,7 +5,8 @@ from typing import Any
 import gymnasium
 
 WORLD = "okulo.envs.worlds.play:WorldEnv"
-CATCH, DOORS = "okulo.envs.catch:CatchEnv", "okulo.envs.doors:DoorsEnv"
+CATCH = "okulo.envs.catch:CatchEnv"
+DOORS = "okulo.envs.doors:DoorsEnv"
 PROCGEN = "okulo.envs.procgen:ProcgenEnv"
 
 # The scores that count as 0 and 1 in easy mode (Cobbe et al., 2020).

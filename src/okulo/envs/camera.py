@@ -14,7 +14,8 @@ class Camera:
     """Records what the env renders or, if it cannot render, the first image that it observes."""
 
     def __init__(self, env: gymnasium.Env[Any, Any], spaces: Spaces) -> None:
-        self._env, self._parts = env, list(spaces.parts.values())
+        self._env = env
+        self._parts = list(spaces.parts.values())
         self._renders = "rgb_array" in env.metadata.get("render_modes", ())
         self._frames: list[np.ndarray] = []
         if self._renders:
@@ -30,7 +31,8 @@ class Camera:
         )
 
     def take(self) -> list[np.ndarray]:
-        frames, self._frames = self._frames, []
+        frames = self._frames
+        self._frames = []
         return frames
 
     def _rgb(self, observation: list[np.ndarray]) -> np.ndarray:

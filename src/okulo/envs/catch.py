@@ -9,10 +9,14 @@ from okulo.core.spaces import Observations
 from okulo.core.state import State
 from okulo.envs.arcade import Arcade, ArcadeEnv
 
-SIZE, BALL, PADDLE, SPEED = 24, 2, 5, 2
+SIZE = 24
+BALL = 2
+PADDLE = 5
+SPEED = 2
 LENGTH = (SIZE - BALL) // SPEED
 FPS = 10
-BALL_COLOUR, PADDLE_COLOUR = (255, 200, 40), (60, 160, 255)
+BALL_COLOUR = (255, 200, 40)
+PADDLE_COLOUR = (60, 160, 255)
 
 
 class CatchEnvs(Arcade):
@@ -22,7 +26,9 @@ class CatchEnvs(Arcade):
     and paddle overlap, -1 if not.
     """
 
-    side, buttons, fps = SIZE, 3, FPS
+    side = SIZE
+    buttons = 3
+    fps = FPS
     _ball: np.ndarray
     _drift: np.ndarray
     _paddle: np.ndarray
@@ -35,7 +41,8 @@ class CatchEnvs(Arcade):
     def step(self, actions: np.ndarray) -> Step:
         self._time += 1
         self._paddle = np.clip(self._paddle + SPEED * (actions - 1), 0, SIZE - PADDLE)
-        ball, wall = self._ball + self._drift, SIZE - BALL
+        ball = self._ball + self._drift
+        wall = SIZE - BALL
         self._drift = np.where((ball < 0) | (ball > wall), -self._drift, self._drift)
         self._ball = wall - np.abs(wall - np.abs(ball))
         seen = self._show()
@@ -67,7 +74,8 @@ class CatchEnvs(Arcade):
 
     def _show(self) -> Observations:
         screen = np.zeros((self.num_envs, SIZE, SIZE, 3), np.uint8)
-        envs, top = np.arange(self.num_envs)[:, None], SPEED * self._time
+        envs = np.arange(self.num_envs)[:, None]
+        top = SPEED * self._time
         screen[envs, -2:, self._paddle[:, None] + np.arange(PADDLE)] = PADDLE_COLOUR
         screen[envs, top : top + BALL, self._ball[:, None] + np.arange(BALL)] = BALL_COLOUR
         return self._observe(screen, np.full(self.num_envs, self._time == 0))

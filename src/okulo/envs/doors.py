@@ -11,7 +11,10 @@ from okulo.core.spaces import Observations
 from okulo.core.state import State
 from okulo.envs.arcade import Arcade, ArcadeEnv
 
-CELLS, CELL, LENGTH, FPS = 5, 5, 10, 4
+CELLS = 5
+CELL = 5
+LENGTH = 10
+FPS = 4
 CUED_LEVELS = 1000
 FLOORS = np.array([(150, 40, 40), (40, 130, 40), (40, 60, 160), (140, 120, 20)], np.uint8)
 MOVES = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])
@@ -23,7 +26,8 @@ _PLAYER = np.pad(np.ones((CELL - 2, CELL - 2), bool), 1)
 def layout(level: int) -> tuple[int, int, int, int]:
     """The open door, the floor's colour, and the player's row and column."""
     draw = derive(level, "doors")
-    door, colour = draw & 3, draw >> 2 & 3
+    door = draw & 3
+    colour = draw >> 2 & 3
     row, column = divmod((draw >> 4) % 9, 3)
     return door, door if level < CUED_LEVELS else colour, row + 1, column + 1
 
@@ -35,25 +39,31 @@ class DoorsEnvs(Arcade):
     10 steps. In the first 1,000 levels the floor's colour tells which is open. In the others it is random.
     """
 
-    side, buttons, fps = CELLS * CELL, len(MOVES), FPS
+    side = CELLS * CELL
+    buttons = len(MOVES)
+    fps = FPS
 
     def __init__(
         self, num_envs: int, seed: int, recording: bool, max_steps: int | None, levels: LevelSettings
     ) -> None:
         super().__init__(num_envs, recording)
-        self._rng, self._levels = np.random.default_rng(seed), levels
+        self._rng = np.random.default_rng(seed)
+        self._levels = levels
         self._length = min(LENGTH, max_steps or LENGTH)
         self._rooms = np.zeros((num_envs, 5), np.int64)  # the layout, and the steps taken
         self._start(np.ones(num_envs, bool))
 
     def step(self, actions: np.ndarray) -> Step:
-        doors, places, times = self._rooms[:, 0], self._rooms[:, 2:4], self._rooms[:, 4]
+        doors = self._rooms[:, 0]
+        places = self._rooms[:, 2:4]
+        times = self._rooms[:, 4]
         places[:] = np.clip(places + MOVES[actions], 0, CELLS - 1)
         times += 1
         is_at = (places[:, None] == DOORS).all(2)
         terminated = is_at.any(1)
         reward = (terminated * np.where(is_at.argmax(1) == doors, 1, -1)).astype(np.float32)
-        truncated, seen = ~terminated & (times == self._length), self._show()
+        truncated = ~terminated & (times == self._length)
+        seen = self._show()
         ended = terminated | truncated
         episodes = [Episode(env, float(reward[env]), int(times[env])) for env in ended.nonzero()[0].tolist()]
         if episodes:
@@ -64,11 +74,13 @@ class DoorsEnvs(Arcade):
         return {"rooms": self._rooms, "rng": self._rng.bit_generator.state}
 
     def load_state_dict(self, state: State) -> None:
-        self._rooms, self._rng.bit_generator.state = state["rooms"].copy(), state["rng"]
+        self._rooms = state["rooms"].copy()
+        self._rng.bit_generator.state = state["rng"]
         self._show()
 
     def _start(self, which: np.ndarray) -> None:
-        start, count = self._levels.start_level, self._levels.num_levels
+        start = self._levels.start_level
+        count = self._levels.num_levels
         levels = self._rng.integers(*(start, start + count) if count else (0, MAX_LEVEL), which.sum())
         self._rooms[which] = [(*layout(level), 0) for level in levels.tolist()]
         self._show(is_new=which[0])

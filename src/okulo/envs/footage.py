@@ -12,8 +12,12 @@ from okulo.core.errors import UsageError, warn
 from okulo.core.spaces import Actions, Part, Spaces
 from okulo.core.state import State
 
-FEWEST_FRAMES, MOST_FRAMES, MOST_BYTES, LONGEST_SIDE = 3, 100_000, 3 * 10**9, 512
-_HELD_OUT, _LEEWAY = 0.1, 0.5  # a cut may move by half of that share, to fall between two clips
+FEWEST_FRAMES = 3
+MOST_FRAMES = 100_000
+MOST_BYTES = 3 * 10**9
+LONGEST_SIDE = 512
+_HELD_OUT = 0.1
+_LEEWAY = 0.5  # a cut may move by half of that share, to fall between two clips
 
 
 class FrameSequence(NamedTuple):
@@ -26,7 +30,8 @@ class FrameSequence(NamedTuple):
 
     def split(self) -> list["FrameSequence"]:
         """Training, validation and test: the first four fifths, and then a tenth each."""
-        count, starts = len(self.first), np.flatnonzero(self.first)
+        count = len(self.first)
+        starts = np.flatnonzero(self.first)
         share = max(1, round(_HELD_OUT * count))
         cuts = [0]
         for wanted in (count - 2 * share, count - share):
@@ -58,7 +63,10 @@ class Footage:
         shots = media.read(self.path)
         opening = next(shots)
         height, width, _ = opening.frame.shape
-        frames, clips, size, odd = [], [], images.fitted(height, width, side), None
+        frames = []
+        clips = []
+        size = images.fitted(height, width, side)
+        odd = None
         for shot in itertools.chain([opening], shots):
             frames.append(images.resize(shot.frame, *size))
             clips.append(shot.clip)
@@ -88,7 +96,8 @@ class FootageEnvs(Envs):
 
     def __init__(self, sequence: FrameSequence, num_envs: int, held_out: bool) -> None:
         self._sequence = sequence.split()[-1] if held_out else sequence
-        self.num_envs, self.length = num_envs, len(self._sequence.first)
+        self.num_envs = num_envs
+        self.length = len(self._sequence.first)
         part = Part("image", sequence.frames.shape[1:], "uint8", channels_last=True, scale=255.0)
         self.spaces = Spaces({"observation": part}, Actions("discrete", (), "int64", (0,), (0,)))
         starts = np.flatnonzero(self._sequence.first)
@@ -97,7 +106,8 @@ class FootageEnvs(Envs):
         )
 
     def step(self, actions: np.ndarray) -> Step:
-        before, played = self.observation["observation"], self._played + 1
+        before = self.observation["observation"]
+        played = self._played + 1
         self.load_state_dict({"at": (self._at + 1) % len(self._sequence.first), "played": played})
         ended = self.first
         episodes = [Episode(int(env), 0.0, int(played[env])) for env in np.flatnonzero(ended)]
@@ -111,11 +121,10 @@ class FootageEnvs(Envs):
         return {"at": self._at, "played": self._played}
 
     def load_state_dict(self, state: State) -> None:
-        self._at, self._played = state["at"].copy(), state["played"].copy()
-        self.observation, self.first = (
-            {"observation": self._sequence.frames[self._at]},
-            self._sequence.first[self._at],
-        )
+        self._at = state["at"].copy()
+        self._played = state["played"].copy()
+        self.observation = {"observation": self._sequence.frames[self._at]}
+        self.first = self._sequence.first[self._at]
 
     def frames(self) -> list[np.ndarray]:
         return [images.to_colour(self.observation["observation"][0])]

@@ -128,7 +128,8 @@ def _clipping(layers: Layers, normalizer: str, seen: dict[str, Any]) -> tuple[np
 
     largest = float(np.finfo(np.float32).max)
     with np.errstate(all="ignore"):
-        low, high = through(-largest), through(largest)
+        low = through(-largest)
+        high = through(largest)
     if low.shape != seen[normalizer].shape:
         return None
     pairs = [(np.full_like(low, x), through(x)) for x in (-3.0, -0.5, 0.25, 2.0)]

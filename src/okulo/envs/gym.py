@@ -30,7 +30,8 @@ class EnvFailure(EnvError):
 
     def __init__(self, index: int, problem: str) -> None:
         super().__init__(index, problem)
-        self.index, self.problem = index, problem
+        self.index = index
+        self.problem = problem
 
     def named(self, name: str, step: int) -> EnvError:
         error = EnvError(f"{name}, env {self.index}, at step {step:,}: {self.problem}.")
@@ -48,7 +49,8 @@ class GymEnvs(Envs):
     """Envs number `indices` of a batch, so that a batch plays the same however it is divided."""
 
     def __init__(self, env_config: EnvConfig, seed: int, indices: range) -> None:
-        self.num_envs, self._env_config = len(indices), env_config
+        self.num_envs = len(indices)
+        self._env_config = env_config
         self._envs: dict[int, ResumableEnv] = {}
         # Only the first env's wrappers give their data to evaluation.
         of_others = replace(env_config, gatherers=replace(env_config.gatherers, undecided=()))
@@ -64,12 +66,10 @@ class GymEnvs(Envs):
                     raise
                 raise _failure(index, error) from error
         self._first = leader = self._envs[indices[0]]
-        self.spaces, self.fps, self.cut_at, self.bounds = (
-            leader.spaces,
-            leader.fps,
-            leader.cut_at,
-            leader.bounds,
-        )
+        self.spaces = leader.spaces
+        self.fps = leader.fps
+        self.cut_at = leader.cut_at
+        self.bounds = leader.bounds
         self._isolated: Callable[[], contextlib.AbstractContextManager[None]] = globals_kept
         if all(env.is_standard for env in self._envs.values()):
             self._isolated = contextlib.nullcontext
@@ -77,7 +77,8 @@ class GymEnvs(Envs):
         self.first = np.ones(self.num_envs, bool)
 
     def step(self, actions: np.ndarray) -> Step:
-        results, episodes = [], []
+        results = []
+        episodes = []
         with self._isolated():
             for (index, env), action in zip(self._envs.items(), actions, strict=True):
                 try:
@@ -88,7 +89,8 @@ class GymEnvs(Envs):
                 if game:
                     episodes.append(Episode(index, *game))
         observations, rewards, terminations, truncations, symbols = zip(*results, strict=True)
-        terminated, truncated = np.array(terminations), np.array(truncations)
+        terminated = np.array(terminations)
+        truncated = np.array(truncations)
         next_observation = self._batch(observations)
         self.observation = self._current() if episodes else next_observation
         self.first = terminated | truncated
@@ -102,7 +104,8 @@ class GymEnvs(Envs):
                     env.give_up()
                 except Exception as error:
                     raise _failure(index, error) from error
-        self.observation, self.first = self._current(), self.first | which
+        self.observation = self._current()
+        self.first = self.first | which
 
     def state_dict(self) -> State:
         states = []

@@ -35,7 +35,8 @@ def chain_of(env: GymEnv) -> list[GymEnv]:
 
 
 def layers_of(env: GymEnv) -> Layers:
-    layers, counts = {}, Counter[str]()
+    layers = {}
+    counts = Counter[str]()
     for layer in reversed(chain_of(env)):
         name = type(layer).__name__
         counts[name] += 1

@@ -65,7 +65,8 @@ class Codec:
         """The owners met since then."""
 
     def register(self, label: str, thing: Any, is_owner: bool = False) -> None:
-        self._originals[label], self._labels[id(thing)] = thing, label
+        self._originals[label] = thing
+        self._labels[id(thing)] = label
         if is_owner:
             self.owners[label] = thing
 
@@ -76,7 +77,10 @@ class Codec:
     def encode(self, name: str, value: Any, most_items: int, adopting: bool = False) -> Node:
         if type(value) in _SCALARS:
             return value
-        self._name, self._room, self._adopting, self._first = name, most_items, adopting, len(self._seen)
+        self._name = name
+        self._room = most_items
+        self._adopting = adopting
+        self._first = len(self._seen)
         try:
             return self._encode(value, _DEEPEST)
         except NotPlain:

@@ -16,7 +16,8 @@ from okulo.envs.gym import GymEnvs
 from okulo.envs.resumable import EnvConfig
 from okulo.envs.statistics import Gatherers
 
-STARTS, STEPS = 4, 24
+STARTS = 4
+STEPS = 24
 """A probe takes one step in each of so many episodes, and then so many more."""
 UNKNOWN = "?"
 """What an env does that fails, or does not repeat itself. It agrees with everything."""
@@ -47,7 +48,8 @@ def agree(one: str, other: str) -> bool:
     """Whether two behaviours are the same, up to rounding."""
     if one == other or UNKNOWN in (one, other):
         return True
-    (ends, *ours), (other_ends, *theirs) = one.split(" "), other.split(" ")
+    (ends, *ours) = one.split(" ")
+    (other_ends, *theirs) = other.split(" ")
     with contextlib.suppress(ValueError):
         pairs = np.array([ours, theirs], float).reshape(2, 2, 2)
         return ends == other_ends and bool((abs(pairs[0] - pairs[1]) <= _TOLERANCE * pairs[0, :, 1:]).all())
@@ -88,10 +90,12 @@ def _side_by_side(env_config: EnvConfig, count: int, on_step: Callable[[], None]
             stack.enter_context(contextlib.closing(GymEnvs(env_config, _SEED, range(1))))
             for _ in range(count)
         ]
-        sums, ends = np.zeros((count, 2, 2)), [bytearray() for _ in envs]
+        sums = np.zeros((count, 2, 2))
+        ends = [bytearray() for _ in envs]
         for time, actions in enumerate(_actions(envs[0])):
             for index, own in enumerate(envs):
-                before, step = own.observation, own.step(actions)
+                before = own.observation
+                step = own.step(actions)
                 seen = [x.ravel() for batch in (before, step.next_observation) for x in batch.values()]
                 sums[index] += [_weighed(np.concatenate(seen), time), _weighed(step.reward, time)]
                 ends[index] += bytes([step.terminated[0] + 2 * step.truncated[0]])
@@ -106,7 +110,8 @@ def _side_by_side(env_config: EnvConfig, count: int, on_step: Callable[[], None]
 
 
 def _actions(envs: GymEnvs) -> Iterator[np.ndarray]:
-    rng, actions = seeding.stream(_SEED, "actions"), envs.spaces.actions
+    rng = seeding.stream(_SEED, "actions")
+    actions = envs.spaces.actions
     return (actions.to_env(actions.random(1, rng)) for _ in range(STARTS + STEPS))
 
 

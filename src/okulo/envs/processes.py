@@ -24,7 +24,9 @@ class ProcessEnvs(Envs):
     def __init__(
         self, env_config: EnvConfig, seed: int, num_envs: int, processes: int, patience: float
     ) -> None:
-        self.num_envs, self._patience, self._gatherers = num_envs, patience, env_config.gatherers
+        self.num_envs = num_envs
+        self._patience = patience
+        self._gatherers = env_config.gatherers
         self._shares = [
             slice(num_envs * index // processes, num_envs * (index + 1) // processes)
             for index in range(processes)
@@ -80,7 +82,8 @@ class ProcessEnvs(Envs):
     def _collect(self, is_routine: bool) -> tuple[Any, ...]:
         within = self._patience if is_routine else max(self._patience, SECONDS_TO_START)
         results, observations, firsts = zip(*(child.receive(within) for child in self._children), strict=True)
-        self.observation, self.first = _join(observations), np.concatenate(firsts)
+        self.observation = _join(observations)
+        self.first = np.concatenate(firsts)
         return results
 
 

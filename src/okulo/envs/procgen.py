@@ -51,7 +51,9 @@ class ProcgenEnvs(Arcade):
     that restoring must repeat.
     """
 
-    side, buttons, fps = 64, 15, FPS
+    side = 64
+    buttons = 15
+    fps = FPS
 
     def __init__(
         self,
@@ -63,15 +65,14 @@ class ProcgenEnvs(Arcade):
         bootstraps: bool,
     ) -> None:
         super().__init__(num_envs, recording)
-        self._seed, self._max_steps, self._make_pool, self._bootstraps = (
-            seed,
-            max_steps,
-            make_pool,
-            bootstraps,
-        )
+        self._seed = seed
+        self._max_steps = max_steps
+        self._make_pool = make_pool
+        self._bootstraps = bootstraps
         self._all = np.arange(num_envs, dtype=np.int32)
         self._pools: dict[int, Any] = {}
-        self._games, self._scores = np.full(num_envs, -1), np.zeros(num_envs)
+        self._games = np.full(num_envs, -1)
+        self._scores = np.zeros(num_envs)
         self._actions = [bytearray() for _ in self._all]
         self.levels = np.zeros(num_envs, np.int64)
         """The level that each env plays."""
@@ -80,11 +81,13 @@ class ProcgenEnvs(Arcade):
     def step(self, actions: np.ndarray) -> Step:
         screens, reward, terminated, truncated = self._play(self._all, actions)
         if not self._bootstraps:
-            terminated, truncated = terminated | truncated, np.zeros_like(truncated)
+            terminated = terminated | truncated
+            truncated = np.zeros_like(truncated)
         if self._max_steps:
             truncated |= ~terminated & [len(actions) >= self._max_steps for actions in self._actions]
         first = terminated | truncated
-        seen, ended = self._observe(screens, first), self._all[first]
+        seen = self._observe(screens, first)
+        ended = self._all[first]
         episodes = [Episode(x, float(self._scores[x]), len(self._actions[x])) for x in ended.tolist()]
         if episodes:
             screens = screens.copy()
@@ -100,9 +103,11 @@ class ProcgenEnvs(Arcade):
         }
 
     def load_state_dict(self, state: State) -> None:
-        games, lengths = state["games"], np.array([len(actions) for actions in state["actions"]])
+        games = state["games"]
+        lengths = np.array([len(actions) for actions in state["actions"]])
         screens = np.empty_like(self.observation["observation"])
-        self._pools, self._games = {}, games - games % GAMES_PER_POOL - 1
+        self._pools = {}
+        self._games = games - games % GAMES_PER_POOL - 1
         while len(envs := self._all[self._games < games]):
             screens[envs] = self._next_games(envs)
         for time in range(lengths.max()):
@@ -175,7 +180,8 @@ class ProcgenEnv(ArcadeEnv):
                 raise UsageError(f"Procgen has no argument {name}. {hint}")
             if not isinstance(value, bool):
                 raise UsageError(f"Procgen's {name} must be true or false; got {value!r}.")
-        envpool, task = _envpool(), f"{str(game).capitalize()}{settings.difficulty.capitalize()}-v0"
+        envpool = _envpool()
+        task = f"{str(game).capitalize()}{settings.difficulty.capitalize()}-v0"
         if game not in PROCGEN_GAMES or task not in envpool.list_all_envs():
             raise UsageError(f"procgen/{game} has no --difficulty {settings.difficulty}. Use easy or hard.")
         levels = {"num_levels": settings.num_levels, "start_level": settings.start_level}

@@ -70,10 +70,12 @@ class ResumableEnv:
     """
 
     def __init__(self, env_config: EnvConfig, seed: int) -> None:
-        self._env_config, self._seed = env_config, seed
+        self._env_config = env_config
+        self._seed = seed
         self._actions: list[Any] = []
         self._make()
-        game, env = self._scorekeeper.env, self._env
+        game = self._scorekeeper.env
+        env = self._env
         self.name = game.spec.id if game.spec else type(game.unwrapped).__name__
         self.fps = float(env.metadata.get("render_fps") or 30)
         self.spaces = describe(env.observation_space, env.action_space, env_config.centres_actions)
@@ -88,7 +90,8 @@ class ResumableEnv:
         self.cut_at = _cut_at(env_config.max_steps, time_limit(self.layers))
 
     def _make(self) -> None:
-        env_config, streams = self._env_config, RandomStreams(self._seed)
+        env_config = self._env_config
+        streams = RandomStreams(self._seed)
         with streams:
             game = _expect_env(env_config.make(), "The env factory")
             self._scorekeeper = Scorekeeper(game)
@@ -140,12 +143,15 @@ class ResumableEnv:
         self._length += 1
         self._rewards += reward
         self._see(seen)
-        observation, game = self.observation, None
+        observation = self.observation
+        game = None
         symbol = symbol_in(info, self.spaces.propositions) if self._env_config.labelled else None
         is_cut = self._length == self.cut_at
         if terminated or truncated or is_cut:
             scorekeeper = self._scorekeeper
-            score, resets, opening = scorekeeper.score, scorekeeper.resets, self._opening
+            score = scorekeeper.score
+            resets = scorekeeper.resets
+            opening = self._opening
             self._reset(self._number + 1)
             # A wrapper may end an episode at a lost life, and let the game go on.
             if is_cut or self._scorekeeper is not scorekeeper or scorekeeper.resets > resets:
@@ -166,7 +172,8 @@ class ResumableEnv:
             return state | {"emulator": self._emulator.state_dict()}
         state["actions"] = np.array(self._actions, self.spaces.actions.dtype)
         if self.attributes and self._streams:
-            now, opening = self.attributes.snapshot(), self._opening
+            now = self.attributes.snapshot()
+            opening = self._opening
             lacks_changes = opening is not None and self.attributes.lacks_changes(opening, now.entries)
             state["data"] = {
                 "opening": None if opening is None else self.attributes.changes(opening),
@@ -235,7 +242,9 @@ class ResumableEnv:
 
     def _place_at(self, state: State) -> None:
         self.observation = [array.copy() for array in state["observation"]]
-        self._number, self._length, self._rewards = state["number"], state["length"], state["rewards"]
+        self._number = state["number"]
+        self._length = state["length"]
+        self._rewards = state["rewards"]
         self._actions = list(state.get("actions", ()))
 
     def _reset(self, number: int) -> None:
@@ -262,7 +271,9 @@ class ResumableEnv:
         return self.observation_check.during_call() if is_needed else contextlib.nullcontext()
 
     def _begin(self, number: int) -> None:
-        self._number, self._length, self._rewards = number, 0, 0.0
+        self._number = number
+        self._length = 0
+        self._rewards = 0.0
         self._actions = []
 
     def _see(self, observation: Any) -> None:

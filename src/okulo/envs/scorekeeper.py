@@ -17,7 +17,8 @@ class Scorekeeper(gymnasium.Wrapper[Any, Any, Any, Any]):
     resets = 0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        self.score, self.resets = 0.0, self.resets + 1
+        self.score = 0.0
+        self.resets = self.resets + 1
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:

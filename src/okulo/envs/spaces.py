@@ -31,7 +31,8 @@ def bounds_of(observation_space: Space[Any], described: Spaces) -> dict[str, tup
     for name, part in described.parts.items():
         space: Any = functools.reduce(operator.getitem, part.path, observation_space)  # type: ignore[arg-type]
         if isinstance(space, spaces.Box):
-            low, high = space.low.astype(float), space.high.astype(float)
+            low = space.low.astype(float)
+            high = space.high.astype(float)
             least, most = (0, 255) if part.dtype == "uint8" else (-_NO_BOUND, _NO_BOUND)
             if low.max() > least or high.min() < most:
                 with np.errstate(all="ignore"):
@@ -85,7 +86,8 @@ def _choices(space: spaces.Discrete[Any] | spaces.MultiDiscrete) -> tuple[tuple[
 
 
 def _actions(space: Space[Any]) -> Actions:
-    shape, dtype = space.shape or (), str(space.dtype)
+    shape = space.shape or ()
+    dtype = str(space.dtype)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         low, counts = _choices(space)
         high = tuple(start + count - 1 for start, count in zip(low, counts, strict=True))

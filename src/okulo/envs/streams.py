@@ -71,7 +71,8 @@ class RandomStreams:
         """What Gymnasium gives to a space or an env for which it would take a seed from the system."""
         set_bit_generator(np.random.MT19937(0))
         self.reseed(seed)
-        self._globals, self._generators = _Globals(), list[Any]()
+        self._globals = _Globals()
+        self._generators = list[Any]()
 
     def __enter__(self) -> None:
         self._globals.install()
@@ -112,7 +113,8 @@ class RandomStreams:
 
     def state_dict(self) -> State:
         """Outside `with`, like `restore`."""
-        own, (version, words, spare) = self._globals, self._globals.python
+        own = self._globals
+        (version, words, spare) = self._globals.python
         generators = list({id(x): x for x in self._generators}.values())
         return {
             "python": [version, np.array(words, np.uint32), spare],
@@ -124,7 +126,8 @@ class RandomStreams:
         }
 
     def load_state_dict(self, state: State) -> None:
-        own, (version, words, spare) = self._globals, state["python"]
+        own = self._globals
+        (version, words, spare) = state["python"]
         own.python = version, tuple(words.tolist()), spare
         own.numpy = bit_generator_of(state["numpy"])
         if own.torch is not None and state["torch"] is not None:

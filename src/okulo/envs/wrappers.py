@@ -18,18 +18,24 @@ class Wrapper(Envs):
 
     def __init__(self, inner: Envs) -> None:
         self.inner = inner
-        self.num_envs, self.spaces, self.fps = inner.num_envs, inner.spaces, inner.fps
-        self.length, self.cut_at = inner.length, inner.cut_at
-        self.observation, self.first = inner.observation, inner.first
+        self.num_envs = inner.num_envs
+        self.spaces = inner.spaces
+        self.fps = inner.fps
+        self.length = inner.length
+        self.cut_at = inner.cut_at
+        self.observation = inner.observation
+        self.first = inner.first
 
     def step(self, actions: np.ndarray) -> Step:
         step = self.inner.step(actions)
-        self.observation, self.first = self.inner.observation, self.inner.first
+        self.observation = self.inner.observation
+        self.first = self.inner.first
         return step
 
     def restart(self, which: np.ndarray) -> None:
         self.inner.restart(which)
-        self.observation, self.first = self.inner.observation, self.inner.first
+        self.observation = self.inner.observation
+        self.first = self.inner.first
 
     def tour(self) -> tuple[Observations, np.ndarray] | None:
         return self.inner.tour() if self.spaces == self.inner.spaces else None
@@ -42,7 +48,8 @@ class Wrapper(Envs):
 
     def load_state_dict(self, state: State) -> None:
         self.inner.load_state_dict(state)
-        self.observation, self.first = self.inner.observation, self.inner.first
+        self.observation = self.inner.observation
+        self.first = self.inner.first
 
     def frames(self) -> list[np.ndarray]:
         return self.inner.frames()
@@ -86,7 +93,8 @@ class FrameStack(Wrapper):
         self._go_on_from({name: stack.copy() for name, stack in state["stacks"].items()})
 
     def _go_on_from(self, stacks: Observations) -> None:
-        self.observation, self.first = stacks, self.inner.first
+        self.observation = stacks
+        self.first = self.inner.first
         if np.count_nonzero(self.first):
             self.observation = {name: stack.copy() for name, stack in stacks.items()}
             for name, frame in self.inner.observation.items():
@@ -104,7 +112,9 @@ class Checked(Wrapper):
         super().__init__(inner)
         self._bounds = inner.bounds if warns else {}
         self._checks = 0
-        self._name, self._stride, self._steps = name, stride, 0
+        self._name = name
+        self._stride = stride
+        self._steps = 0
         self._check(self.observation)
 
     def step(self, actions: np.ndarray) -> Step:

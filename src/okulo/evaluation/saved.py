@@ -194,7 +194,8 @@ def _protocol(case: EvalCase, result: Evaluation) -> dict[str, str]:
     source = case.source
     if not source.atari:
         return {}
-    kwargs, cut_at = getattr(source.game, "kwargs", {}) | source.settings.env_kwargs, max(result.lengths)
+    kwargs = getattr(source.game, "kwargs", {}) | source.settings.env_kwargs
+    cut_at = max(result.lengths)
     epsilon = scoring.epsilon_of(source, case.eval_spec)
     return {"protocol": atari.protocol(source.atari, kwargs, epsilon, cut_at if result.cut else 0)}
 

@@ -172,7 +172,9 @@ def play(
     policy: Policy, envs: Envs, seed: int, temperature: float | None, epsilon: float = 0
 ) -> Iterator[Step]:
     """Step for ever. Draws on none of training's random streams."""
-    rng, slips, rnn_state = seeding.stream(seed, "actions"), seeding.stream(seed, "epsilon"), None
+    rng = seeding.stream(seed, "actions")
+    slips = seeding.stream(seed, "epsilon")
+    rnn_state = None
     while True:
         actions, rnn_state = policy.act_in_batch(
             envs.observation, envs.first, rnn_state, temperature or 0.0, rng
@@ -205,12 +207,14 @@ def score(
 
     Returns None if `stop` came first.
     """
-    episodes, count = eval_spec.episodes, min(eval_spec.episodes, eval_spec.most_envs)
+    episodes = eval_spec.episodes
+    count = min(eval_spec.episodes, eval_spec.most_envs)
     source = source if eval_spec.noops else source.with_noops(0)
     quotas = [len(share) for share in np.array_split(range(episodes), count)]
     by_env: list[list[Episode]] = [[] for _ in quotas]
     with prepared(source.for_evaluation(count, seed), eval_spec, seed, recording=False) as envs:
-        steps, cut = play(policy, envs, seed, eval_spec.temperature, epsilon_of(source, eval_spec)), 0
+        steps = play(policy, envs, seed, eval_spec.temperature, epsilon_of(source, eval_spec))
+        cut = 0
         while sum(map(len, by_env)) < episodes:
             if stop:
                 return None

@@ -70,7 +70,8 @@ def show(policy: Policy, source: EnvSource, eval_spec: EvalSpec, seed: int) -> N
     with prepared(source.for_video(seed), eval_spec, seed, recording=True) as envs:
         _open_display()
         pygame.display.set_caption(source.name)
-        clock, window = pygame.time.Clock(), None
+        clock = pygame.time.Clock()
+        window = None
         steps = play(policy, envs, seed, eval_spec.temperature, epsilon_of(source, eval_spec))
         try:
             for frame in _frames(steps, envs, eval_spec.episodes, math.inf):
@@ -97,7 +98,8 @@ def _frames(steps: Iterator[Step], envs: Envs, episodes: int, enough: float) -> 
     count = 0
     for finished in (step.episodes for step in steps):
         frames = envs.frames()
-        count, episodes = count + len(frames), episodes - len(finished)
+        count = count + len(frames)
+        episodes = episodes - len(finished)
         is_over = bool(finished) and (episodes == 0 or count >= enough)
         for frame in frames[:-1] if is_over else frames:  # the last opens an episode that is not played
             scale = math.ceil(_SMALLEST_SIDE / min(frame.shape[:2]))
@@ -116,7 +118,9 @@ def _write_mp4(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
             even = np.pad(frame, [(0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)], mode="edge")
             if index == 0:
                 codec = stream.codec_context
-                codec.height, codec.width, codec.pix_fmt = even.shape[0], even.shape[1], "yuv420p"
+                codec.height = even.shape[0]
+                codec.width = even.shape[1]
+                codec.pix_fmt = "yuv420p"
             container.mux(stream.encode(av.VideoFrame.from_ndarray(even, format="rgb24")))
         container.mux(stream.encode())
 

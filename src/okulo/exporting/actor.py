@@ -10,7 +10,9 @@ from okulo.core.export import PROPOSITION, ExportPolicy
 from okulo.core.spaces import Normalizer, Spaces
 from okulo.nn.resize import Shrink
 
-STATE, ACTION, NEXT_STATE = "state", "action", "next_state"
+STATE = "state"
+ACTION = "action"
+NEXT_STATE = "next_state"
 
 
 class Actor(nn.Module):
@@ -27,13 +29,16 @@ class Actor(nn.Module):
     ) -> None:
         super().__init__()
         self.normalizer = normalizer and nn.Buffer(torch.from_numpy(np.stack(normalizer)).float())
-        self.policy, self._parts, self._actions = policy, spaces.parts, spaces.actions
+        self.policy = policy
+        self._parts = spaces.parts
+        self._actions = spaces.actions
         self.examples = {name: np.zeros((2, *x.shape), x.dtype) for name, x in spaces.parts.items()}
         """Two rows of each input."""
         self.shrink = None
         for name, part in spaces.parts.items():
             if screen and part.from_screen:
-                self.shrink, self.examples[name] = Shrink(screen, part), np.zeros((2, *screen), np.uint8)
+                self.shrink = Shrink(screen, part)
+                self.examples[name] = np.zeros((2, *screen), np.uint8)
         older = [(x.stack - 1) * math.prod(x.shape) for x in spaces.parts.values() if x.stack > 1]
         self._sizes = [policy.rnn_state_size, *([1, *older] if older else [])]
         if policy.takes_proposition:

@@ -115,7 +115,8 @@ def _screen(config: Config) -> tuple[int, ...]:
 
 
 def _traced(actor: Actor, about: dict[str, str]) -> bytes:
-    tensors, batch = tuple(map(torch.from_numpy, actor.examples.values())), torch.export.Dim("batch")
+    tensors = tuple(map(torch.from_numpy, actor.examples.values()))
+    batch = torch.export.Dim("batch")
     shapes = (tuple({0: batch} for _ in tensors),)
     # Strict, since otherwise `len` of a batch would fix its size.
     program = torch.export.export(actor, tensors, dynamic_shapes=shapes, strict=True)
@@ -134,7 +135,8 @@ def _try_out(model: bytes, actor: Actor) -> None:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
     session.run(None, {name: np.concatenate([x, x[:1]]) for name, x in actor.examples.items()})
 

@@ -27,7 +27,9 @@ from okulo.storage.run_progress import RunProgress, progress_of
 from okulo.training.progress import ProgressLine
 from okulo.version import __version__
 
-_MOST_AT_ONCE, _RETRIES, _SECONDS_TO_CONNECT = 256, 3, 5
+_MOST_AT_ONCE = 256
+_RETRIES = 3
+_SECONDS_TO_CONNECT = 5
 _MOST_SECONDS = 300  # of a task, which a stop gives up
 
 
@@ -42,7 +44,8 @@ class RayExecutor(Executor):
             raise UsageError(
                 "--ray needs Ray, which is okulo's extra `cluster`. Run: pip install ray"
             ) from None
-        self._ray, self._is_ours = ray, not ray.is_initialized()
+        self._ray = ray
+        self._is_ours = not ray.is_initialized()
         if self._is_ours:
             _connect(ray, settings.ray)
         wanted = {"CPU": settings.ray_cpus, "GPU": settings.ray_gpus}
@@ -58,11 +61,13 @@ class RayExecutor(Executor):
         self._here = threading.Lock()
 
     def _run(self, job: Job, path: Path, report: Callable[[ProgressLine], None]) -> None:
-        budget, settings = job.budget or TrainBudget(), job.config.run
+        budget = job.budget or TrainBudget()
+        settings = job.config.run
         if job.config.pretrained and not progress_of(path):
             self._begin_here(job, path)
         while not (self._stop or self._abandon.is_set()):
-            start, every = progress_of(path) or RunProgress(), settings.checkpoint_every
+            start = progress_of(path) or RunProgress()
+            every = settings.checkpoint_every
             due = (start.steps // every + 1) * every if every else math.inf
             seconds = min(budget.seconds, start.seconds + _MOST_SECONDS)
             of_task = replace(budget, steps=min(budget.steps, due), seconds=seconds)
@@ -129,7 +134,8 @@ def _run_task(
     if version != __version__:
         return UsageError(f"A node has okulo {__version__}, and this machine {version}. Install the same.")
     try:
-        job, statuses = pickle.loads(order), list[ProgressLine]()
+        job = pickle.loads(order)
+        statuses = list[ProgressLine]()
     except ImportError as error:
         return UsageError(f"A node cannot import {error.name}. Install your own module on every node.")
     with tempfile.TemporaryDirectory(prefix="okulo-") as scratch:

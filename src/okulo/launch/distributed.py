@@ -27,7 +27,9 @@ class WorkerLost(OkuloError):
 
 class ProcessGroup(Workers):
     def __init__(self, local_rank: int) -> None:
-        self.rank, self.size, self.local_rank = dist.get_rank(), dist.get_world_size(), local_rank
+        self.rank = dist.get_rank()
+        self.size = dist.get_world_size()
+        self.local_rank = local_rank
 
     def sum_(self, tensor: Tensor) -> Tensor:
         _together(dist.all_reduce, tensor)

@@ -31,7 +31,9 @@ class Executor(ABC):
     """Where jobs run."""
 
     def __init__(self, size: int, stop: Stop) -> None:
-        self._size, self._stop, self._abandon = size, stop, threading.Event()
+        self._size = size
+        self._stop = stop
+        self._abandon = threading.Event()
 
     def run_all(
         self, jobs: Mapping[str, tuple[Job, Path]], report: Report, tolerant: bool = False
@@ -97,7 +99,8 @@ class LocalExecutor(Executor):
         )
 
     def _run(self, job: Job, path: Path, report: Callable[[ProgressLine], None]) -> None:
-        order, told = pickled((job, path), "another process"), False
+        order = pickled((job, path), "another process")
+        told = False
         try:
             child = self._idle.get_nowait()
         except queue.Empty:
@@ -126,7 +129,8 @@ class LocalExecutor(Executor):
 
 def _serve(channel: Channel) -> None:
     """A message is a job, or a signal by which to stop."""
-    stop, orders = Stop(), queue.SimpleQueue[bytes]()
+    stop = Stop()
+    orders = queue.SimpleQueue[bytes]()
 
     def listen() -> None:
         with contextlib.suppress(EOFError):

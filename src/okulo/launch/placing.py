@@ -36,7 +36,8 @@ def fit_machine(job: Job, path: Path, cluster: ClusterSettings) -> Job:
     job = job.with_values(
         device=_on_cluster(job, path, cluster) if cluster.ray else machine.find_device(settings.device)
     )
-    config, settings = job.config, job.config.run
+    config = job.config
+    settings = job.config.run
     if settings.device == "mps" and settings.workers > 1:
         raise UsageError("torch.distributed does not support mps. Use --device cpu, or one worker.")
     before = folder.check(path, config)
@@ -81,7 +82,8 @@ def _on_cluster(job: Job, path: Path, cluster: ClusterSettings) -> str:
         raise UsageError("--ray runs copies or members side by side. Add --copies, or use okulo tune.")
     if isinstance(job.game, Footage):
         raise UsageError("--ray cannot take footage to other machines. Leave it out.")
-    device, asked = "cuda" if cluster.ray_gpus else "cpu", job.config.run.device
+    device = "cuda" if cluster.ray_gpus else "cpu"
+    asked = job.config.run.device
     is_saved = (path / folder.CONFIG).is_file() and asked == folder.read_config(path).run.device
     if asked not in ("auto", device) and not is_saved:
         raise UsageError(f"On a cluster, --ray-gpus chooses the device. Leave out --device {asked}.")

@@ -25,7 +25,8 @@ from okulo.training.progress import Report
 
 def launch(job: Job, path: Path, report: Report, stop: Stop) -> int:
     """Returns 0 when the run is finished, or the signal that stopped it."""
-    settings, patience = job.config.run, job.config.envs.hang_seconds
+    settings = job.config.run
+    patience = job.config.envs.hang_seconds
     with contextlib.ExitStack() as stack:
         lock = None
         if not distributed.is_follower():
@@ -46,7 +47,8 @@ def launch(job: Job, path: Path, report: Report, stop: Stop) -> int:
 @contextlib.contextmanager
 def built(job: Job, workers: Workers, checkpoint: Checkpoint | None) -> Iterator[tuple[Trainer, Envs]]:
     """A trainer that is new, or ready to restore `checkpoint`, with its envs open and torch set up."""
-    config, settings = job.config, job.config.run
+    config = job.config
+    settings = job.config.run
     device = torch.device(machine.device_for(settings.device, workers.local_rank))
     if device.type == "cuda":
         torch.cuda.set_device(device)

@@ -41,7 +41,8 @@ _FIXED = {
     "wide": [Layer(64, 3, pooled=True), Layer(128, 3), Layer(128, 3, pooled=True)],  # Kuo et al., 2020
 }
 _PATCHES_A_SIDE = 7
-_POINTS, _SHARPNESS = 16, 50
+_POINTS = 16
+_SHARPNESS = 50
 _ATARI_FROM = 64  # the shorter side from which `auto` means the Atari CNN
 _LARGEST_FEATURE_MAP = 8
 _VALUES_AT_ONCE = 1 << 22  # a CPU computes a larger first layer faster in pieces that stay in its cache

@@ -29,6 +29,7 @@ class RunningMoments(nn.Module):
         mean = workers.sum_(batch.sum(0)) / size
         variance = workers.sum_((batch - mean).square().sum(0)) / size
         self.count += size
-        share, shift = size / int(self.count), mean - self.mean
+        share = size / int(self.count)
+        shift = mean - self.mean
         self.variance.lerp_(variance, share).add_(shift.square(), alpha=share * (1 - share))
         self.mean.lerp_(mean, share)

@@ -13,7 +13,10 @@ class Resize(nn.Module):
     def __init__(self, old: tuple[int, ...], new: tuple[int, ...]) -> None:
         super().__init__()
         down, across = (torch.tensor(images.area_weights(*pair)) for pair in zip(old, new, strict=True))
-        self.down, self.across, self._old, self._new = nn.Buffer(down), nn.Buffer(across.T), old, new
+        self.down = nn.Buffer(down)
+        self.across = nn.Buffer(across.T)
+        self._old = old
+        self._new = new
 
     def forward(self, planes: Tensor) -> Tensor:
         rows = self.down @ planes.reshape(-1, self.down.shape[1], self._old[1])
@@ -26,7 +29,8 @@ class Shrink(nn.Module):
 
     def __init__(self, screen: tuple[int, ...], part: Part) -> None:
         super().__init__()
-        self.resize, self._is_grey = Resize(screen[:2], part.shape[:2]), len(part.shape) == 2
+        self.resize = Resize(screen[:2], part.shape[:2])
+        self._is_grey = len(part.shape) == 2
         self.luma = nn.Buffer(torch.tensor(images.LUMA))
 
     def forward(self, screens: Tensor) -> Tensor:

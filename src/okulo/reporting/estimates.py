@@ -11,7 +11,9 @@ import numpy as np
 
 Scores = Sequence[np.ndarray]
 
-FEWEST_SEEDS, RESAMPLES, CONFIDENCE = 3, 2000, 0.95
+FEWEST_SEEDS = 3
+RESAMPLES = 2000
+CONFIDENCE = 0.95
 _VALUES_AT_ONCE = 1 << 22
 
 
@@ -42,7 +44,8 @@ def iqm(scores: Scores) -> np.ndarray:
     pooled = np.concatenate(scores, axis=-1)
     order = pooled.argsort(-1)
     weights = np.concatenate([np.full(x.shape[-1], 1 / (x.shape[-1] * len(scores))) for x in scores])[order]
-    cut, above = pooled.shape[-1] // 4 / pooled.shape[-1], weights.cumsum(-1)
+    cut = pooled.shape[-1] // 4 / pooled.shape[-1]
+    above = weights.cumsum(-1)
     kept = above.clip(cut, 1 - cut) - (above - weights).clip(cut, 1 - cut)
     return (kept * np.take_along_axis(pooled, order, -1)).sum(-1) / kept.sum(-1)
 

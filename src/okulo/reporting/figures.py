@@ -40,7 +40,8 @@ def styled() -> Any:
 
 
 def saved(figure: Figure, kind: str) -> bytes:
-    file, undated = io.BytesIO(), {"Date" if kind == "svg" else "CreationDate": None}
+    file = io.BytesIO()
+    undated = {"Date" if kind == "svg" else "CreationDate": None}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a browser has other fonts
         figure.savefig(file, format=kind, metadata=undated)
@@ -86,7 +87,8 @@ class Plotter:
         return _with_legend(figure)
 
     def suite(self, suite: Numbers) -> Iterator[tuple[str, Figure]]:
-        groups, published = suite["groups"], suite["published"]
+        groups = suite["groups"]
+        published = suite["published"]
         labels = [_marked(x["label"], x) for x in groups] + [f"{x['label']} (published)" for x in published]
         figure, panels = _figure(len(AGGREGATES), 0.9 + 0.32 * len(labels), shared=True)
         for axes, name in zip(panels, AGGREGATES, strict=True):
@@ -113,9 +115,11 @@ class Plotter:
             yield "improvement", figure
 
     def _band(self, axes: Axes, group: Numbers, xs: Sequence[float], estimate: Numbers) -> None:
-        label, text = group["label"], _text(_marked(group["label"], group))
+        label = group["label"]
+        text = _text(_marked(group["label"], group))
         dashes = _DASHES[self._labels.index(label) // len(_COLOURS) % len(_DASHES)]
-        colour, marker = self.colour(label), "o" if len(xs) == 1 else ""
+        colour = self.colour(label)
+        marker = "o" if len(xs) == 1 else ""
         axes.plot(xs, estimate["value"], color=colour, linestyle=dashes, marker=marker, label=text)
         if estimate["low"] is not None:
             axes.fill_between(xs, estimate["low"], estimate["high"], color=colour, alpha=0.2, linewidth=0)

@@ -53,7 +53,8 @@ def grouped(records: list[Record]) -> list[Group]:
         rivals = [x[2] for x in examples if x[:2] == (env, method)]
         telling.setdefault((_suite(runs[0]), method), {}).update(dict.fromkeys(_telling(rivals)))
 
-    groups, labels = [], dict[str, str]()
+    groups = []
+    labels = dict[str, str]()
     for runs, (env, method, values) in zip(seed_groups, examples, strict=True):
         own = {name: values.get(name) for name in telling[_suite(runs[0]), method]}
         label = labels.setdefault(_key([method, own]), _label(method, own, labels.values()))
@@ -167,7 +168,8 @@ def _differing(examples: list[dict[str, Any]]) -> list[str]:
 def _label(method: str, settings: dict[str, Any], taken: Iterable[str]) -> str:
     """One that would be too long for a legend is a number."""
     words = [f"{name}={shown(x)}" for name, x in settings.items() if x is not None or name not in _EVENTS]
-    label, taken = " ".join([method, *words]), list(taken)
+    label = " ".join([method, *words])
+    taken = list(taken)
     if len(label) <= _LONGEST_LABEL and label not in taken:
         return label
     return f"{method} #{1 + sum(other.startswith(f'{method} #') for other in taken)}"

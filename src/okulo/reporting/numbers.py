@@ -23,7 +23,8 @@ _LAST_SHARE = 0.1  # of a run without evaluations, whose training scores stand i
 
 def of_group(group: Group, episodes: int) -> dict[str, Any]:
     leader = max(group.records, key=lambda record: record.steps)
-    figure, standard = leader.figure, standard_for(leader.config)
+    figure = leader.figure
+    standard = standard_for(leader.config)
     runs = [_of_run(record, figure, episodes) for record in group.records]
     seen = [x for record in group.records for x in record.curves.get(figure, {}).values()]
     seen += [run["score"] for run in runs if run["score"] is not None]
@@ -80,13 +81,12 @@ def _logged_score(record: Record, figure: str) -> dict[str, Any]:
 
 def _cut_steps(record: Record, figure: str) -> set[int]:
     """The steps whose evaluations cut an episode."""
-    heading, config = figure.rpartition("/")[0], record.config
+    heading = figure.rpartition("/")[0]
+    config = record.config
     steps = set(record.curves.get(f"{heading}/cut", ()))
     if config.run.first_format == 1:  # it kept no count, so the mean and the number of episodes must tell
-        limit, lengths = (
-            config.run.eval_max_steps or ENDLESS_STEPS,
-            record.curves.get(f"{heading}/mean_length", {}),
-        )
+        limit = config.run.eval_max_steps or ENDLESS_STEPS
+        lengths = record.curves.get(f"{heading}/mean_length", {})
         is_short = config.atari and limit * config.atari.frame_skip > USUAL_FRAMES
         steps |= {
             x for x, mean in lengths.items() if mean * config.run.eval_episodes >= limit and not is_short

@@ -118,9 +118,12 @@ def _record(path: Path, config: Config) -> Record:
     journal = Journal.read(path) if config.tuning else None
     agent = folder.member_path(path, (journal and journal.best) or 0) if config.tuning else path
     curves: dict[str, dict[int, float]] = {}
-    steps, has_diverged, rates = 0, False, []
+    steps = 0
+    has_diverged = False
+    rates = []
     for row in _rows(agent / METRICS):
-        steps, has_diverged = row["step"], DIVERGED in row
+        steps = row["step"]
+        has_diverged = DIVERGED in row
         rates += [row[_RATE]] if _is_number(row.get(_RATE)) else []
         for name, value in row.items():
             if (name == TRAINING or name.startswith("eval/")) and _is_number(value):

@@ -19,7 +19,8 @@ MARKS = {
 }
 """What a reader must know of a score, wherever it appears."""
 _OWN_SCALE = "min-max-normalised: 0 and 1 are the lowest and highest score of any run here, at any time"
-_THRESHOLDS, _MOST_FOR_ALL_PAIRS = 101, 5
+_THRESHOLDS = 101
+_MOST_FOR_ALL_PAIRS = 5
 
 
 def of_groups(groups: list[Numbers]) -> list[Numbers]:
@@ -36,10 +37,12 @@ def of_groups(groups: list[Numbers]) -> list[Numbers]:
 def _suite(name: str, figure: str, labels: dict[str, dict[str, Numbers]]) -> Numbers | None:
     """Groups with the most envs come first, and each joins if that leaves two envs which all share."""
     every = list(dict.fromkeys(env for own in labels.values() for env in own))
-    kept, envs = list[str](), every
+    kept = list[str]()
+    envs = every
     for label in sorted(labels, key=lambda label: -len(labels[label])):
         if len(shared := [env for env in envs if env in labels[label]]) > 1:
-            kept, envs = [*kept, label], shared
+            kept = [*kept, label]
+            envs = shared
     if not kept:
         if len(every) > 1:
             warn(f"No group has runs on more than one of {', '.join(every)}, so they are not compared.")

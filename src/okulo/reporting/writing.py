@@ -52,7 +52,8 @@ def report(
             found = groups.grouped(records.find(runs))
             own = [numbers.of_group(group, episodes) for group in found]
             result = {"okulo": __version__, "episodes": episodes, "groups": own}
-            result["suites"], plotter = suites.of_groups(own), figures.Plotter(own)
+            result["suites"] = suites.of_groups(own)
+            plotter = figures.Plotter(own)
             drawn = _drawn(result, found, plotter) if out or pdf else {}
         notes = {str(x.message): x.category for x in caught}
         result["notes"] = [note for note, kind in notes.items() if issubclass(kind, OkuloWarning)]

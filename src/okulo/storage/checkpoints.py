@@ -133,7 +133,8 @@ def newest(run: Path, *, policy_only: bool = False) -> Checkpoint | None:
 
     If none is, it is the newest that has only lost chunks.
     """
-    problems, partial = [], []
+    problems = []
+    partial = []
     for path in reversed(_folders(run / CHECKPOINTS).values()):
         try:
             checkpoint = _open(path)
@@ -223,7 +224,9 @@ class CheckpointWriter:
     """Every worker calls `save` together, and writes its own state."""
 
     def __init__(self, run: Path, workers: Workers, previous: Checkpoint | None) -> None:
-        self._root, self._workers, self._previous = run / CHECKPOINTS, workers, previous
+        self._root = run / CHECKPOINTS
+        self._workers = workers
+        self._previous = previous
 
     def save(
         self,
@@ -234,7 +237,8 @@ class CheckpointWriter:
         statistics: dict[str, State],
     ) -> None:
         """`weights` and `statistics` are those of the `last` policy, and of the `best` if there is one."""
-        staging, rank = self._root / STAGING, self._workers.rank
+        staging = self._root / STAGING
+        rank = self._workers.rank
         if rank == 0:
             empty_staging(self._root)
             (self._root / "chunks").mkdir(exist_ok=True)

@@ -20,8 +20,10 @@ from okulo.storage.journal import Journal
 PathLike = str | os.PathLike[str]
 
 CONFIG = "config.toml"
-CHECKPOINTS, STAGING = "checkpoints", "staging"
-_LOCK, _SOFT_LOCK = ".lock", ".soft-lock"
+CHECKPOINTS = "checkpoints"
+STAGING = "staging"
+_LOCK = ".lock"
+_SOFT_LOCK = ".soft-lock"
 _CANNOT_LOCK = (errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL)
 
 
@@ -111,7 +113,8 @@ def _with_history(path: Path, config: Config, saved: Config) -> Config:
     """A run that has saved nothing begins again, and so has none."""
     if (step := saved_step(path)) is None:
         return replace(config, history=())
-    history, differences = [*saved.history], parts.differences(saved.parts, config.parts)
+    history = [*saved.history]
+    differences = parts.differences(saved.parts, config.parts)
     if config.run.steps > saved.run.steps:
         history.append(Event(kind="extended", step=step, before=str(saved.run.steps)))
     if differences:
@@ -156,7 +159,8 @@ class FolderLock:
     """
 
     def __init__(self, path: Path, config: Config) -> None:
-        self._path, self._config = path, config
+        self._path = path
+        self._config = config
         self._lock: filelock.BaseFileLock = filelock.FileLock(path / _LOCK, blocking=False)
         self._is_new = not (path / CONFIG).exists()
         if not self._is_new:

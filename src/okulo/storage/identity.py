@@ -48,7 +48,8 @@ def identified(job: Job, saved: Config | None, rereads_pretrained: bool) -> Job:
     if job.encoder is not None and not isinstance(job.encoder, torch.nn.Module):
         parts |= _made_encoder(job)
     for name, run in job.config.pretrained.items():
-        key, weights = f"the weights of {flag(name)}", _weights(run) if rereads_pretrained else None
+        key = f"the weights of {flag(name)}"
+        weights = _weights(run) if rereads_pretrained else None
         parts[key] = weights or (saved.parts if saved else {}).get(key, UNKNOWN)
     return replace(job, config=replace(job.config, parts=parts), gatherers=findings.gatherers)
 
@@ -107,8 +108,11 @@ def _attributes(layers: list[GymEnv]) -> dict[str, str]:
 
 
 def _code_and_values(job: Job, classes: list[type]) -> Parts:
-    run, game = job.config.run, job.game
-    env, wrappers, encoder = Description(run), Description(run), Description(run)
+    run = job.config.run
+    game = job.game
+    env = Description(run)
+    wrappers = Description(run)
+    encoder = Description(run)
     if isinstance(game, EnvSpec):
         for name, value in game.kwargs.items():
             env.add(name, value)
@@ -144,7 +148,8 @@ def _users_method(method: MethodSpec, run: RunSettings) -> Description:
 
 def _made_encoder(job: Job) -> Parts:
     """The layers and shapes of the module that the user's function makes."""
-    made, description = list[Any](), Description(job.config.run)
+    made = list[Any]()
+    description = Description(job.config.run)
 
     def make(shape: Any) -> Any:
         made.append(job.encoder(shape))  # type: ignore[misc]

@@ -48,7 +48,8 @@ class Journal:
     def read(cls, run: Path) -> Self | None:
         try:
             journal = TypeAdapter(cls).validate_json((run / JOURNAL).read_bytes(), strict=True)
-            count, entries = len(journal.seeds), [x for round_ in journal.rounds for x in round_]
+            count = len(journal.seeds)
+            entries = [x for round_ in journal.rounds for x in round_]
             if {journal.best, *journal.donors, *(x.donor for x in entries)} - {None, *range(count)}:
                 raise ValueError("it names a member that does not exist")
             if {len(journal.branches), len(journal.donors), *map(len, journal.rounds)} != {count}:

@@ -50,7 +50,8 @@ class MetricAggregator:
                 within, lows, highs = zip(*(state["spreads"][name] for state in states), strict=True)
                 between = sum(n * (total / n - mean) ** 2 for total, n in zip(totals, counts, strict=True))
                 row[f"{name}_std"] = math.sqrt((sum(within) + between) / sum(counts))
-                row[f"{name}_min"], row[f"{name}_max"] = min(lows), max(highs)
+                row[f"{name}_min"] = min(lows)
+                row[f"{name}_max"] = max(highs)
         return dict(sorted(row.items()))
 
     def _add(self, name: str, value: float) -> None:
@@ -108,7 +109,8 @@ def _rows_until(data: bytes, step: int, size: int) -> bytes:
 
     Rows of the checkpoint's own step may be from before it or after, so there the size decides.
     """
-    kept, total = [], 0
+    kept = []
+    total = 0
     for text in webencodings.decode(data, "utf-8")[0].splitlines():
         if not text.strip():
             continue

@@ -71,7 +71,8 @@ def changes(run: Path, packed: Collection[str]) -> Changes:
 
 def apply(news: Changes, run: Path) -> None:
     """The config comes first, and each checkpoint appears whole after all that it counts on."""
-    root, by_checkpoint = run / "checkpoints", dict[str, Files]()
+    root = run / "checkpoints"
+    by_checkpoint = dict[str, Files]()
     for name in sorted(news.written, key=lambda name: name != CONFIG):
         if name == METRICS:
             checkpoints.empty_staging(root)  # so that rows without a checkpoint do not pass for a loss

@@ -16,7 +16,8 @@ def exploration(arms: int, plays: int, rounds: int) -> float:
 
 def chances(weights: np.ndarray, plays: int, share: float) -> tuple[np.ndarray, np.ndarray]:
     """How often each arm is to be played, which sums to `plays`, and which arms are held at once a round."""
-    arms, is_capped = len(weights), np.zeros(len(weights), bool)
+    arms = len(weights)
+    is_capped = np.zeros(len(weights), bool)
     if plays < arms and share < 1:
         most = (1 / plays - share / arms) / (1 - share)
         ordered = np.sort(weights)[::-1]
@@ -25,7 +26,8 @@ def chances(weights: np.ndarray, plays: int, share: float) -> tuple[np.ndarray, 
                 count * most < 1
                 and (cap := most * ordered[count:].sum() / (1 - count * most)) > ordered[count]
             ):
-                is_capped, weights = weights >= cap, np.minimum(weights, cap)
+                is_capped = weights >= cap
+                weights = np.minimum(weights, cap)
                 break
     return plays * ((1 - share) * weights / weights.sum() + share / arms), is_capped
 
@@ -35,7 +37,8 @@ def rounded(odds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     odds = odds.copy()
     while len(open_ := np.flatnonzero((odds > 1e-9) & (odds < 1 - 1e-9))) > 1:
         one, other = open_[:2]
-        up, down = min(1 - odds[one], odds[other]), min(odds[one], 1 - odds[other])
+        up = min(1 - odds[one], odds[other])
+        down = min(odds[one], 1 - odds[other])
         moved = up if rng.random() < down / (up + down) else -down
         odds[one] += moved
         odds[other] -= moved
@@ -44,12 +47,15 @@ def rounded(odds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 class Exp3:
     def __init__(self, arms: int, plays: int, rounds: int) -> None:
-        self.weights, self._plays, self._rounds = np.ones(arms), plays, rounds
+        self.weights = np.ones(arms)
+        self._plays = plays
+        self._rounds = rounds
         self._share = exploration(arms, plays, rounds)
 
     def learn(self, results: Iterable[tuple[int, float]]) -> None:
         """One round's arms, each with a reward in 0..1."""
-        arms, logs = len(self.weights), np.log(self.weights)
+        arms = len(self.weights)
+        logs = np.log(self.weights)
         odds, is_capped = chances(self.weights, self._plays, self._share)
         for arm, reward in results:
             logs[arm] += 0 if is_capped[arm] else self._plays * self._share * reward / (arms * odds[arm])

@@ -38,7 +38,8 @@ def perturbed(space: Space, point: Point, rng: np.random.Generator) -> Point:
     """Each number times 0.8 or 1.2, and each choice drawn again half of the time."""
     result = drawn(space, rng)
     for name, dimension in space.items():
-        value, is_heads = point[name], rng.random() < 0.5
+        value = point[name]
+        is_heads = rng.random() < 0.5
         if isinstance(dimension, Range):
             change = math.copysign(
                 max(abs(value) / 5, dimension.is_whole), value
@@ -60,20 +61,25 @@ class PB2:
         rounds: int,
         rng: np.random.Generator,
     ) -> None:
-        self._settings, self._rows, self._pending, self._rng = settings, rows, list(survivors), rng
+        self._settings = settings
+        self._rows = rows
+        self._pending = list(survivors)
+        self._rng = rng
         self._ranges = {name: x for name, x in settings.space.items() if isinstance(x, Range)}
         self._choices = {name: x.choices for name, x in settings.space.items() if isinstance(x, Choices)}
         worst = min((row.gain for row in rows if row.gain is not None), default=0.0)
         self._gains = np.array([worst if row.gain is None else row.gain for row in rows])
         scores = [row.score for row in (*rows, *survivors)]
-        self._lowest, self._span = min(scores, default=0), np.ptp(scores or 0) or 1
+        self._lowest = min(scores, default=0)
+        self._span = np.ptp(scores or 0) or 1
         has_bandits = settings.search != "pb2" or settings.categories == "bandit"
         self._arms = {name: self._bandit(name, rounds).draw(rng) for name in self._choices if has_bandits}
         self._models: dict[tuple[int, ...], GP | None] = {}
 
     def pick(self, donor: Row) -> Point:
         """`donor` has the next round's time, and the settings and score of the member that is copied."""
-        space, rng = self._settings.space, self._rng
+        space = self._settings.space
+        rng = self._rng
         point = drawn(space, rng) | {
             x: y for x, y in perturbed(space, donor.point, rng).items() if x in self._choices
         }
@@ -90,10 +96,8 @@ class PB2:
 
     def _bandit(self, name: str, rounds: int) -> Exp3:
         """It learns the history anew, since every round changes the scale of the rewards."""
-        choices, bandit = (
-            self._choices[name],
-            Exp3(len(self._choices[name]), self._settings.population, rounds),
-        )
+        choices = self._choices[name]
+        bandit = Exp3(len(self._choices[name]), self._settings.population, rounds)
         rewards = (self._gains - self._gains.min()) / (np.ptp(self._gains) or 1) if self._rows else ()
         for _, results in itertools.groupby(zip(self._rows, rewards, strict=True), lambda pair: pair[0].time):
             bandit.learn((choices.index(row.point[name]), reward) for row, reward in results)

@@ -9,11 +9,13 @@ from scipy.spatial.distance import cdist
 
 FITTED_ROWS = 400
 """The kernel is fitted to the latest rows, at a cost that grows with their cube. Predictions use all."""
-_ITERATIONS, _STARTS = 25, 10
+_ITERATIONS = 25
+_STARTS = 10
 
 # Logarithms of the noise, s1 and l, and e1; then, for a mixed kernel, the logarithm of s2, e2 and m.
 _BOUNDS = [(math.log(1e-4), 3), (-7, 5), (math.log(1e-5), 0), (0, 0.5), (-7, 5), (0, 0.5), (0, 1)]
-_PLAIN_START, _MIXED_START = (0, 0, 0, 0.1), (0, 0, 0, 0, 0, 0, 0.5)
+_PLAIN_START = (0, 0, 0, 0.1)
+_MIXED_START = (0, 0, 0, 0, 0, 0, 0.5)
 
 
 class Points(NamedTuple):
@@ -48,7 +50,8 @@ class Pairs:
         k1 = np.exp(theta[1] - self._squares * math.exp(-theta[2]) + self._lags * math.log1p(-theta[3]))
         if not self._is_mixed:
             return k1, 1.0, 0.0
-        k2, half = self._k2(theta), (1 - theta[6]) / 2
+        k2 = self._k2(theta)
+        half = (1 - theta[6]) / 2
         return k1, half + theta[6] * k2, half * k2
 
     def kernel(self, theta: np.ndarray) -> np.ndarray:
@@ -101,7 +104,8 @@ class GP:
             bounds=_BOUNDS[: len(start)],
             options={"maxiter": _ITERATIONS, "maxfun": 2 * _ITERATIONS},
         ).x
-        self._points, self._root = points, _root(Pairs(points, points).kernel(self.theta), self.theta)
+        self._points = points
+        self._root = _root(Pairs(points, points).kernel(self.theta), self.theta)
         self._weights = linalg.cho_solve((self._root, True), targets, check_finite=False)
 
     def expect(self, pending: Points) -> None:
@@ -111,7 +115,8 @@ class GP:
         )
         corner = _root(Pairs(pending, pending).kernel(self.theta) - across.T @ across, self.theta)
         self._root = np.asfortranarray(np.block([[self._root, np.zeros_like(across)], [across.T, corner]]))
-        self._points, self._weights = self._points.then(pending), np.pad(self._weights, (0, len(corner)))
+        self._points = self._points.then(pending)
+        self._weights = np.pad(self._weights, (0, len(corner)))
 
     def bound(self, point: Points, beta: float) -> tuple[float, np.ndarray]:
         """mean + sqrt(beta) deviation at one point, and its gradient by the point's numbers."""

@@ -70,7 +70,8 @@ def _branches(axes: "Axes", journal: Journal, height: Callable[[int, Entry], flo
     for member in range(len(journal.seeds)):
         axes.plot(numbers, [x[member] for x in heights], ".", color=f"C{member}", label=_label(member))
         for style in ("-", "--"):
-            xs, ys = list[float](), list[float]()
+            xs = list[float]()
+            ys = list[float]()
             for index, entries in enumerate(journal.rounds[1:]):
                 donor = entries[member].donor
                 if (donor is None) == (style == "-"):
@@ -92,7 +93,8 @@ def _settings(journal: Journal, space: Space) -> "Figure":
     from matplotlib import ticker
 
     figure, all_axes = _figure(len(space), 1.9)
-    numbers, count = range(1, len(journal.rounds) + 1), len(journal.seeds)
+    numbers = range(1, len(journal.rounds) + 1)
+    count = len(journal.seeds)
     for axes, (name, dimension) in zip(all_axes, space.items(), strict=True):
         values = [[entry.settings[name] for entry in entries] for entries in journal.rounds]
         if isinstance(dimension, Choices):

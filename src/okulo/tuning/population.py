@@ -47,8 +47,11 @@ class _Population:
 
     def __init__(self, job: Job, path: Path) -> None:
         assert job.config.tuning
-        self._job, self._path, self._settings = job, path, job.config.tuning
-        self._members, seed = range(self._settings.population), job.config.run.seed
+        self._job = job
+        self._path = path
+        self._settings = job.config.tuning
+        self._members = range(self._settings.population)
+        seed = job.config.run.seed
         self._paths = [folder.member_path(path, member) for member in self._members]
         self._budget = [job.config.run.steps, sum(job.config.stops.values())]
         self._tuner = Tuner(self._settings, seed)
@@ -68,7 +71,8 @@ class _Population:
             dry_run(self._job_of(0))
 
     def run(self, executor: Executor, report: Report, stop: Stop) -> None:
-        journal, drawn = self._journal, time.monotonic()
+        journal = self._journal
+        drawn = time.monotonic()
         journal.write(self._path)
         step = max((entry.steps for entries in journal.rounds[-1:] for entry in entries), default=0)
         with contextlib.closing(MetricsLog(self._path, step, journal.metrics_size)) as log:
@@ -106,7 +110,9 @@ class _Population:
                 raise UsageError(f"{self._paths[member]} has lost its checkpoints. Restore it to go on.")
 
     def _job_of(self, member: int) -> Job:
-        journal, settings, config = self._journal, self._settings, self._job.config
+        journal = self._journal
+        settings = self._settings
+        config = self._job.config
         job = replace(self._job, config=replace(config, tuning=None))
         job = job.with_values(seed=journal.seeds[member], **self._tuner.points[member])
         start = self._start(member, len(journal.rounds), journal.donors[member])
@@ -123,7 +129,9 @@ class _Population:
         return RunProgress(before.steps, before.seconds)
 
     def _decide(self) -> None:
-        journal, number, results = self._journal, len(self._journal.rounds), []
+        journal = self._journal
+        number = len(self._journal.rounds)
+        results = []
         for member, entry in enumerate(journal.rounds[-1]):
             start = self._start(member, number - 1, entry.donor)
             spent = (
@@ -137,7 +145,8 @@ class _Population:
             journal.seeds[member] = journal.seeds[donor]
             journal.branches[member] = seeding.derive(self._job.config.run.seed, "branch", number, member)
         journal.donors = [donors.get(member) for member in self._members]
-        journal.tuner, journal.is_copying = self._tuner.state_dict(), bool(donors)
+        journal.tuner = self._tuner.state_dict()
+        journal.is_copying = bool(donors)
         journal.write(self._path)
 
     def _copy(self) -> None:
@@ -148,7 +157,8 @@ class _Population:
         self._journal.write(self._path)
 
     def _play(self, executor: Executor, report: Report, stop: Stop) -> list[Entry]:
-        paths, number = self._paths, len(self._journal.rounds)
+        paths = self._paths
+        number = len(self._journal.rounds)
         jobs = {f"member {x}": (executor.placed(self._job_of(x), x), paths[x]) for x in self._members}
 
         def note(status: ProgressLine) -> None:
@@ -171,7 +181,8 @@ class _Population:
         return entries
 
     def _record(self, entries: list[Entry], log: MetricsLog, seconds: float) -> None:
-        journal, number = self._journal, len(self._journal.rounds)
+        journal = self._journal
+        number = len(self._journal.rounds)
         best = ranking([Result(x.score, has_failed=bool(x.failure)) for x in entries], self._members)[0]
         steps = sum(x.steps - self._start(member, number, x.donor).steps for member, x in enumerate(entries))
         row = {"step": entries[best].steps, "steps_per_second": round(steps / seconds, 1)}
@@ -182,5 +193,7 @@ class _Population:
             }
         log.write({name: value for name, value in row.items() if isinstance(value, int | float)})
         journal.rounds.append(entries)
-        journal.best, journal.budget, journal.metrics_size = best, self._budget, log.sync()
+        journal.best = best
+        journal.budget = self._budget
+        journal.metrics_size = log.sync()
         journal.write(self._path)

@@ -25,7 +25,8 @@ class Result(NamedTuple):
 
 class Tuner:
     def __init__(self, settings: TuneSettings, seed: int, first_score: float | None = None) -> None:
-        self._settings, self._rng = settings, seeding.stream(seed, "tuner")
+        self._settings = settings
+        self._rng = seeding.stream(seed, "tuner")
         self.points: list[Point] = [drawn(settings.space, self._rng) for _ in range(settings.population)]
         """Each member's settings for the next round."""
         self.rows: list[Row] = []
@@ -44,7 +45,8 @@ class Tuner:
                 self.rows.append(Row(self.round, point, before))
             elif before is not None and result.score is not None and result.spent > 0:
                 self.rows.append(Row(self.round, point, before, (result.score - before) / result.spent))
-        self.rows, self.round = self.rows[-MAX_ROWS:], self.round + 1
+        self.rows = self.rows[-MAX_ROWS:]
+        self.round = self.round + 1
         donors = self._donors(results)
         self._scores = [results[donors.get(member, member)].score for member in range(len(results))]
         # Matrices this small gain nothing from threads, which stall on a busy machine and round differently.
@@ -58,8 +60,10 @@ class Tuner:
         return {"points": self.points, "rng": self._rng.bit_generator.state, **history}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.points, self._rng.bit_generator.state = list(state["points"]), state["rng"]
-        self.round, self._scores = state["round"], list(state["scores"])
+        self.points = list(state["points"])
+        self._rng.bit_generator.state = state["rng"]
+        self.round = state["round"]
+        self._scores = list(state["scores"])
         self.rows = [Row(*row) for row in state["rows"]]
 
     def _donors(self, results: Sequence[Result]) -> dict[int, int]:
@@ -73,7 +77,9 @@ class Tuner:
         return {member: best[self._rng.integers(len(best))] for member in order[kept:]}
 
     def _explored(self, donors: dict[int, int], rounds: int) -> list[Point]:
-        settings, points, rng = self._settings, list(self.points), self._rng
+        settings = self._settings
+        points = list(self.points)
+        rng = self._rng
         starts = [
             Row(self.round, points[donors.get(member, member)], score or 0.0)
             for member, score in enumerate(self._scores)

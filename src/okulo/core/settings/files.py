@@ -49,7 +49,8 @@ def read_text(path: Path) -> str:
 
 def read_located(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
     """The values of a TOML file, and for each key at the top the file and line where it stands."""
-    text, lines = read_text(path), dict[str, int]()
+    text = read_text(path)
+    lines = dict[str, int]()
     try:
         toml, words = _without_bare_values(text)
         values = tomllib.loads(toml, parse_float=lambda _: unquoted(words.pop()))
@@ -66,23 +67,35 @@ def read_located(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
 
 def _without_bare_values(text: str) -> tuple[str, list[str]]:
     """Strict TOML in which 0.0 stands in for each value without quotes, and those values, last first."""
-    toml, words, brackets = list[str](), list[str](), [""]
-    place, dots, is_value = 0, 0, False
+    toml = list[str]()
+    words = list[str]()
+    brackets = [""]
+    place = 0
+    dots = 0
+    is_value = False
     while match := (is_value and _BARE[brackets[-1]].match(text, place)) or _TOKEN.match(text, place):
-        token, place, inside = match[0], match.end(), brackets[-1]
+        token = match[0]
+        place = match.end()
+        inside = brackets[-1]
         if match.re is not _TOKEN:
             words.append(token.strip())
-            token, is_value = "0.0", False
+            token = "0.0"
+            is_value = False
         elif token == "=" or (token, inside) == (":", "{"):  # the latter is JSON's
-            token, is_value, dots = "=", True, 0
+            token = "="
+            is_value = True
+            dots = 0
         elif token in ("[", "(", "{") and is_value:
             brackets.append(token)
-            token, is_value = token.replace("(", "["), token != "{"
+            is_value = token != "{"
+            token = token.replace("(", "[")
         elif inside + token in ("[]", "()", "{}"):
             brackets.pop()
-            token, is_value = token.replace(")", "]"), False
+            token = token.replace(")", "]")
+            is_value = False
         elif token in (",", "\n"):
-            is_value, dots = inside in ("[", "(") and (is_value or token == ","), 0
+            is_value = inside in ("[", "(") and (is_value or token == ",")
+            dots = 0
         elif token == "." and (dots := dots + 1) == _MAX_KEY_PARTS:
             raise RecursionError
         elif token.isspace():

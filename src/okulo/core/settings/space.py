@@ -11,7 +11,8 @@ from typing import Any
 from okulo.core.errors import suggest
 from okulo.core.settings.values import MAX_MAGNITUDE, SWITCH_WORDS, name_of, parse_count, parse_list
 
-MAX_SETTINGS, MAX_CHOICES = 32, 100
+MAX_SETTINGS = 32
+MAX_CHOICES = 100
 _KEYS = ("low", "high", "log", "choices")
 
 
@@ -44,7 +45,8 @@ class Range:
     @property
     def _ends(self) -> tuple[float, float]:
         margin = 0.5 * self.is_whole  # or each end would be drawn half as often as the others
-        low, high = self.low - margin, self.high + margin
+        low = self.low - margin
+        high = self.high + margin
         return (math.log(low), math.log(high)) if self.log else (low, high)
 
 
@@ -93,7 +95,8 @@ def _dimension(table: Any) -> Range | Choices:
         return Choices(tuple(choices))
     if given.keys() - {"log"} != {"low", "high"}:
         raise ValueError(form)
-    low, high = _number(given["low"]), _number(given["high"])
+    low = _number(given["low"])
+    high = _number(given["high"])
     if (log := SWITCH_WORDS.get(str(given.get("log", False)).strip().lower())) is None:
         raise ValueError("must have log = true or false")
     if low >= high:

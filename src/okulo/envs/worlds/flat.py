@@ -9,7 +9,10 @@ from okulo.core.settings.base import setting
 from okulo.core.settings.values import Count
 from okulo.envs.worlds.world import World
 
-EDGE, DISC, DOT, SPEED = 2.0, 0.7, 0.1, 0.08
+EDGE = 2.0
+DISC = 0.7
+DOT = 0.1
+SPEED = 0.08
 COLOURS = {
     "red": (230, 50, 40),
     "green": (60, 180, 75),
@@ -18,7 +21,8 @@ COLOURS = {
     "purple": (175, 90, 220),
 }
 _PICTURE_SIDE = 336
-_MAPS_AT_ONCE, _TRIES = 128, 64
+_MAPS_AT_ONCE = 128
+_TRIES = 64
 
 
 class FlatWorld(World):
@@ -43,7 +47,8 @@ class FlatWorld(World):
         layouts = np.empty(count, [("centres", float, centres.shape[1:]), ("floor", np.uint8, self._shape)])
         layouts["centres"] = centres[:count]
         layouts["floor"] = _floors(centres[:count], self.size)
-        positions, inside = np.empty((count, 2)), np.ones(count, bool)
+        positions = np.empty((count, 2))
+        inside = np.ones(count, bool)
         while inside.any():
             positions[inside] = rng.uniform(-EDGE, EDGE, (inside.sum(), 2))
             inside = self.symbols(layouts, positions) < len(COLOURS)
@@ -105,9 +110,11 @@ def _floors(centres: np.ndarray, side: int) -> np.ndarray:
 
 def _with_dots(floors: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """Its soft edge shows a move of less than a pixel."""
-    images, side = floors.copy(), floors.shape[1]
+    images = floors.copy()
+    side = floors.shape[1]
     scale = side / (2 * EDGE)
-    reach, centres = int(DOT * scale + 1), (positions + EDGE) * scale - 0.5
+    reach = int(DOT * scale + 1)
+    centres = (positions + EDGE) * scale - 0.5
     near = (np.rint(centres).astype(int)[..., None] + np.arange(-reach, reach + 1)).clip(0, side - 1)
     across, down = np.moveaxis((near - centres[..., None]) ** 2, 1, 0)
     clear = (np.sqrt(down[:, :, None] + across[:, None, :]) - DOT * scale + 0.5).clip(0, 1)

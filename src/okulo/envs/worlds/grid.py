@@ -126,9 +126,11 @@ def _all_reachable(letter_cells: np.ndarray, wrap: bool) -> np.ndarray:
     bits = np.int64(1) << np.arange(CELLS)
     steps = _neighbours(wrap) - np.arange(CELLS)[:, None]
     shifts = [(step, bits[(steps == step).any(1)].sum()) for step in np.unique(steps)]
-    empty, reached = ~bits[letter_cells].sum(1), np.ones(len(letter_cells), np.int64)
+    empty = ~bits[letter_cells].sum(1)
+    reached = np.ones(len(letter_cells), np.int64)
     while True:
-        walkable, more = reached & empty, reached.copy()
+        walkable = reached & empty
+        more = reached.copy()
         for step, sources in shifts:
             more |= (walkable & sources) << step if step > 0 else (walkable & sources) >> -step
         if np.array_equal(more, reached):

@@ -10,7 +10,8 @@ Points = list[tuple[float, float]]
 
 _CANVAS = 192  # shapes are given on a square of 16, whose rim is left to the agent's frame
 _UNIT = _CANVAS / 16
-_WHITE, _BLACK = "#ffffff", "#000000"
+_WHITE = "#ffffff"
+_BLACK = "#000000"
 
 
 def _round(x: float, y: float, radius: float, corners: int = 40, inner: float | None = None) -> Points:
@@ -85,7 +86,8 @@ def _draw(name: str, index: int) -> Image.Image:
     for colour, points in ICONS.get(name, ()):
         pen.polygon([(x * _UNIT, y * _UNIT) for x, y in points], fill=colour)
     if name not in ICONS:
-        colour, font = list(ICONS.values())[index % len(ICONS)][-1][0], ImageFont.load_default(11 * _UNIT)
+        colour = list(ICONS.values())[index % len(ICONS)][-1][0]
+        font = ImageFont.load_default(11 * _UNIT)
         colour = "#444444" if colour == _WHITE else colour
         pen.text((_CANVAS / 2, _CANVAS / 2), name, colour, font, "mm", stroke_width=3)
     return image

@@ -39,7 +39,10 @@ class WorldEnvs(Envs):
     def __init__(
         self, world: World, num_envs: int, seed: int, recording: bool = False, labelled: bool = True
     ) -> None:
-        self.world, self.num_envs, self.fps, self._seed = world, num_envs, world.fps, seed
+        self.world = world
+        self.num_envs = num_envs
+        self.fps = world.fps
+        self._seed = seed
         self.spaces = replace(describe(*world.spaces()), propositions=world.propositions * labelled)
         self._film: list[np.ndarray] | None = [] if recording else None
         self._dealt: dict[int, tuple[int, np.ndarray, np.ndarray]] = {}
@@ -51,7 +54,8 @@ class WorldEnvs(Envs):
         self.positions = self.world.move(self.positions, actions)
         self._times += 1
         self._show()
-        seen, is_over = self.observation, self._times >= self.world.max_steps
+        seen = self.observation
+        is_over = self._times >= self.world.max_steps
         symbols = self.world.symbols(self.layouts, self.positions) if self.spaces.propositions else None
         episodes = [Episode(env, 0.0, self.world.max_steps) for env in np.flatnonzero(is_over).tolist()]
         if episodes:
@@ -66,7 +70,8 @@ class WorldEnvs(Envs):
         layouts, positions = self.layouts[envs], self.positions[envs] = self._starts(envs)
         observation = self.observation["observation"].copy()
         observation[envs] = self.world.observe(layouts, positions)
-        self.observation, self.first = {"observation": observation}, self._times == 0
+        self.observation = {"observation": observation}
+        self.first = self._times == 0
         if which[0]:
             self._shoot()
 
@@ -80,8 +85,10 @@ class WorldEnvs(Envs):
         return {"episodes": self._episodes, "times": self._times, "positions": self.positions}
 
     def load_state_dict(self, state: State) -> None:
-        self._episodes, self._times = state["episodes"].copy(), state["times"].copy()
-        self.layouts, self.positions = self._starts(np.arange(self.num_envs))[0], state["positions"].copy()
+        self._episodes = state["episodes"].copy()
+        self._times = state["times"].copy()
+        self.layouts = self._starts(np.arange(self.num_envs))[0]
+        self.positions = state["positions"].copy()
         self._show()
 
     def frames(self) -> list[np.ndarray]:
@@ -91,7 +98,8 @@ class WorldEnvs(Envs):
         return frames
 
     def _starts(self, envs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        layouts, positions = [], []
+        layouts = []
+        positions = []
         for env in envs.tolist():
             hand, index = divmod(int(self._episodes[env]), _DEALT_AT_ONCE)
             if env not in self._dealt or self._dealt[env][0] != hand:
@@ -117,7 +125,8 @@ class WorldEnv(gymnasium.Env[Any, Any]):
     metadata = {"render_modes": ["rgb_array"], "render_fps": World.fps}  # noqa: RUF012
 
     def __init__(self, world: str, render_mode: str | None = None, **options: Any) -> None:
-        self._world, self.render_mode = make_world(world, **options), render_mode
+        self._world = make_world(world, **options)
+        self.render_mode = render_mode
         self.metadata = self.metadata | {"render_fps": self._world.fps}
         self.propositions = self._world.propositions
         self.observation_space, self.action_space = self._world.spaces()

@@ -40,7 +40,8 @@ class A2C(Agent[RolloutSettings]):
 
     def loss(self, batch: RolloutBatch) -> tuple[Tensor, Metrics]:
         """-mean(A log pi(a|s)) + value_coef mean((V - R)^2) - entropy_coef H"""
-        settings, head = self.settings, self.policy.head
+        settings = self.settings
+        head = self.policy.head
         dist_params, values, _ = self.policy(batch.inputs, batch.rnn_state, batch.first)
         advantages = standardize(batch.advantages) if settings.normalize_advantages else batch.advantages
 

@@ -22,7 +22,8 @@ class RandomActions:
         """An action for each env, and whether that env is to take it."""
         chance, action, duration = rng.random((3, len(first)))
         if longest == 1:  # the same in fewer operations
-            self._actions, self._steps_left = (action * self._choices).astype(np.int64), chance < epsilon
+            self._actions = (action * self._choices).astype(np.int64)
+            self._steps_left = chance < epsilon
             return self._actions, self._steps_left
         left = np.where(first, 0, self._steps_left - 1)
         starts = (left <= 0) & (chance < epsilon)
@@ -34,7 +35,8 @@ class RandomActions:
         return {"actions": self._actions, "steps_left": self._steps_left.astype(np.int64)}
 
     def load_state_dict(self, state: State) -> None:
-        self._actions, self._steps_left = state["actions"].copy(), state["steps_left"].copy()
+        self._actions = state["actions"].copy()
+        self._steps_left = state["steps_left"].copy()
 
 
 class ActionNoise:

@@ -50,7 +50,8 @@ class OffPolicyAgent(Agent[S]):
         self.replay.cache_frames_on(self.device)
         self.saved["replay"] = self.replay
         self.updates = 0
-        self._propose, self._update = self.compiled(self.propose), self.compiled(self.update)
+        self._propose = self.compiled(self.propose)
+        self._update = self.compiled(self.update)
         if settings.learning_starts > context.total_steps:
             warn(f"--steps is below --learning-starts ({settings.learning_starts:,}): it will learn nothing.")
 
@@ -80,11 +81,14 @@ class OffPolicyAgent(Agent[S]):
 
     def train_step(self, length: int = 0) -> StepResult:
         """Collect up to the next multiple of `train_every`, or `length` steps of each env. Then update."""
-        settings, envs = self.settings, self.envs
+        settings = self.settings
+        envs = self.envs
         every = length * envs.num_envs * self.workers.size or settings.train_every
-        before, episodes = self.steps, []
+        before = self.steps
+        episodes = []
         while not (rounds := self.steps // every - before // every):
-            observation, first = envs.observation, envs.first
+            observation = envs.observation
+            first = envs.first
             actions = self.explore() if self.steps >= settings.learning_starts else self.random_actions()
             step = self.step_envs(actions)
             self.replay.add(observation, first, actions, step)

@@ -16,7 +16,8 @@ class DDPG(DeterministicAgent[DDPGSettings]):
     num_critics = 1
 
     def update(self, batch: ReplayBatch, context: UpdateContext) -> tuple[Metrics, Tensor]:
-        settings, lr = self.settings, context.lr
+        settings = self.settings
+        lr = context.lr
         inputs, next_inputs = map(self.policy.preprocess, (batch.inputs, batch.next_inputs))
 
         with torch.no_grad():

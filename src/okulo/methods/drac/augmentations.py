@@ -51,7 +51,8 @@ def flip(images: Tensor, rng: np.random.Generator, white: float) -> Tensor:
 
 def rotate(images: Tensor, rng: np.random.Generator, white: float) -> Tensor:
     """0 to 3 quarter turns; 0 or 2 if the image is no square."""
-    turns, result = rng.integers(4, size=len(images)), images.clone()
+    turns = rng.integers(4, size=len(images))
+    result = images.clone()
     turns = turns if images.shape[2] == images.shape[3] else turns & 2
     for count in set(turns.tolist()) - {0}:
         chosen = _on(images, np.flatnonzero(turns == count))

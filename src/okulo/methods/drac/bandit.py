@@ -31,4 +31,5 @@ class Bandit:
         return {"rewards": dict(self._rewards), "counts": dict(self._counts)}
 
     def load_state_dict(self, state: State) -> None:
-        self._rewards, self._counts = dict(state["rewards"]), dict(state["counts"])
+        self._rewards = dict(state["rewards"])
+        self._counts = dict(state["counts"])

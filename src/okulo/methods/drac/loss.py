@@ -29,7 +29,8 @@ class AugmentationLoss(LossTerm):
         self._augmenters = {name: Augmenter(part) for name, part in parts.items() if part.kind == "image"}
         self._names = max((augmentations_for(part) for part in parts.values()), key=len)
         self._rng = context.rng("augmentation")
-        self._bandit, self._tried = Bandit(self._names), ""
+        self._bandit = Bandit(self._names)
+        self._tried = ""
         self._name = str(settings.augmentation)
 
     def start_rollout(self, steps: RolloutBatch) -> dict[str, float]:
@@ -74,7 +75,8 @@ class AugmentationLoss(LossTerm):
         }
 
     def load_state_dict(self, state: State) -> None:
-        self._rng.bit_generator.state, self._tried = state["rng"], state["tried"]
+        self._rng.bit_generator.state = state["rng"]
+        self._tried = state["tried"]
         self._bandit.load_state_dict(state["bandit"])
 
     def _augmented(self, inputs: Inputs) -> Inputs:

@@ -57,7 +57,8 @@ class DRQN(DQN):
         return q
 
     def learn(self) -> tuple[np.ndarray, Metrics, Tensor]:
-        settings, count = self.settings, self.settings.batch_size
+        settings = self.settings
+        count = self.settings.batch_size
         drawn = self.replay.windows(count, settings.sequence_steps, settings.n_step, settings.gamma, self.rng)
         times, windows = real = np.nonzero(drawn.real)
         places, starts, ends, owners = self.on_device(

@@ -37,9 +37,11 @@ class KeypointExtractor:
     """Puts what a vision finds in the place of an observation's image."""
 
     def __init__(self, vision: Vision, settings: Any, spaces: Spaces) -> None:
-        self.vision, self._settings = vision, settings
+        self.vision = vision
+        self._settings = settings
         self._name, part = pictures.camera_of(spaces)
-        self._part, self.stack = replace(part, stack=1), part.stack
+        self._part = replace(part, stack=1)
+        self.stack = part.stack
         if settings.encoder not in ("gnn", "cnn", "custom"):
             raise UsageError(f"With --vision, --encoder must be gnn or cnn; got {settings.encoder}.")
         if settings.normalize_observations:
@@ -91,7 +93,8 @@ class KeypointWrapper(Wrapper):
 
     def __init__(self, inner: Envs, extractor: KeypointExtractor) -> None:
         super().__init__(inner)
-        self._extractor, self.spaces = extractor, extractor.spaces
+        self._extractor = extractor
+        self.spaces = extractor.spaces
         self.observation = extractor.look(self._newest(inner.observation))
 
     def step(self, actions: np.ndarray) -> Step:
@@ -122,7 +125,8 @@ class KeypointWrapper(Wrapper):
 
     def _go_on_from(self, raw: Observations, seen: Observations) -> None:
         """Look again only where an env has started anew since `raw`."""
-        self.observation, self.first = seen, self.inner.first
+        self.observation = seen
+        self.first = self.inner.first
         now = self._newest(self.inner.observation)
         rows = [
             i for i in np.flatnonzero(self.first) if any((x[i] != raw[k][i]).any() for k, x in now.items())
@@ -138,7 +142,9 @@ class KeypointAgentPolicy(VisionPolicy):
 
     def __init__(self, spaces: Spaces, extractor: KeypointExtractor, agent: Policy) -> None:
         super().__init__(spaces, extractor.vision)
-        self._extractor, self.agent, self.rnn_state_size = extractor, agent, agent.rnn_state_size
+        self._extractor = extractor
+        self.agent = agent
+        self.rnn_state_size = agent.rnn_state_size
 
     def train(self, mode: bool = True) -> "KeypointAgentPolicy":
         self.agent.train(mode)  # the vision stays frozen

@@ -25,7 +25,9 @@ from okulo.storage import checkpoints, folder, loading
 from okulo.storage.files import write_table
 from okulo.storage.outputs import footage_of, output_path
 
-_PLAYED, _ROWS, MOST_ROWS = 300, 6, 200
+_PLAYED = 300
+_ROWS = 6
+MOST_ROWS = 200
 _IN_A_REPORT = 3
 
 
@@ -51,7 +53,8 @@ def for_report(path: Path, config: Config) -> Iterator[Picture]:
 
 def show(names: Sequence[str], out: str, env: str | None = None, device: str = "cpu", **given: Any) -> int:
     """Write the file, and return the number of frames in it. The last of `names` may be the input."""
-    settings, paths = ShowSettings.of(given), [Path(x).expanduser() for x in names]
+    settings = ShowSettings.of(given)
+    paths = [Path(x).expanduser() for x in names]
     source = paths.pop() if len(paths) > 1 and not (paths[-1] / folder.CONFIG).is_file() else None
     inputs = [source, env, *footage_of(map(folder.read_config, paths))]
     target = output_path(out, "--out", (".png", ".gif", ".mp4", ".csv"), inputs)
@@ -88,7 +91,8 @@ def show(names: Sequence[str], out: str, env: str | None = None, device: str = "
 
 def _play(path: Path, env: str | None, settings: ShowSettings) -> Iterator[_Frame]:
     """An agent plays for itself. For a run that is only a vision, play is random."""
-    (path, config), seed = folder.single(path), saved.fresh_seed(settings.seed)
+    (path, config) = folder.single(path)
+    seed = saved.fresh_seed(settings.seed)
     if "encoder" in config.from_python:
         raise UsageError(
             f"{path} plays with an encoder from Python. Name a picture or video to look at instead."
@@ -106,12 +110,14 @@ def _play(path: Path, env: str | None, settings: ShowSettings) -> Iterator[_Fram
 
 def _spread(frames: Frames, count: int) -> Frames:
     """So many frames at even steps, from a stream of unknown length that may not fit in memory."""
-    kept, stride = [], 1
+    kept = []
+    stride = 1
     for index, frame in enumerate(frames):
         if index % stride == 0:
             kept.append(frame)
         if len(kept) > 4 * count:
-            kept, stride = kept[::2], 2 * stride
+            kept = kept[::2]
+            stride = 2 * stride
     return (
         [kept[(2 * row + 1) * len(kept) // (2 * count)] for row in range(count)]
         if len(kept) > count

@@ -13,7 +13,8 @@ from okulo.envs import pictures
 from okulo.envs.wrappers import Wrapper
 from okulo.methods.keypoints.model import Vision, in_pixels
 
-_SIDE, _RADIUS = 252, 6
+_SIDE = 252
+_RADIUS = 6
 _EMBERS = np.array([(0, 0, 0), (70, 20, 110), (200, 60, 70), (250, 160, 30), (255, 255, 210)])
 
 
@@ -44,7 +45,8 @@ class Overlay(Wrapper):
 
     def __init__(self, inner: Envs, vision: Vision) -> None:
         super().__init__(inner)
-        self._vision, self._seen = vision, [self.observation]
+        self._vision = vision
+        self._seen = [self.observation]
 
     def step(self, actions: np.ndarray) -> Step:
         step = super().step(actions)
@@ -55,5 +57,6 @@ class Overlay(Wrapper):
         self.inner.frames()
         name, part = pictures.camera_of(self.spaces)
         seen: list[Observations]
-        seen, self._seen = self._seen, []
+        seen = self._seen
+        self._seen = []
         return [panels(self._vision, part.pictures(observation[name][:1]))[0] for observation in seen]

@@ -12,8 +12,11 @@ from okulo.methods.keypoints.layers import Conv, blobs, convs, dense
 from okulo.methods.keypoints.model import Vision, VisionOutput
 from okulo.methods.keypoints.settings import KeypointAgentSettings
 
-KEYPOINTS, FRAME = "keypoints", "frame"  # parts of the observation
-_WIDTH, _NODE_OUTPUTS = 32, 64
+# Parts of the observation.
+KEYPOINTS = "keypoints"
+FRAME = "frame"
+_WIDTH = 32
+_NODE_OUTPUTS = 64
 
 
 def nodes(output: VisionOutput, settings: KeypointAgentSettings) -> Tensor:
@@ -30,7 +33,8 @@ class KeypointEncoder(nn.Module):
 
     def forward(self, inputs: Inputs | Tensor) -> Tensor:
         parts = dict(inputs) if isinstance(inputs, dict) else {KEYPOINTS: inputs}
-        keypoints, frames = parts.pop(KEYPOINTS), parts.pop(FRAME, None)
+        keypoints = parts.pop(KEYPOINTS)
+        frames = parts.pop(FRAME, None)
         encoded = self.encode(keypoints.flatten(0, -3), frames).reshape(len(keypoints), -1)
         return torch.cat([encoded, *(part.flatten(1) for part in parts.values())], 1) if parts else encoded
 
@@ -47,8 +51,10 @@ class GraphEncoder(KeypointEncoder):
 
     def __init__(self, settings: KeypointAgentSettings, vision: Vision) -> None:
         super().__init__()
-        norm, code = settings.batch_norm, settings.keypoint_channels
-        self._rounds, self._is_ordered = settings.graph_rounds, vision.is_ordered
+        norm = settings.batch_norm
+        code = settings.keypoint_channels
+        self._rounds = settings.graph_rounds
+        self._is_ordered = vision.is_ordered
         self.position = nn.Sequential(*dense(2, 64, norm=norm), nn.Linear(64, code))
         self.embed = dense(vision.channels + code, _WIDTH, _WIDTH, norm=norm)
         self.first_edge = nn.Parameter(torch.zeros(_WIDTH))
@@ -89,7 +95,9 @@ class MaskedEncoder(KeypointEncoder):
 
     def __init__(self, settings: KeypointAgentSettings, vision: Vision, stack: int) -> None:
         super().__init__()
-        self._std, self._threshold, self._shape = settings.keypoint_std, settings.mask_threshold, vision.shape
+        self._std = settings.keypoint_std
+        self._threshold = settings.mask_threshold
+        self._shape = vision.shape
         self.features = copy.deepcopy(vision.feature_network()).requires_grad_(False).eval()
         layers = [Conv(settings.keypoint_channels, stride=stride) for stride in (1, 1, 2, 1)]
         self._channels = stack * vision.channels

@@ -78,7 +78,8 @@ class _LossScores(Wrapper):
 
     def __init__(self, inner: Envs, vision: Vision, seed: int) -> None:
         super().__init__(inner)
-        self._vision, self._rng = vision, seeding.stream(seed, "losses")
+        self._vision = vision
+        self._rng = seeding.stream(seed, "losses")
         self._frames: list[list[np.ndarray]] = [[] for _ in range(self.num_envs)]
         self._losses: list[list[dict[str, float]]] = [[] for _ in range(self.num_envs)]
 
@@ -95,7 +96,8 @@ class _LossScores(Wrapper):
                 frames.clear()
         episodes = []
         for episode in step.episodes:
-            rows, self._losses[episode.env] = self._losses[episode.env], []
+            rows = self._losses[episode.env]
+            self._losses[episode.env] = []
             means = {key: float(np.mean([row[key] for row in rows])) for key in rows[0]}
             episodes.append(episode._replace(score=means["loss"], measures=means))
         return step._replace(episodes=episodes)

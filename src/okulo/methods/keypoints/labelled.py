@@ -26,10 +26,12 @@ def evaluate(runs: Sequence[tuple[Path, Config]], request: EvalRequest) -> Evalu
         raise UsageError(
             f"{flag(idle[0])} has no effect with --labels, which scores the frames in that file."
         )
-    labels, parts = read_labels(file), []
+    labels = read_labels(file)
+    parts = []
     for path, config in runs:
         vision, origin = load_vision(path, settings.checkpoint)
-        vision, bars = vision.to(machine.find_device(request.device)), settings.bars or config.envs.bars
+        vision = vision.to(machine.find_device(request.device))
+        bars = settings.bars or config.envs.bars
         for seed in settings.seeds:
             with machine.torch_for_run(threads=1):
                 recalls, measures = score(vision, labels, bars, seed)

@@ -27,6 +27,7 @@ def load_vision(path: Path, which: str = "best") -> tuple[Vision, dict[str, Any]
 
 def vision_in(checkpoint: Checkpoint, which: str) -> tuple[Vision, dict[str, Any]]:
     with reading(checkpoint, which) as (about, origin):
-        vision, weights = described(about["vision"]), checkpoint.weights(origin["checkpoint"])
+        vision = described(about["vision"])
+        weights = checkpoint.weights(origin["checkpoint"])
         vision.load_state_dict({name: weights[f"vision.{name}"] for name in vision.state_dict()})
     return vision, origin

@@ -44,7 +44,8 @@ class Vision(nn.Module, ABC):
 
     def __init__(self, settings: VisionSettings, shape: Shape) -> None:
         super().__init__()
-        self.settings, self.shape = settings, shape
+        self.settings = settings
+        self.shape = shape
 
     @property
     def keypoints(self) -> int:
@@ -64,7 +65,8 @@ class Vision(nn.Module, ABC):
         """The points and the maps of any number of frames [N, H, W, 1 or 3]."""
         if frames.shape[3] < self.shape[2]:
             warn("This vision learned from colour, and the frames are grey. It may find less in them.")
-        points, heat = np.zeros((len(frames), self.keypoints, 2), np.float32), []
+        points = np.zeros((len(frames), self.keypoints, 2), np.float32)
+        heat = []
         for start in range(0, len(frames), _AT_ONCE):
             with torch.inference_mode():
                 output = self.see(self.fit(frames[start : start + _AT_ONCE]))
@@ -136,7 +138,8 @@ def _as_batch(frames: Any) -> tuple[np.ndarray, bool]:
         array = np.asarray(frames.detach().cpu() if isinstance(frames, Tensor) else frames)
     except ValueError:
         raise UsageError("The frames differ in size. Locate each size by itself.") from None
-    given, is_single = array.shape, array.ndim == 3 and array.shape[2] in (1, 3, 4)
+    given = array.shape
+    is_single = array.ndim == 3 and array.shape[2] in (1, 3, 4)
     array = array[None] if is_single else array[..., None] if array.ndim == 3 else array
     if array.ndim != 4 or array.shape[3] not in (1, 3, 4) or 0 in array.shape[1:]:
         raise UsageError(f"Frames must be [N, H, W, 3], or grey [N, H, W]; got shape {given}.")

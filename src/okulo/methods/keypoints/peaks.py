@@ -38,7 +38,8 @@ def find_peaks(errors: np.ndarray, count: int, frames: np.ndarray | None = None)
     """
     blur = (0, _BLUR, _BLUR)
     if frames is None:
-        strengths, shapes = ndimage.gaussian_filter(errors, blur), [None] * len(errors)
+        strengths = ndimage.gaussian_filter(errors, blur)
+        shapes = [None] * len(errors)
     else:
         contrast = standing_out(frames)
         strengths = ndimage.gaussian_filter(errors * contrast, blur) * (contrast > 0)
@@ -52,25 +53,31 @@ def find_peaks(errors: np.ndarray, count: int, frames: np.ndarray | None = None)
 def _pick(strength: np.ndarray, shapes: np.ndarray | None, count: int) -> np.ndarray:
     """Take the highest peak, wipe it out with its shape and surroundings, and so on."""
     height, width = strength.shape
-    apart, reach = _APART * max(height, width), round(_REACH * max(height, width))
+    apart = _APART * max(height, width)
+    reach = round(_REACH * max(height, width))
     every_row, every_column = np.ogrid[:height, :width]
     found: list[tuple[float, float]] = []
     while len(found) < count:
         row, column = divmod(int(strength.argmax()), width)
         if strength[row, column] <= 0:
             break
-        y, x, strength[row, column] = float(row), float(column), 0
+        y = float(row)
+        x = float(column)
+        strength[row, column] = 0
         if shapes is not None:
             for span in (reach // 3, reach):  # most shapes are small, and quicker found in a small window
-                top, left = max(0, row - span), max(0, column - span)
+                top = max(0, row - span)
+                left = max(0, column - span)
                 window = np.s_[top : row + span + 1, left : column + span + 1]
                 labels, _ = ndimage.label(shapes[window] >= _RIM * shapes[row, column], _SIDES)
                 shape = labels == labels[row - top, column - left]
                 rows, columns = (own.tolist() for own in shape.nonzero())
-                down, across = row - top, column - left
+                down = row - top
+                across = column - left
                 if max(down - rows[0], rows[-1] - down, across - min(columns), max(columns) - across) < span:
                     y, x = (sum(own) + start * len(own) for own, start in ((rows, top), (columns, left)))
-                    y, x = y / len(rows), x / len(rows)
+                    y = y / len(rows)
+                    x = x / len(rows)
                     break
             strength[window][_grown(shape)] = 0  # with its rim, which would be the next peak
         band = slice(max(0, int(y - apart)), int(y + apart) + 1)

@@ -36,14 +36,17 @@ class Predictor(nn.Module):
         """Every cell at once. The first layer is a 3x3 convolution with a hole in the middle, and the others
         are 1x1. Outside training, batch norm is folded into the layer before it.
         """
-        x, layers = cells.permute(0, 3, 1, 2), list(self.layers)
+        x = cells.permute(0, 3, 1, 2)
+        layers = list(self.layers)
         for start in range(0, len(layers), 3):
             layer, *rest = layers[start : start + 3]
-            weight, bias = cast(Tensor, layer.weight), cast(Tensor | None, layer.bias)
+            weight = cast(Tensor, layer.weight)
+            bias = cast(Tensor | None, layer.bias)
             if rest and not self.training:
                 norm = cast(Any, rest.pop(0))
                 scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-                weight, bias = weight * scale[:, None], norm.bias - norm.running_mean * scale
+                weight = weight * scale[:, None]
+                bias = norm.bias - norm.running_mean * scale
             if start == 0:
                 before, after = weight.unflatten(1, (8, -1)).chunk(2, dim=1)
                 weight = torch.cat([before, torch.zeros_like(before[:, :1]), after], dim=1)
@@ -108,7 +111,8 @@ class PermaKey(Vision):
         strides = np.cumprod([layer.stride for layer in layers]).tolist()
         self.encoder = convs(shape[2], layers).requires_grad_(is_trained)
         self.channels = layers[settings.layers[-1]].channels
-        self.predictors, self._cell_sides = nn.ModuleList(), []
+        self.predictors = nn.ModuleList()
+        self._cell_sides = []
         for index, patch in zip(settings.layers, settings.patch_sizes, strict=True):
             if min(shape[:2]) // strides[index] < 2 * patch:
                 raise UsageError(f"Frames of {shape[0]}x{shape[1]} are too small for --patch-sizes {patch}.")
@@ -182,13 +186,12 @@ class PermaKey(Vision):
     def losses(
         self, sequence: FrameSequence, count: int, rng: np.random.Generator
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        settings, pixels = (
-            self.settings,
-            self.floats(sequence.frames[rng.integers(len(sequence.frames), size=count)]),
-        )
+        settings = self.settings
+        pixels = self.floats(sequence.frames[rng.integers(len(sequence.frames), size=count)])
         maps = self._encode(pixels, len(self.encoder))
         takes_turns = self.pointnet is not None and self.training and settings.pointnet_starts > 0
-        is_early, figures = self.is_preparing(self.progress), {}
+        is_early = self.is_preparing(self.progress)
+        figures = {}
         if is_early or not takes_turns:
             each = settings.cells if self.training else 0
             pairs = zip(self.predictors, self.cells(maps), strict=True)

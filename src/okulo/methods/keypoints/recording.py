@@ -23,12 +23,16 @@ def record(
     envs: Envs, vision: Vision, pretrained: Pretrained | None, rng: np.random.Generator
 ) -> FrameSequence:
     """Play at random or with `pretrained`, and keep each env's frames, one env after another."""
-    settings, (name, part), count = vision.settings, pictures.camera_of(envs.spaces), envs.num_envs
+    settings = vision.settings
+    (name, part) = pictures.camera_of(envs.spaces)
+    count = envs.num_envs
     steps = -(-settings.frames // count)
-    frames, first = np.empty((count, steps, *vision.shape), np.uint8), np.empty((count, steps), bool)
+    frames = np.empty((count, steps, *vision.shape), np.uint8)
+    first = np.empty((count, steps), bool)
     policies = [] if pretrained is None else _policies(pretrained, envs)
     for time in range(steps):
-        frames[:, time], first[:, time] = vision.fit(pictures.of(part, envs.observation[name])), envs.first
+        frames[:, time] = vision.fit(pictures.of(part, envs.observation[name]))
+        first[:, time] = envs.first
         actions = envs.spaces.actions.to_env(envs.spaces.actions.random(count, rng))
         for env, policy in enumerate(policies):
             if envs.first[env]:
@@ -84,7 +88,8 @@ def unpack(state: State, shape: tuple[int, ...]) -> FrameSequence | None:
     """None if a chunk is lost."""
     if not all(state["chunks"]):
         return None
-    frames, start = np.empty((len(state["first"]), *shape), np.uint8), 0
+    frames = np.empty((len(state["first"]), *shape), np.uint8)
+    start = 0
     for chunk in state["chunks"]:
         rows = np.frombuffer(zlib.decompress(chunk.read()["frames"]), np.uint8).reshape(-1, *shape)
         frames[start : start + len(rows)] = rows

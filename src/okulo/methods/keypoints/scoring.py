@@ -16,7 +16,9 @@ from okulo.envs import bars
 from okulo.methods.keypoints.model import Vision
 
 MOST_BYTES = 2 * 10**9
-_SIDE, _HIT, _BESIDE = 84, 6, 3  # distances are in the pixels of a frame shrunk or grown to this longer side
+_SIDE = 84  # distances are in the pixels of a frame shrunk or grown to this longer side
+_HIT = 6
+_BESIDE = 3
 _FORMAT = "`frames` as bytes [N, H, W, 3] and `centres` as (y, x) [N, M, 2], padded with NaN"
 
 
@@ -34,7 +36,8 @@ def read_labels(path: Path) -> Labels:
             keys = {key.lower().replace("centers", "centres"): key for key in arrays}
             if missing := {"frames", "centres"} - keys.keys():
                 raise ValueError(f"it has no {min(missing)}")
-            frames, centres = arrays[keys["frames"]], arrays[keys["centres"]].astype(np.float64)
+            frames = arrays[keys["frames"]]
+            centres = arrays[keys["centres"]].astype(np.float64)
     except (OSError, ValueError, TypeError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise UsageError(
@@ -69,7 +72,8 @@ def best_fixed_points(labels: Labels, count: int, radius: float) -> np.ndarray:
     """[count, 2]: points that never move, each placed where it adds the most hits on these very labels."""
     axes = (np.arange(0, side, radius / _HIT) for side in labels.frames.shape[1:3])
     grid = np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, 2).astype(np.float32)
-    centres, chosen = labels.centres.astype(np.float32), []
+    centres = labels.centres.astype(np.float32)
+    chosen = []
     gains = np.zeros(len(grid), int)
 
     def reached(frame: np.ndarray) -> np.ndarray:
@@ -90,8 +94,10 @@ def best_fixed_points(labels: Labels, count: int, radius: float) -> np.ndarray:
 
 def score(vision: Vision, labels: Labels, bar_kind: str, seed: int) -> tuple[np.ndarray, dict[str, float]]:
     """The recall of each frame that has objects, and the figures pooled over all frames."""
-    frames, (count, height, width, channels) = labels.frames, labels.frames.shape
-    pixel, rng = max(height, width) / _SIDE, seeding.stream(seed, "labels")
+    frames = labels.frames
+    (count, height, width, channels) = labels.frames.shape
+    pixel = max(height, width) / _SIDE
+    rng = seeding.stream(seed, "labels")
     covered = bars.cover(rng.random((count, 2)), bar_kind, height, width)
     colour = bars.COLOUR if channels == 3 else images.to_grey(bars.COLOUR)
     points = vision.locate(np.where(covered[..., None], colour.astype(np.uint8), frames))

@@ -36,7 +36,8 @@ class VisionTrainer:
     """A `train_step` is one batch. It learns offline, so a step is a frame that it is shown."""
 
     def __init__(self, settings: VisionSettings, context: Context) -> None:
-        self.context, self.steps = context, 0
+        self.context = context
+        self.steps = 0
         self.rng = context.rng("vision")
         with initialising(context.seed, "policy"):
             self.policy = KeypointPolicy(settings, context.envs.spaces, None).to(context.device)
@@ -56,7 +57,8 @@ class VisionTrainer:
         return self.vision.is_preparing(self.steps / self.context.total_steps)
 
     def train_step(self) -> StepResult:
-        settings, was_preparing = self.vision.settings, self.is_preparing
+        settings = self.vision.settings
+        was_preparing = self.is_preparing
         lr = settings.lr(self.steps, self.context.total_steps)
         self.vision.progress = self.steps / self.context.total_steps
         loss, figures = self.vision.train().losses(self.parts[0], settings.batch_size, self.rng)
@@ -73,7 +75,8 @@ class VisionTrainer:
         return {"steps": self.steps, "rng": self.rng.bit_generator.state, "policy": policy, **parts}
 
     def load_state_dict(self, state: State) -> None:
-        self.steps, self.rng.bit_generator.state = state["steps"], state["rng"]
+        self.steps = state["steps"]
+        self.rng.bit_generator.state = state["rng"]
         self.policy.load_state_dict(state["policy"])
         self.optimizer.load_state_dict(state["optimizer"])
         # If the frames were lost, random play and footage give the very same ones again.

@@ -20,10 +20,12 @@ _FRAMES_IN_MEAN = 2000
 
 def transport(source: Tensor, target: Tensor, source_blobs: Tensor, target_blobs: Tensor) -> Tensor:
     """The source's features, wiped at both frames' keypoints, with the target's put in at its own."""
-    kept, taken = torch.ones_like(source[:, :1]), torch.zeros_like(source[:, :1])
+    kept = torch.ones_like(source[:, :1])
+    taken = torch.zeros_like(source[:, :1])
     for old, new in zip(source_blobs.split(1, dim=1), target_blobs.split(1, dim=1), strict=True):
         spared = (1 - old) * (1 - new)
-        kept, taken = kept * spared, taken * spared + new
+        kept = kept * spared
+        taken = taken * spared + new
     return kept * source + taken * target
 
 
@@ -31,7 +33,8 @@ def draw_pairs(first: np.ndarray, count: int, rng: np.random.Generator) -> tuple
     """A frame from each half of a window within one clip. A short clip is one window."""
     edges = np.append(np.flatnonzero(first), len(first))
     clips = np.searchsorted(edges, rng.integers(len(first), size=count), side="right")
-    start, length = edges[clips - 1], edges[clips] - edges[clips - 1]
+    start = edges[clips - 1]
+    length = edges[clips] - edges[clips - 1]
     window = np.minimum(length, WINDOW)
     start = start + rng.integers(length - window + 1)
     choices = np.maximum(1, (window - 1) // 2)
@@ -58,7 +61,8 @@ class Transporter(Vision):
 
     def __init__(self, settings: TransporterSettings, shape: Shape) -> None:
         super().__init__(settings, shape)
-        colours, is_small = shape[2], settings.network == "small"
+        colours = shape[2]
+        is_small = settings.network == "small"
         layers = _SMALL if is_small else _PAPER
         self.channels = layers[-1].channels
         self.entry = _Difference(shape) if is_small else nn.Identity()

@@ -49,7 +49,9 @@ class Automaton:
 
 def automaton_of(formula: Formula) -> Automaton:
     symbols = (*formula.propositions, NOTHING)
-    states, numbers, moves = [formula], {formula: 0}, []
+    states = [formula]
+    numbers = {formula: 0}
+    moves = []
     for state in states:  # it grows as we go
         for symbol in symbols:
             following = progress(state, symbol)
@@ -77,9 +79,12 @@ def is_plain(formula: Formula) -> bool:
     That is so for an & of chains `A U (q1 & (A U q2 ...))`, where A is true or forbids the same propositions
     throughout, and each q is one or an | of the others. What remains of such a chain is always a tail of it.
     """
-    states, rules, goals = 1, set[Formula](), 0
+    states = 1
+    rules = set[Formula]()
+    goals = 0
     for chain in formula.operands if formula.token == Token.AND else [formula]:
-        depth, rest = 0, [chain]
+        depth = 0
+        rest = [chain]
         while rest:
             if len(rest) > 1 or rest[0].token not in (Token.EVENTUALLY, Token.UNTIL):
                 return False
@@ -88,7 +93,8 @@ def is_plain(formula: Formula) -> bool:
             if any(x.operands for x in (goal.operands if goal.token == Token.OR else [goal])):
                 return False
             rules.add(rule[0] if rule else TRUE)
-            depth, goals = depth + 1, goals | goal.mentions
+            depth = depth + 1
+            goals = goals | goal.mentions
         states *= depth + 1
     meanwhile = rules.pop()
     forbidden = meanwhile.operands if meanwhile.token == Token.AND else [meanwhile]
@@ -105,7 +111,8 @@ def tells_apart(formulas: Iterable[Formula], one: int, other: int) -> bool:
         if not formula.mentions & (1 << one | 1 << other):
             continue
         symbols = {*formula.propositions, one, other, NOTHING}
-        pairs, seen = [(formula, formula)], {(formula, formula)}
+        pairs = [(formula, formula)]
+        seen = {(formula, formula)}
         for real, swapped in pairs:
             if real is not swapped and {real, swapped} & {TRUE, FALSE}:
                 return True

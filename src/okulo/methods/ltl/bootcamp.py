@@ -37,7 +37,8 @@ _SETTINGS = {
 def bootcamp_for(settings: LTLSettings, context: Context, met: set[Formula]) -> PPO:
     """PPO in the bootcamp, on the run's own tasks, with a task encoder of the same shape as the run's."""
     own = LTLSettings.of(_SETTINGS | {x: getattr(settings, x) for x in ("task_encoder", *GRAPH_SETTINGS)})
-    names, seed = context.envs.spaces.propositions, seeding.derive(context.seed, "bootcamp")
+    names = context.envs.spaces.propositions
+    seed = seeding.derive(context.seed, "bootcamp")
     own_seed = seeding.derive(seed, context.workers.rank)
     world = WorldEnvs(Bootcamp.of({"letters": len(names)}), _ENVS, own_seed)
     source = source_of(settings.tasks, names, own_seed, settings.task_split)

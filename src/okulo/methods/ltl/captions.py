@@ -12,8 +12,14 @@ from okulo.envs.wrappers import Wrapper
 from okulo.methods.ltl.formula import FALSE, TRUE, Formula, show
 from okulo.methods.ltl.progression import ProgressionWrapper
 
-_LEAST_HEIGHT, _WIDTH, _MARGIN = 336, 400, 18
-_PAPER, _FAINT, _INK, _GOOD, _BAD = "#f3f4f6", "#6b7280", "#111827", "#15803d", "#b91c1c"
+_LEAST_HEIGHT = 336
+_WIDTH = 400
+_MARGIN = 18
+_PAPER = "#f3f4f6"
+_FAINT = "#6b7280"
+_INK = "#111827"
+_GOOD = "#15803d"
+_BAD = "#b91c1c"
 _SECONDS_AT_THE_END = 1
 
 
@@ -30,7 +36,8 @@ class Captioned(Wrapper):
 
     def step(self, actions: np.ndarray) -> Step:
         step = super().step(actions)
-        frames, (symbol, remaining) = self.inner.frames(), self.inner.latest[0]
+        frames = self.inner.frames()
+        (symbol, remaining) = self.inner.latest[0]
         name = (*self.spaces.propositions, "none")[symbol]
         if not self.first[0]:
             self._film.append(self._caption(frames[0], remaining, name))
@@ -46,7 +53,8 @@ class Captioned(Wrapper):
         return step
 
     def frames(self) -> list[np.ndarray]:
-        frames, self._film = self._film, []
+        frames = self._film
+        self._film = []
         return frames
 
     def _open(self, frame: np.ndarray) -> None:
@@ -59,7 +67,8 @@ class Captioned(Wrapper):
         scale = math.ceil(_LEAST_HEIGHT / len(frame))
         frame = frame.repeat(scale, 0).repeat(scale, 1)
         panel = Image.new("RGB", (_WIDTH, len(frame)), _PAPER)
-        pen, names = ImageDraw.Draw(panel), self.spaces.propositions
+        pen = ImageDraw.Draw(panel)
+        names = self.spaces.propositions
         left = {TRUE: "nothing", FALSE: "impossible"}.get(remaining) or show(remaining, names)
         room = (len(frame) - 2 * _MARGIN - 80) // 2
         for row, (heading, text) in enumerate({"TASK": show(self._task, names), "REMAINING": left}.items()):

@@ -57,7 +57,8 @@ def check(formula: str, trace: Iterable[str | None] | str = ()) -> Check:
         warn(f"This formula cannot serve as a task: {reason}.")
     task = task_of(automaton)
 
-    state, remaining = task.formula, []
+    state = task.formula
+    remaining = []
     for word in words:
         state = task.advance(state, names.index(word) if word in names else NOTHING)
         remaining.append(show(state, names))
@@ -66,7 +67,8 @@ def check(formula: str, trace: Iterable[str | None] | str = ()) -> Check:
     verdict = verdict_of(state) if remaining else "pending"
 
     table: dict[str, dict[str, str]] = {}
-    texts, queue = {task.formula: show(task.formula, names)}, [task.formula]
+    texts = {task.formula: show(task.formula, names)}
+    queue = [task.formula]
     for source in queue:
         row = table[texts[source]] = {}
         for symbol in automaton.symbols:

@@ -86,7 +86,9 @@ class TaskEvaluator(Evaluator):
     def _eval_spec(
         self, selection: Selection, name: str = "", episodes: int = 0, temperature: float | None = None
     ) -> EvalSpec:
-        policy, names, tasks = self.policy, self.policy.spaces.propositions, selection.entries
+        policy = self.policy
+        names = self.policy.spaces.propositions
+        tasks = selection.entries
 
         def prepare(envs: Envs, seed: int, recording: bool) -> Envs:
             source = selection.source(seeding.derive(seed, "tasks"))
@@ -129,7 +131,8 @@ class LTLEvaluator(TaskEvaluator):
             warn(
                 f"The run never trained on tasks with {' or '.join(sorted(unmet))}, so it may not obey these."
             )
-        eval_spec, met = super()._test(tasks), self.policy.met
+        eval_spec = super()._test(tasks)
+        met = self.policy.met
 
         def prepare(envs: Envs, seed: int, recording: bool) -> Envs:
             envs = eval_spec.prepare(envs, seed, recording)

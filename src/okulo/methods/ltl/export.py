@@ -31,11 +31,13 @@ class TaskExportPolicy(ExportPolicy):
     def __init__(self, policy: LTLPolicy, formula: str) -> None:
         super().__init__(policy.network)
         assert policy.progression
-        task, letters = read_task(formula, policy.spaces.propositions), len(policy.spaces.propositions)
+        task = read_task(formula, policy.spaces.propositions)
+        letters = len(policy.spaces.propositions)
         formulas, moves = _table(task, letters)
         task_observations = task_observation(policy.progression, [task] * len(formulas), formulas, letters)
         policy.network.tabulate(torch.from_numpy(task_observations))
-        self.moves, self.rnn_state_size = nn.Buffer(torch.from_numpy(moves)), self.rnn_state_size + 1
+        self.moves = nn.Buffer(torch.from_numpy(moves))
+        self.rnn_state_size = self.rnn_state_size + 1
         self.grounder = policy.grounder if policy.progression != "none" else None
         self.takes_proposition = not policy.grounder and policy.progression != "none"
 
@@ -56,7 +58,8 @@ def _table(task: Task, letters: int) -> tuple[list[Formula], np.ndarray]:
     State 0 precedes the first action, and ignores its symbol. Once the task is decided, the last open
     formula stays.
     """
-    states, moves = [(task.formula, "new"), (task.formula, "open")], [[1] * (letters + 1)]
+    states = [(task.formula, "new"), (task.formula, "open")]
+    moves = [[1] * (letters + 1)]
     numbers = {state: number for number, state in enumerate(states)}
     for formula, phase in states:  # it grows as we go
         if phase != "new":

@@ -86,7 +86,9 @@ def _make(token: int, *operands: Formula) -> Formula:
         if len(code) > MAX_SIZE:
             raise TooLarge(f"The formula grows past the limit of {MAX_SIZE:,} operators and propositions.")
         formula = _interned[code] = Formula()
-        formula.token, formula.operands, formula.code = token, operands, code
+        formula.token = token
+        formula.operands = operands
+        formula.code = code
         formula.mentions = 1 << token - _PROPOSITION if token >= _PROPOSITION else 0
         formula.is_temporal = _NEXT <= token <= _UNTIL
         for operand in operands:
@@ -95,7 +97,8 @@ def _make(token: int, *operands: Formula) -> Formula:
     return formula
 
 
-TRUE, FALSE = _make(_TRUE), _make(_FALSE)
+TRUE = _make(_TRUE)
+FALSE = _make(_FALSE)
 PROPOSITIONS = tuple(_make(_PROPOSITION + index) for index in range(len(LETTERS)))
 
 

@@ -14,7 +14,8 @@ class TrainingTasks:
     """Every formula that a run may have drawn as a task. Of fresh draws, it knows only a bound."""
 
     def __init__(self, entries: Sequence[str], names: tuple[str, ...], split: Split) -> None:
-        self.names, self.split = names, split
+        self.names = names
+        self.split = split
         self.sets = task_sets.sets_in(tuple(dict.fromkeys(entries)), names, split)
         lists = [task_sets.written_in(entries, names), *(x.tasks for x in self.sets if not x.is_online)]
         self._listed = {task.formula for tasks in lists for task in tasks}

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Collection
 
-UNARY, BINARY = "FGX", "UWRVM"
+UNARY = "FGX"
+BINARY = "UWRVM"
 """Within a word, only capitals are operators."""
 
 _SHORT_NAME = re.compile(r"[a-z](?:_?[0-9]+)?")

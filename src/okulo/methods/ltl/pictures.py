@@ -36,12 +36,14 @@ def confusion(counts: np.ndarray, names: Sequence[str]) -> Figure:
     """Shaded by the share of each row."""
     side = 2.2 + 0.3 * len(names)
     figure = Figure((side + 0.4, side), layout="constrained")
-    axes, shares = figure.subplots(), counts / counts.sum(1, keepdims=True).clip(min=1)
+    axes = figure.subplots()
+    shares = counts / counts.sum(1, keepdims=True).clip(min=1)
     axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1)
     for (row, column), count in np.ndenumerate(counts):
         colour = "white" if shares[row, column] > 0.5 else "black"
         axes.text(column + 0.5, row + 0.5, str(count or ""), ha="center", va="center", color=colour, size=7)
-    ticks, labels = np.arange(len(names)) + 0.5, list(names)
+    ticks = np.arange(len(names)) + 0.5
+    labels = list(names)
     axes.set_xticks(ticks, labels, rotation=45, ha="right")
     axes.set_yticks(ticks, labels)
     axes.set(xlabel="what the grounder reads", ylabel="what the frame shows", ylim=(len(names), 0))

@@ -32,7 +32,8 @@ class InstructedPolicy(Policy):
         """`progression` is None for a policy that takes no task."""
         self._task: Task | None = None
         super().__init__(spaces)
-        self.grounder, self.progression = grounder, progression
+        self.grounder = grounder
+        self.progression = progression
         self.reader = grounder.read if grounder and progression in ("full", "partial") else None
 
     def instruct(self, formula: str) -> None:
@@ -98,7 +99,8 @@ class LTLPolicy(InstructedPolicy):
         network = TaskActorCritic(settings, spaces, encoder)  # first, so that a grounder does not alter it
         grounder = Grounder(settings, spaces) if settings.has_grounder else None
         super().__init__(spaces, grounder, settings.progression if settings.has_tasks else None)
-        self.network, self.rnn_state_size = network, network.rnn_state_size
+        self.network = network
+        self.rnn_state_size = network.rnn_state_size
         # Runs of format 1 began without a record.
         self.met = MetFormulas() if settings.has_tasks and settings.task_split == "shared" else None
 

@@ -39,14 +39,19 @@ class ProgressionWrapper(Wrapper):
         super().__init__(reward_wrapper)
         self.spaces = with_task(reward_wrapper.spaces, progression)
         self.bonus = 0.0
-        self._progression, self._reader, self._buffer, self._met = progression, reader, buffer, met
+        self._progression = progression
+        self._reader = reader
+        self._buffer = buffer
+        self._met = met
         self.remaining: list[Formula] = [task.formula for task in reward_wrapper.tasks]
         self.latest: list[tuple[int, Formula]] = []
         """For each env, the symbol that the last step showed, and what it left to do."""
         self._look()
 
     def step(self, actions: np.ndarray) -> Step:
-        reward_wrapper, tasks, before = self.inner, self.inner.tasks.copy(), self.remaining
+        reward_wrapper = self.inner
+        tasks = self.inner.tasks.copy()
+        before = self.remaining
         step = reward_wrapper.step(actions)
         seen = self._reader(step.next_observation) if self._reader else step.symbols
         assert seen is not None

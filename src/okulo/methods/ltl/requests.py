@@ -19,7 +19,8 @@ from okulo.methods.ltl.syntax import check_names, parse
 from okulo.methods.ltl.task import read_formula, read_task
 from okulo.methods.ltl.task_settings import TaskEvaluation
 
-MAX_FORMULAS, MAX_CHARACTERS = 10_000, 900_000
+MAX_FORMULAS = 10_000
+MAX_CHARACTERS = 900_000
 """In all the lists of one run, which its config holds."""
 
 S = TypeVar("S", bound=TaskSettings)

@@ -18,9 +18,12 @@ class LTLRewardWrapper(Wrapper):
 
     def __init__(self, inner: Envs, source: Source, gamma: float, limit: int, revealed: bool) -> None:
         super().__init__(inner)
-        self.gamma, self.limit = gamma, limit
-        self._source, self._revealed = source, revealed
-        self._numbers, self._stride = list(range(self.num_envs)), self.num_envs
+        self.gamma = gamma
+        self.limit = limit
+        self._source = source
+        self._revealed = revealed
+        self._numbers = list(range(self.num_envs))
+        self._stride = self.num_envs
         self.tasks = [source(number) for number in self._numbers]
         self._remaining = [task.formula for task in self.tasks]
         self._lengths = np.zeros(self.num_envs, np.int64)
@@ -47,7 +50,8 @@ class LTLRewardWrapper(Wrapper):
 
     def assign(self, number: int) -> None:
         """Give every env this one task, from its next episode on."""
-        self._numbers, self._stride = [number] * self.num_envs, 0
+        self._numbers = [number] * self.num_envs
+        self._stride = 0
 
     def tour(self) -> None:
         return None  # it would show labels
@@ -59,7 +63,8 @@ class LTLRewardWrapper(Wrapper):
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state["inner"])
-        self._numbers, self._stride = list(state["numbers"]), state["stride"]
+        self._numbers = list(state["numbers"])
+        self._stride = state["stride"]
         self.tasks = [self._source(number) for number in self._numbers]
         self._lengths = state["lengths"] * ~self.first  # an env that could not be restored starts anew
         saved = zip(self.tasks, state["remaining"], self.first, strict=True)
@@ -70,7 +75,8 @@ class LTLRewardWrapper(Wrapper):
             super().restart(to_restart)
         episodes = []
         for env in np.flatnonzero(which).tolist():
-            score, length = float(rewards[env]), int(self._lengths[env])
+            score = float(rewards[env])
+            length = int(self._lengths[env])
             measures = {
                 "success_rate": float(score > 0),
                 "failure_rate": float(score < 0),
@@ -80,5 +86,6 @@ class LTLRewardWrapper(Wrapper):
             episodes.append(Episode(env, score, length, measures))
             self._numbers[env] += self._stride
             self.tasks[env] = self._source(self._numbers[env])
-            self._remaining[env], self._lengths[env] = self.tasks[env].formula, 0
+            self._remaining[env] = self.tasks[env].formula
+            self._lengths[env] = 0
         return episodes

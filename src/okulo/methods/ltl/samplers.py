@@ -44,7 +44,8 @@ class Sampler:
         return ltl.all_of(map(_chain, chains))
 
     def _goals(self, letters: list[Formula], depth: int, rng: random.Random) -> list[Formula]:
-        goals, latest = [], list[Formula]()
+        goals = []
+        latest = list[Formula]()
         for _ in range(depth):
             fresh = [letter for letter in letters if letter not in latest]
             # An or of a two-letter alphabet would leave the next goal nothing.

@@ -11,7 +11,8 @@ from okulo.methods.ltl.samplers import parse_sampler
 from okulo.methods.ltl.task import Task
 from okulo.methods.ltl.task_settings import Split
 
-TRAINING_SIZE, TEST_SIZE = 10_000, 1000
+TRAINING_SIZE = 10_000
+TEST_SIZE = 1000
 _SEED = 42
 _MOST_DRAWS = 30_000
 _ONE_IN = 11
@@ -37,7 +38,8 @@ def is_held_out(formula: Formula) -> bool:
 @functools.lru_cache(32)
 def stored(sampler_name: str, letters: int, split: Split) -> Lists:
     """The test list keeps its repeats, so that it is about as hard as the sampler."""
-    sampler, rng = parse_sampler(sampler_name, letters), random.Random(_SEED)
+    sampler = parse_sampler(sampler_name, letters)
+    rng = random.Random(_SEED)
     draws: list[Formula] = []
     counts: Counter[Formula] = Counter()
     while len(counts) < TRAINING_SIZE + TEST_SIZE and len(draws) < _MOST_DRAWS:

@@ -135,7 +135,9 @@ def _items(text: str, known: Collection[str], is_open: bool) -> Iterator[_Item]:
     words = [lexeme[0].lower() for lexeme in lexemes]
     after_operand = False
     for index, (lexeme, lower) in enumerate(zip(lexemes, words, strict=True)):
-        word, position, operator = lexeme[0], lexeme.start(), _OPERATORS.get(lower, "")
+        word = lexeme[0]
+        position = lexeme.start()
+        operator = _OPERATORS.get(lower, "")
         if not operator and word != lower and len(word) > 1 and (after_operand or lower not in known):
             for piece in _cut(text, word, position, known, is_open, after_operand):
                 operator = _OPERATORS[piece.lower()] if piece.isupper() and len(piece) == 1 else ""
@@ -180,7 +182,8 @@ def _postfix(text: str, items: Iterator[_Item]) -> list[tuple[_Item, int]]:
     """Each operand, and after them each operator, with the number of its operands."""
     output: list[tuple[_Item, int]] = []
     waiting: list[tuple[_Item, int]] = []
-    after_operand, unclosed = False, 0
+    after_operand = False
+    unclosed = 0
     for item in items:
         operator, word, position = item
         if not after_operand:

@@ -91,7 +91,8 @@ class TaskSet:
         return _passes(tasks, None if any("shuffle" in suffix for suffix in self.suffixes) else seed)
 
     def _draws(self, seed: int) -> Source:
-        sampler, leaves_out = self.sampler, self.leaves_out
+        sampler = self.sampler
+        leaves_out = self.leaves_out
 
         def draw(number: int) -> Task:
             rng = random.Random(seeding.derive(seed, number))
@@ -120,7 +121,8 @@ def named(entry: str, letters: int, split: Split = "shared") -> TaskSet:
         if wanted > letters:
             raise UsageError(f"{entry} needs {wanted} propositions, and there are {letters}.")
     else:
-        is_test, wanted = entry.lower().endswith("_test"), letters
+        is_test = entry.lower().endswith("_test")
+        wanted = letters
         name, suffixes = (entry[: -len("_test")], ["test"]) if is_test else (entry, ["online"])
     parse_sampler(name, wanted)
     return TaskSet(entry, name, wanted, frozenset(suffixes), split)
@@ -163,7 +165,8 @@ def source_of(
 
 def examples(entries: Sequence[str], names: tuple[str, ...], count: int) -> list[Formula]:
     """The written formulas, and `count` draws like those of each set or sampler."""
-    rng, samplers = random.Random(42), [x.sampler for x in sets_in(entries, names)]
+    rng = random.Random(42)
+    samplers = [x.sampler for x in sets_in(entries, names)]
     return [task.formula for task in written_in(entries, names)] + [draw(rng) for draw in samplers * count]
 
 

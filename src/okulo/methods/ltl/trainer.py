@@ -31,8 +31,10 @@ class LTLTrainer:
     """
 
     def __init__(self, settings: LTLSettings, context: Context) -> None:
-        self.settings, self.context = settings, context
-        envs, names = context.envs, context.envs.spaces.propositions
+        self.settings = settings
+        self.context = context
+        envs = context.envs
+        names = context.envs.spaces.propositions
         with initialising(context.seed, "policy"):
             self.policy = policy = LTLPolicy(settings, envs.spaces, context.encoder).to(context.device)
         pretrained.load_parts(policy, settings, context)
@@ -99,7 +101,8 @@ class LTLTrainer:
         return result._replace(gauges={"steps": bootcamp.steps}, phase="bootcamp")
 
     def _warm_up(self) -> StepResult:
-        grounding, progression_wrapper = self.grounding, self.progression_wrapper
+        grounding = self.grounding
+        progression_wrapper = self.progression_wrapper
         assert grounding
         assert progression_wrapper
         result, steps = grounding.walk_and_learn(
@@ -122,15 +125,19 @@ class LTLTrainer:
         return result._replace(phase="warmup")
 
     def _train(self) -> StepResult:
-        settings, grounding, progression_wrapper = self.settings, self.grounding, self.progression_wrapper
+        settings = self.settings
+        grounding = self.grounding
+        progression_wrapper = self.progression_wrapper
         if progression_wrapper:
             progression_wrapper.bonus = settings.progress_bonus
             if settings.one_task_per_rollout:
                 progression_wrapper.inner.assign(self._updates)
                 progression_wrapper.restart(np.ones(progression_wrapper.num_envs, bool))
         result = self.agent.train_step()
-        self.steps, self._updates = self.agent.steps, self._updates + 1
-        metrics, gauges = result.metrics, {"updates": float(self._updates)}
+        self.steps = self.agent.steps
+        self._updates = self._updates + 1
+        metrics = result.metrics
+        gauges = {"updates": float(self._updates)}
         if grounding:
             if grounding.buffer.is_open and self._updates % settings.grounder_every == 0:
                 metrics = {**metrics, **grounding.take_round(settings)}
@@ -152,7 +159,8 @@ class LTLTrainer:
 
     def load_state_dict(self, state: State) -> None:
         self.agent.load_state_dict(state["learner"])
-        self.steps, (self._simulated_steps, self._updates) = self.agent.steps, state["counts"]
+        self.steps = self.agent.steps
+        (self._simulated_steps, self._updates) = state["counts"]
         self.is_warming_up = state["is_warming_up"]
         if state["bootcamp"]:
             self.bootcamp = self.bootcamp or bootcamp_for(self.settings, self.context, self._met)

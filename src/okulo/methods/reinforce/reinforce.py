@@ -34,7 +34,8 @@ class Reinforce(Agent[ReinforceSettings]):
         self._numpy_actor = self.policy.numpy_actor(self.envs.num_envs)
 
     def train_step(self) -> StepResult:
-        observation, first = self.envs.observation, self.envs.first
+        observation = self.envs.observation
+        first = self.envs.first
         step = self.step_envs(actions := self._sample(observation, len(first)))
         self.buffer.add(observation, first, actions, step)
         is_due = self.workers.total(self.buffer.finished) >= self.settings.batch_episodes
@@ -46,7 +47,8 @@ class Reinforce(Agent[ReinforceSettings]):
                 self._numpy_actor(observation)[:, None] + self.policy.head.noise(self.rng, count).numpy()
             ).argmax(2)
         with torch.no_grad():
-            inputs, no_rnn_state = to_inputs(observation, self.device), torch.empty(count, 0)
+            inputs = to_inputs(observation, self.device)
+            no_rnn_state = torch.empty(count, 0)
             return self.policy.decide(inputs, no_rnn_state, 1.0, self.rng)[0].cpu().numpy()
 
     def _update(self) -> dict[str, float]:
@@ -54,7 +56,8 @@ class Reinforce(Agent[ReinforceSettings]):
 
         There is no value to bootstrap from, so a truncated episode's return stops at the cut.
         """
-        settings, head = self.settings, self.policy.head
+        settings = self.settings
+        head = self.policy.head
         lr = self.now(settings.lr)
         share = self.buffer.finished * self.workers.size / self.workers.total(self.buffer.finished)
         observations, actions, rewards, last = self.buffer.take()

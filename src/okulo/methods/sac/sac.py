@@ -47,7 +47,8 @@ class SAC(OffPolicyAgent[SACSettings]):
         return self.proposal().cpu().numpy()
 
     def update(self, batch: ReplayBatch, context: UpdateContext) -> tuple[Metrics, Tensor]:
-        settings, lr = self.settings, context.lr
+        settings = self.settings
+        lr = context.lr
         inputs, next_inputs = map(self.policy.preprocess, (batch.inputs, batch.next_inputs))
         log_alpha = self.log_alpha[0][0]
         alpha = log_alpha.detach().exp()

@@ -18,7 +18,9 @@ def dream(run: str, video: str, **arguments: Any) -> str:
 
 def record(run: str, out: str, env: str | None = None, device: str = "cpu", **given: Any) -> int:
     """Write the video, and return the round whose model is in it."""
-    settings, path, target = DreamSettings.of(given), Path(run).expanduser(), path_of(out, ())
+    settings = DreamSettings.of(given)
+    path = Path(run).expanduser()
+    target = path_of(out, ())
     if "round" in given and "checkpoint" in given:
         raise UsageError("Give --round or --checkpoint, not both.")
     if env and not settings.fresh_steps:
@@ -30,13 +32,12 @@ def record(run: str, out: str, env: str | None = None, device: str = "cpu", **gi
     kept = rounds.Rounds(path)
     path = kept.path
     loaded, about = saved.policy_of(path, kept.config, settings.checkpoint, device, None)
-    policy, number = cast(SimplePolicy, loaded), kept.reached_by(about["step"])
+    policy = cast(SimplePolicy, loaded)
+    number = kept.reached_by(about["step"])
     if settings.round != "":
         kept.load_into(policy, number := kept.number(settings.round))
-    seed, length = (
-        saved.fresh_seed(settings.seed),
-        settings.dream_steps or dict(kept.config.agent)["dream_steps"],
-    )
+    seed = saved.fresh_seed(settings.seed)
+    length = settings.dream_steps or dict(kept.config.agent)["dream_steps"]
 
     with machine.torch_for_run(threads=1):
         if settings.fresh_steps:

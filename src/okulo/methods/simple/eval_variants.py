@@ -29,16 +29,15 @@ def cases(
     given = request.options
     if "round" in given and request.settings.checkpoint != "best":
         raise UsageError("Give --round or --checkpoint, not both.")
-    settings, own = DreamEvalSettings.of(given), dict(config.agent)
+    settings = DreamEvalSettings.of(given)
+    own = dict(config.agent)
     _check(settings, given, agent, variants, own)
     kept = functools.cache(lambda: rounds.Rounds(path))  # the policy alone needs none of it
 
     def inspect(policy: SimplePolicy, case: EvalCase, seed: int) -> dict[str, float]:
         if settings.fresh_steps:
-            behaviour, own_seed = (
-                case.policy if agent == "random" else policy.agent,
-                seeding.derive(seed, "fresh steps"),
-            )
+            behaviour = case.policy if agent == "random" else policy.agent
+            own_seed = seeding.derive(seed, "fresh steps")
             data = rounds.collect(
                 behaviour,
                 policy.model.tokenizer,
@@ -93,7 +92,8 @@ def _of_rounds(
 
 
 def _planning(case: EvalCase, settings: DreamEvalSettings, gamma: float) -> EvalCase:
-    planner, eval_spec = Planner(cast(SimplePolicy, case.policy), settings, gamma), case.eval_spec
+    planner = Planner(cast(SimplePolicy, case.policy), settings, gamma)
+    eval_spec = case.eval_spec
 
     def prepare(envs: Envs, seed: int, recording: bool) -> Envs:
         planner.emulators = Emulators(

@@ -23,7 +23,8 @@ class ClippedScores(Wrapper):
         self._sums = np.zeros(self.num_envs)
 
     def step(self, actions: np.ndarray) -> Step:
-        step, episodes = super().step(actions), []
+        step = super().step(actions)
+        episodes = []
         self._sums += np.sign(step.reward)
         for episode in step.episodes:
             episodes.append(episode._replace(measures={"clipped_mean": float(self._sums[episode.env])}))

@@ -36,7 +36,8 @@ class Rows(NamedTuple):
     @classmethod
     def of_stacks(cls, cells: np.ndarray, actions: np.ndarray) -> Self:
         """The rows that begin rollouts, from [N, stack, ...]."""
-        zeros, never = np.zeros(actions.size, np.float32), np.zeros(actions.size, bool)
+        zeros = np.zeros(actions.size, np.float32)
+        never = np.zeros(actions.size, bool)
         return cls(cells.reshape(-1, *cells.shape[2:]), actions.ravel(), zeros, zeros, never, never)
 
     def take(self, which: np.ndarray | slice) -> Self:
@@ -86,10 +87,12 @@ class Experience:
     """Draws windows from rows. A start is the newest row of a stack from which a step was taken."""
 
     def __init__(self, rows: Rows, stack: int) -> None:
-        self.rows, self.stack = rows, stack
+        self.rows = rows
+        self.stack = stack
         self.starts = np.flatnonzero(rows.is_step) - 1
         self.openings = self.starts[rows.actions[self.starts] == NO_ACTION]
-        numbers, breaks = np.arange(len(rows.is_step)), np.flatnonzero(np.append(~rows.is_step, True))
+        numbers = np.arange(len(rows.is_step))
+        breaks = np.flatnonzero(np.append(~rows.is_step, True))
         self.ahead = breaks[breaks.searchsorted(numbers, "right")] - numbers - 1
         """How many steps follow each row in its rollout."""
 
@@ -98,7 +101,8 @@ class Experience:
         return self.rows.cells[before], self.rows.actions[before]
 
     def windows(self, starts: np.ndarray, length: int) -> Windows:
-        offsets, ahead = np.arange(1, length + 1), self.ahead[starts, None]
+        offsets = np.arange(1, length + 1)
+        ahead = self.ahead[starts, None]
         steps = self.rows.take(starts[:, None] + np.minimum(offsets, ahead))
         return Windows(*self.stacks(starts), steps, offsets <= ahead)
 

@@ -28,17 +28,18 @@ class Tokenize(nn.Module):
 
     def __init__(self, tokenizer: FrameTokenizer, part: Part) -> None:
         super().__init__()
-        self._part, self._size, self._shape = part, tokenizer.cell_size, tokenizer.shape
-        self._shows_cells, self._channels, self._frame = (
-            tokenizer.shows_cells,
-            tokenizer.channels,
-            part.plane_shape,
-        )
+        self._part = part
+        self._size = tokenizer.cell_size
+        self._shape = tokenizer.shape
+        self._shows_cells = tokenizer.shows_cells
+        self._channels = tokenizer.channels
+        self._frame = part.plane_shape
         self.colours = nn.Buffer(torch.tensor(tokenizer.palette.known)) if tokenizer.palette else None
         self.resize = Resize(self._frame[:2], tokenizer.shape[:2])
 
     def forward(self, stacks: Tensor) -> Tensor:
-        part, (height, width, depth) = self._part, self._frame
+        part = self._part
+        (height, width, depth) = self._frame
         frames = stacks.float().reshape(stacks.shape[0] * part.stack, -1, height * width * depth)[:, -1]
         if part.channels_last:
             frames = frames.reshape(-1, height, width, depth)
@@ -56,7 +57,9 @@ class Tokenize(nn.Module):
         return seen if part.stack == 1 else seen.unflatten(0, (-1, part.stack))
 
     def _keep_rarest(self, numbers: Tensor, colours: int) -> Tensor:
-        flat, (rows, columns, _), size = numbers.flatten(1), self._shape, self._size
+        flat = numbers.flatten(1)
+        (rows, columns, _) = self._shape
+        size = self._size
         counts = (flat[..., None] == torch.arange(colours)).sum(1)
         ranks = (counts.gather(1, flat) * colours + flat).view_as(numbers)
         margins = (0, columns * size - numbers.shape[2], 0, rows * size - numbers.shape[1])

@@ -42,7 +42,8 @@ class WorldModel(nn.Module):
 
     def __init__(self, settings: SimpleSettings, spaces: Spaces) -> None:
         super().__init__()
-        self.tokenizer, self._predicts_ends = FrameTokenizer(settings, spaces), settings.predict_ends
+        self.tokenizer = FrameTokenizer(settings, spaces)
+        self._predicts_ends = settings.predict_ends
         self.rewards = Palette(settings.reward_levels, 1)
         kind = SmallNetwork if settings.network == "small" else PaperNetwork
         self.network = kind(settings, self.tokenizer.shape, self.tokenizer.stack, spaces.actions.counts[0])
@@ -85,7 +86,8 @@ class WorldModel(nn.Module):
         self, stacks: np.ndarray, actions: np.ndarray, rng: np.random.Generator, bonus: float = 0.0
     ) -> Prediction:
         """One step, with the likeliest of everything. `bonus` scales a reward for doubt about the frame."""
-        at_once, parts = max(1, _CELLS_AT_ONCE // stacks[0, 0].size), []
+        at_once = max(1, _CELLS_AT_ONCE // stacks[0, 0].size)
+        parts = []
         at_once = at_once if self.rewards.entries.is_cpu else len(stacks)
         for start in range(0, len(stacks), at_once):
             forecast = self(stacks[start : start + at_once], actions[start : start + at_once], rng)
@@ -99,13 +101,16 @@ class WorldModel(nn.Module):
 
     def replay(self, windows: Windows, rng: np.random.Generator) -> Prediction:
         """Dream on from the windows' stacks with their real actions. No reward follows an end."""
-        stacks, history, steps = windows.stacks, windows.history, []
+        stacks = windows.stacks
+        history = windows.history
+        steps = []
         is_over = np.zeros(len(stacks), bool)
         for actions in windows.steps.actions.T:
             history = pushed(history, actions)
             cells, rewards, ended = self.dream(stacks, history, rng)
             steps.append((cells, rewards * ~is_over, ended & ~is_over))
-            stacks, is_over = pushed(stacks, cells), is_over | ended
+            stacks = pushed(stacks, cells)
+            is_over = is_over | ended
         return Prediction(*(np.stack(column, 1) for column in zip(*steps, strict=True)))
 
 

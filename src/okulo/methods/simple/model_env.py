@@ -24,25 +24,35 @@ class WorldModelEnv(Envs):
     """The cells that the last step led to, even if it ended an episode."""
 
     def __init__(self, model: WorldModel, num_envs: int, starts: Starts, rng: np.random.Generator) -> None:
-        self._model, self._starts, self._rng = model, starts, rng
-        self.num_envs, self.spaces = num_envs, model.tokenizer.spaces
-        self.horizon, self.bonus = 0, 0.0
+        self._model = model
+        self._starts = starts
+        self._rng = rng
+        self.num_envs = num_envs
+        self.spaces = model.tokenizer.spaces
+        self.horizon = 0
+        self.bonus = 0.0
         self._stacks = np.zeros((num_envs, model.tokenizer.stack, *model.tokenizer.shape), np.uint8)
         self._history = np.full((num_envs, model.tokenizer.stack), NO_ACTION, np.int32)
-        self._scores, self._lengths, self._time = np.zeros(num_envs), np.zeros(num_envs, int), 0
-        self.observation, self.first = model.tokenizer.shown(self._stacks), np.ones(num_envs, bool)
+        self._scores = np.zeros(num_envs)
+        self._lengths = np.zeros(num_envs, int)
+        self._time = 0
+        self.observation = model.tokenizer.shown(self._stacks)
+        self.first = np.ones(num_envs, bool)
 
     def begin(self, horizon: int) -> None:
-        self.horizon, self._time = horizon, 0
+        self.horizon = horizon
+        self._time = 0
         self.restart(np.ones(self.num_envs, bool))
         self.newest = self._stacks[:, -1]
 
     def step(self, actions: np.ndarray) -> Step:
         self._history = pushed(self._history, self.spaces.actions.numbers(actions))
         cells, rewards, ended = self._model.dream(self._stacks, self._history, self._rng, self.bonus)
-        self._stacks, self.newest = pushed(self._stacks, cells), cells
+        self._stacks = pushed(self._stacks, cells)
+        self.newest = cells
         self._time = self._time + 1 if self._time + 1 < self.horizon else 0
-        self._scores, self._lengths = self._scores + rewards, self._lengths + 1
+        self._scores = self._scores + rewards
+        self._lengths = self._lengths + 1
         seen = self.observation = self._model.tokenizer.shown(self._stacks)
         cut = ~ended & (self._time == 0)
         self.first = ended | cut
@@ -56,9 +66,12 @@ class WorldModelEnv(Envs):
 
     def restart(self, which: np.ndarray) -> None:
         stacks, history = self._starts(np.flatnonzero(which), self._rng)
-        self._stacks, self._history = self._stacks.copy(), self._history.copy()
-        self._stacks[which], self._history[which] = stacks, history
-        self._scores, self._lengths = self._scores * ~which, self._lengths * ~which
+        self._stacks = self._stacks.copy()
+        self._history = self._history.copy()
+        self._stacks[which] = stacks
+        self._history[which] = history
+        self._scores = self._scores * ~which
+        self._lengths = self._lengths * ~which
         self.observation = {name: array.copy() for name, array in self.observation.items()}
         for name, array in self._model.tokenizer.shown(stacks).items():
             self.observation[name][which] = array
@@ -72,7 +85,8 @@ class WorldModelEnv(Envs):
         self._stacks, self._history, self._scores, self._lengths, self.first = (
             x.copy() for x in state["arrays"]
         )
-        (self.horizon, self._time), self._rng.bit_generator.state = state["clock"], state["rng"]
+        (self.horizon, self._time) = state["clock"]
+        self._rng.bit_generator.state = state["rng"]
         self.observation = self._model.tokenizer.shown(self._stacks)
 
     def frames(self) -> list[np.ndarray]:

@@ -46,12 +46,14 @@ def rate(settings: SimpleSettings, updates: int, done: int, planned: int) -> flo
 
 class WorldModelTrainer:
     def __init__(self, model: WorldModel, settings: SimpleSettings, workers: Workers) -> None:
-        self._model, self.updates = model, 0
+        self._model = model
+        self.updates = 0
         self._optimizer = _OPTIMIZERS[settings.model_optimizer](model, workers)
 
     def study(self, experience: Experience) -> None:
         """Learn from these steps from now on."""
-        self._experience, starts = experience, experience.starts
+        self._experience = experience
+        starts = experience.starts
         outcomes = 2 * self._model.levels(experience.rows.rewards[starts + 1])
         outcomes += experience.rows.terminated[starts + 1]
         kinds, counts = np.unique(outcomes, return_counts=True)
@@ -61,7 +63,8 @@ class WorldModelTrainer:
         self, settings: SimpleSettings, done: int, planned: int, rng: np.random.Generator
     ) -> dict[str, float]:
         figures: list[Metrics] = []
-        lr, windows = rate(settings, self.updates, done, planned), self.draw(settings, rng)
+        lr = rate(settings, self.updates, done, planned)
+        windows = self.draw(settings, rng)
         self._model.train()
         norm = self._optimizer.step(self.losses(windows, settings, rng, figures), lr, _DESCENT)
         self._model.eval()
@@ -70,7 +73,9 @@ class WorldModelTrainer:
 
     def draw(self, settings: SimpleSettings, rng: np.random.Generator) -> Windows:
         """Uniformly over steps, but for a share that holds a reward or an end other than the commonest."""
-        experience, size, length = self._experience, settings.model_batch_size, settings.model_steps
+        experience = self._experience
+        size = settings.model_batch_size
+        length = settings.model_steps
         starts = rng.choice(experience.starts, size)
         count = rng.binomial(size, settings.event_share) if self._events else 0
         events = [rng.choice(self._events[kind]) for kind in rng.integers(len(self._events) or 1, size=count)]
@@ -81,16 +86,22 @@ class WorldModelTrainer:
         self, windows: Windows, settings: SimpleSettings, rng: np.random.Generator, figures: list[Metrics]
     ) -> Iterator[Tensor]:
         """One for each step of the windows. No gradient passes from one to the next."""
-        model, steps, clip = self._model, windows.steps, settings.loss_clip
+        model = self._model
+        steps = windows.steps
+        clip = settings.loss_clip
         ripeness = self.updates / settings.anneal_updates if settings.anneal_updates else 1.0
         weight = settings.pixel_weight or math.prod(model.tokenizer.shape) / _CELLS_PER_WEIGHT
-        levels, total = model.levels(steps.rewards), int(windows.real.sum())
-        stacks, history, last = windows.stacks, windows.history, windows.stacks[:, -1]
+        levels = model.levels(steps.rewards)
+        total = int(windows.real.sum())
+        stacks = windows.stacks
+        history = windows.history
+        last = windows.stacks[:, -1]
         if model.network.is_recurrent:
             yield from self._context_losses(windows, ripeness, weight, clip, rng)
 
         for time in range(int(windows.real.any(0).sum())):
-            history, rows = pushed(history, steps.actions[:, time]), windows.real[:, time]
+            history = pushed(history, steps.actions[:, time])
+            rows = windows.real[:, time]
             targets = steps.cells[rows, time], levels[rows, time], steps.terminated[rows, time]
             cells, rewards, ended = map(model.tensor, targets)
             outcome = Outcome(cells, rewards, ended, ripeness)
@@ -109,7 +120,8 @@ class WorldModelTrainer:
             figures.append({name: term.detach() for name, term in terms.items()})
             yield torch.stack(list(terms.values())).sum() * (rows.sum() / total)
 
-            last, newest = steps.cells[:, time], steps.cells[:, time].copy()
+            last = steps.cells[:, time]
+            newest = steps.cells[:, time].copy()
             if time + 1 < windows.real.shape[1]:
                 is_fed = rng.random(len(rows)) < feedback_chance(ripeness) * settings.feedback
                 own = likeliest(forecast.cells.detach()[model.tensor(is_fed[rows])])
@@ -120,7 +132,8 @@ class WorldModelTrainer:
         self, windows: Windows, ripeness: float, weight: float, clip: float, rng: np.random.Generator
     ) -> Iterator[Tensor]:
         """A recurrent network also predicts each frame of the stack from those before it."""
-        model, stack = self._model, windows.stacks.shape[1]
+        model = self._model
+        stack = windows.stacks.shape[1]
         for length in range(1, stack):
             cells = model.tensor(windows.stacks[:, length])
             nothing = cells.new_zeros(len(cells))

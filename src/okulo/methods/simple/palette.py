@@ -35,11 +35,13 @@ class Palette(nn.Module):
         Far enough is `least` until half of the room is taken, and then rises to `most`, so that a gradient
         cannot take the room that a rare object will need.
         """
-        values, count = np.unique(values.astype(np.float32), axis=0), int(self.count)
+        values = np.unique(values.astype(np.float32), axis=0)
+        count = int(self.count)
         gaps = _distances(values, self.known[:count]).min(1, initial=np.inf)
         while count < self.room and gaps.max(initial=0) > max(least, most * (2 * count / self.room - 1)):
             chosen = values[gaps.argmax()]
-            self.entries[count], count = torch.from_numpy(chosen), count + 1
+            self.entries[count] = torch.from_numpy(chosen)
+            count = count + 1
             gaps = np.minimum(gaps, _distances(values, chosen[None])[:, 0])
         self.count.fill_(count)
 

@@ -17,14 +17,17 @@ from okulo.methods.simple.policy import SimplePolicy
 from okulo.methods.simple.settings import DreamEvalSettings
 from okulo.methods.simple.tokenizer import FrameTokenizer
 
-_REMEMBERED, _LEAST_SPREAD = 30, 1e-3
+_REMEMBERED = 30
+_LEAST_SPREAD = 1e-3
 
 
 class Emulators:
     """Tokenized copies of the one env in `original`. `make` must give envs of the same seed."""
 
     def __init__(self, original: Envs, make: Callable[[], Envs], tokenizer: FrameTokenizer) -> None:
-        self._original, self._make, self._tokenizer = original, make, tokenizer
+        self._original = original
+        self._make = make
+        self._tokenizer = tokenizer
         self._copies: list[Envs] = []
 
     def begin(self, count: int) -> None:
@@ -58,22 +61,27 @@ class Planner(Policy):
 
     def __init__(self, policy: SimplePolicy, settings: DreamEvalSettings, gamma: float) -> None:
         super().__init__(policy.spaces)
-        self.policy, self._settings, self._gamma = policy, settings, gamma
-        self._stack, self._choices = policy.model.tokenizer.stack, policy.spaces.actions.counts[0]
+        self.policy = policy
+        self._settings = settings
+        self._gamma = gamma
+        self._stack = policy.model.tokenizer.stack
+        self._choices = policy.spaces.actions.counts[0]
         self.rnn_state_size = self._stack + 1 + _REMEMBERED
         self.emulators: Emulators | None = None
 
     def decide(
         self, inputs: Inputs, rnn_state: Tensor, temperature: float, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
-        rows, chosen = rnn_state.cpu().numpy().copy(), []
+        rows = rnn_state.cpu().numpy().copy()
+        chosen = []
         for stack, row in zip(self.policy.stacks(inputs), rows, strict=True):
             history, decisions, bests = np.split(row, [self._stack, self._stack + 1])
             chances = self._advice(self.policy.model.tokenizer.shown(stack[None]), temperature)[0][0]
             values, counts = self.values(
                 stack, history.astype(np.int32) + NO_ACTION, chances, temperature, rng
             )
-            bests[:], decisions[:] = [values.max(), *bests[:-1]], decisions + 1
+            bests[:] = [values.max(), *bests[:-1]]
+            decisions[:] = decisions + 1
             spread = max(_LEAST_SPREAD, float(bests[: int(decisions[0])].std()))
             curiosity = chances * np.sqrt(math.log(counts.sum()) / (1 + counts))
             chosen.append(int((values / spread + self._settings.plan_exploration * curiosity).argmax()))
@@ -89,7 +97,8 @@ class Planner(Policy):
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each action's mean return, or -inf if no rollout began with it, and its number of rollouts."""
-        settings, total = self._settings, self._settings.plan_rollouts
+        settings = self._settings
+        total = self._settings.plan_rollouts
         firsts = np.arange(total) * self._choices // total
         firsts = firsts if settings.plan_uniformly else _draw(np.tile(chances, (total, 1)), rng)
         returns = []
@@ -116,7 +125,8 @@ class Planner(Policy):
         rng: np.random.Generator,
     ) -> np.ndarray:
         """r_0 + gamma r_1 + ... + gamma^H r_H + gamma^(H + 1) V, or as far as each episode goes."""
-        returns, weights = np.zeros(len(actions)), np.ones(len(actions))
+        returns = np.zeros(len(actions))
+        weights = np.ones(len(actions))
         for time in range(self._settings.plan_steps + 1):
             step = envs.step(self.spaces.actions.to_env(actions[:, None]))
             chances, values = self._advice(step.next_observation, temperature)

@@ -15,7 +15,9 @@ class Recorder(Wrapper):
 
     def __init__(self, inner: Envs, tokenizer: FrameTokenizer, learning: Workers | None = None) -> None:
         super().__init__(inner)
-        self._tokenizer, self._learning, self.spaces = tokenizer, learning, tokenizer.spaces
+        self._tokenizer = tokenizer
+        self._learning = learning
+        self.spaces = tokenizer.spaces
         self._stacks = np.zeros((self.num_envs, tokenizer.stack, *tokenizer.shape), np.uint8)
         self._history = np.zeros((self.num_envs, tokenizer.stack), np.int32)
         self._rows: list[Rows] = []
@@ -28,7 +30,8 @@ class Recorder(Wrapper):
             self._rows.append(Rows.of_stacks(self._stacks[beginning], self._history[beginning]))
             self._owners.append(beginning.repeat(self._tokenizer.stack))
         step = self.inner.step(actions)
-        first, now = self.inner.first, self.inner.observation
+        first = self.inner.first
+        now = self.inner.observation
         # In one look, because workers learn colours together and so must look equally often.
         both = {name: np.concatenate([x, now[name][first]]) for name, x in step.next_observation.items()}
         cells, openings = np.split(self._tokenizer.look(both, self._learning), [self.num_envs])
@@ -36,7 +39,8 @@ class Recorder(Wrapper):
         raw = step.reward if step.raw_reward is None else step.raw_reward
         self._rows.append(Rows(cells, numbers, step.reward, raw, step.terminated, np.ones(len(cells), bool)))
         self._owners.append(everyone)
-        self._stacks, self._history = pushed(self._stacks, cells), pushed(self._history, numbers)
+        self._stacks = pushed(self._stacks, cells)
+        self._history = pushed(self._history, numbers)
         seen = self.observation = self._tokenizer.shown(self._stacks)
         self.first = first
         if first.any():
@@ -46,7 +50,8 @@ class Recorder(Wrapper):
     def take(self) -> Rows:
         """The steps since the last call, one env's after another's."""
         rows = Rows.joined(self._rows).take(np.concatenate(self._owners).argsort(kind="stable"))
-        self._rows, self._owners = [], []
+        self._rows = []
+        self._owners = []
         return rows
 
     def state_dict(self) -> State:
@@ -61,13 +66,18 @@ class Recorder(Wrapper):
     def load_state_dict(self, state: State) -> None:
         """The tokenizer must have been restored before."""
         self.inner.load_state_dict(state["inner"])
-        self._stacks, self._history = state["stacks"].copy(), state["history"].copy()
+        self._stacks = state["stacks"].copy()
+        self._history = state["history"].copy()
         kept = [column.copy() for column in state["kept"] or ()]
-        self._rows, self._owners = ([Rows(*kept[:-1])] if kept else []), kept[-1:]
+        self._rows = [Rows(*kept[:-1])] if kept else []
+        self._owners = kept[-1:]
         lost = self.inner.first & (self._history[:, -1] != NO_ACTION)  # episodes that could not go on
         self._open(lost, self._tokenizer.look(self.inner.observation)[lost])
 
     def _open(self, which: np.ndarray, cells: np.ndarray) -> None:
-        self._stacks, self._history = self._stacks.copy(), self._history.copy()
-        self._stacks[which], self._history[which] = cells[:, None], NO_ACTION
-        self.observation, self.first = self._tokenizer.shown(self._stacks), self.inner.first
+        self._stacks = self._stacks.copy()
+        self._history = self._history.copy()
+        self._stacks[which] = cells[:, None]
+        self._history[which] = NO_ACTION
+        self.observation = self._tokenizer.shown(self._stacks)
+        self.first = self.inner.first

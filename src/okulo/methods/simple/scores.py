@@ -5,7 +5,8 @@ import numpy as np
 from okulo.methods.simple.experience import Experience, Windows
 from okulo.methods.simple.model import WorldModel
 
-_WINDOWS, _STEPS = 128, 256
+_WINDOWS = 128
+_STEPS = 256
 
 
 def score(
@@ -18,7 +19,8 @@ def score(
 
 def long_windows(experience: Experience, count: int, length: int, rng: np.random.Generator) -> Windows:
     """Those that last `length` steps or to an episode's end, if there are any."""
-    starts, ahead = experience.starts, experience.ahead[experience.starts]
+    starts = experience.starts
+    ahead = experience.ahead[experience.starts]
     is_whole = (ahead >= length) | experience.rows.terminated[starts + ahead]
     chosen = _some(starts[is_whole] if is_whole.any() else starts, count, rng)
     return experience.windows(chosen, min(length, int(experience.ahead[chosen].max())))
@@ -27,9 +29,11 @@ def long_windows(experience: Experience, count: int, length: int, rng: np.random
 def _single_steps(
     model: WorldModel, experience: Experience, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
-    rows, starts = experience.rows, experience.starts
+    rows = experience.rows
+    starts = experience.starts
     windows = experience.windows(_some(starts, _STEPS, rng), 1)
-    dreamed, real = model.replay(windows, rng), windows.steps
+    dreamed = model.replay(windows, rng)
+    real = windows.steps
     rewards = model.rounded(rows.rewards[starts + 1])
     figures = {
         "all_cells": (dreamed.cells == real.cells).all(-1),
@@ -53,7 +57,9 @@ def _rollouts(
 ) -> dict[str, np.ndarray]:
     """Replay the real actions. A cell has changed if it differs from the real frame before."""
     windows = long_windows(experience, _WINDOWS, horizon, rng)
-    dreamed, steps, real = model.replay(windows, rng), windows.steps, windows.real
+    dreamed = model.replay(windows, rng)
+    steps = windows.steps
+    real = windows.real
     sums, true_sums = ((x * real).cumsum(1) for x in (dreamed.rewards, model.rounded(steps.rewards)))
     last = windows.stacks[:, -1:]
     figures = {}
@@ -65,7 +71,8 @@ def _rollouts(
             is_known
         ]
         figures[f"reward_sum_by_zero_at_{length}"] = np.isclose(true_sums[is_known, time], 0, atol=1e-4)
-        target, before = steps.cells[lasts, time], (steps.cells[:, time - 1] if time else last[:, 0])[lasts]
+        target = steps.cells[lasts, time]
+        before = (steps.cells[:, time - 1] if time else last[:, 0])[lasts]
         changed = (target != before).any(-1)
         figures[f"changed_cells_at_{length}"] = (dreamed.cells[lasts, time] == target).all(-1)[changed]
         figures[f"changed_cells_by_copying_at_{length}"] = (last[lasts, 0] == target).all(-1)[changed]

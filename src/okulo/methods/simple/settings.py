@@ -15,7 +15,8 @@ LEARNERS: dict[str, type[Settings]] = {"ppo": PPOSettings, "dqn": DQNSettings}
 # A dream starts from a stack of frames, with no RNN state.
 _LEFT_OUT = {"lstm", "lstm_size", "sequence_steps"}
 _OF_THE_ENCODER = ("encoder", "hidden_sizes", "activation", "normalize_observations", "shared_network")
-_STOCHASTIC, _SMALL = ("model", "stochastic"), ("network", "small")
+_STOCHASTIC = ("model", "stochastic")
+_SMALL = ("network", "small")
 
 if TYPE_CHECKING:
     _LearnersSettings = Settings

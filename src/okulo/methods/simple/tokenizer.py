@@ -19,14 +19,17 @@ from okulo.methods.simple.settings import SimpleSettings
 
 FRAMES = "frames"  # the one part of the agent's observation
 _LONGEST_SIDE = 56
-_NEAREST_COLOURS, _FARTHEST_COLOURS = 12, 140  # distances in RGB at which a palette admits its first and last
+# Distances in RGB at which a palette admits its first colour and its last.
+_NEAREST_COLOURS = 12
+_FARTHEST_COLOURS = 140
 
 
 class FrameTokenizer(nn.Module):
     def __init__(self, settings: SimpleSettings, spaces: Spaces) -> None:
         super().__init__()
         self._name, part = pictures.camera_of(spaces, "A world model")
-        self._part, self.stack = replace(part, stack=1), part.stack
+        self._part = replace(part, stack=1)
+        self.stack = part.stack
         height, width, self.channels = pictures.shape_of(part)
         self.cell_size = settings.cell_size or math.ceil(max(height, width) / _LONGEST_SIDE)
         self.palette = Palette(settings.colours, self.channels) if settings.network == "small" else None
@@ -65,7 +68,8 @@ class FrameTokenizer(nn.Module):
         return {FRAMES: frames[:, 0] if self.stack == 1 else frames}
 
     def _cells(self, batch: np.ndarray, learning: Workers | None) -> np.ndarray:
-        frames, size = pictures.of(self._part, batch, "A world model"), self.cell_size
+        frames = pictures.of(self._part, batch, "A world model")
+        size = self.cell_size
         if self.palette is None:
             return np.stack([images.resize(frame, *self.shape[:2]) for frame in frames])
         numbers = self._numbers(self.palette, frames, learning)
@@ -82,7 +86,8 @@ class FrameTokenizer(nn.Module):
                 numbers = self._table(palette, learning).take(keys)
                 is_new = numbers == 0
         if is_new is not None:
-            table, new = self._table(palette, learning), np.unique(keys[is_new])
+            table = self._table(palette, learning)
+            new = np.unique(keys[is_new])
             table[new] = palette.nearest(_colours(new, self.channels)) + 1
             numbers = table.take(keys)
         return numbers - 1
@@ -92,7 +97,8 @@ class FrameTokenizer(nn.Module):
 
         Learning has its own table, or a colour that an evaluation met first would never be admitted.
         """
-        version, use = palette.known.tobytes() + bytes([int(palette.count)]), learning is not None
+        version = palette.known.tobytes() + bytes([int(palette.count)])
+        use = learning is not None
         if use not in self._tables or self._tables[use][0] != version:
             self._tables[use] = version, np.zeros(256**self.channels, np.uint8)
         return self._tables[use][1]

@@ -59,8 +59,11 @@ class SimpleTrainer:
     """
 
     def __init__(self, settings: SimpleSettings, context: Context) -> None:
-        self.settings, self.context, self.steps = settings, context, 0
-        envs, workers = context.envs, context.workers
+        self.settings = settings
+        self.context = context
+        self.steps = 0
+        envs = context.envs
+        workers = context.workers
         self._stride = envs.num_envs * workers.size
         self._least = math.ceil(_LEAST_COLLECTION / envs.num_envs) * self._stride
         if context.total_steps < (needed := self._least * (settings.rounds + 1)):
@@ -77,10 +80,8 @@ class SimpleTrainer:
                 warn(f"{flag(name)} lists {listed} rounds, and only its first {settings.rounds} are used.")
         model = self.policy.model
         self.rng = context.rng("model")
-        self.archive, self.model_trainer = (
-            Archive(model.tokenizer.stack),
-            WorldModelTrainer(model, settings, workers),
-        )
+        self.archive = Archive(model.tokenizer.stack)
+        self.model_trainer = WorldModelTrainer(model, settings, workers)
         self.recorder = Recorder(envs, model.tokenizer, workers)
         self.dream = WorldModelEnv(
             model,
@@ -92,16 +93,15 @@ class SimpleTrainer:
         self._progress = _Progress(context.total_steps / (settings.rounds + 1))
         self._enter("train")
         self._progress.all_dreams = self._dreams_from(1)
-        self.imagined_agent, self.real_agent = (
-            self._agent("dreamer", self.dream),
-            self._agent("player", self.recorder),
-        )
+        self.imagined_agent = self._agent("dreamer", self.dream)
+        self.real_agent = self._agent("player", self.recorder)
         if settings.learner == "dqn" and dict(settings)["learning_starts"] > self._progress.all_dreams:
             warn("The run dreams fewer steps than --learning-starts. Raise --dreams-per-step.")
 
     def _agent(self, name: str, envs: Envs) -> PPO | DQN:
         """Its run is endless until `_learn` tells it otherwise."""
-        seed, policy = seeding.derive(self.context.seed, name), self.policy.agent
+        seed = seeding.derive(self.context.seed, name)
+        policy = self.policy.agent
         context = replace(self.context, envs=envs, seed=seed, total_steps=sys.maxsize, policy=policy)
         return LEARNERS[self.settings.learner](self.settings.for_learner(), context)
 
@@ -137,7 +137,8 @@ class SimpleTrainer:
         return result
 
     def _fit(self) -> StepResult:
-        progress, settings = self._progress, self.settings
+        progress = self._progress
+        settings = self.settings
         metrics = self.model_trainer.update(settings, progress.done, progress.planned, self.rng)
         progress.done += 1
         progress.simulated_steps += (
@@ -146,7 +147,8 @@ class SimpleTrainer:
         return StepResult(metrics, [], {"updates": self.model_trainer.updates})
 
     def _dream(self) -> StepResult:
-        self.dream.horizon, self.dream.bonus = self.settings.dream_steps, self.settings.bonus
+        self.dream.horizon = self.settings.dream_steps
+        self.dream.bonus = self.settings.bonus
         result, steps = self._learn(self.imagined_agent)
         self._progress.simulated_steps += steps
         return result._replace(gauges={"steps": self.imagined_agent.steps})
@@ -173,8 +175,10 @@ class SimpleTrainer:
         return result, agent.steps - before
 
     def _enter(self, phase: Any) -> None:
-        progress, settings = self._progress, self.settings
-        progress.phase, progress.done = phase, 0
+        progress = self._progress
+        settings = self.settings
+        progress.phase = phase
+        progress.done = 0
         if phase == "model":
             self.policy.pass_encoder(to_model=True)
             progress.planned = self._share(settings.updates_per_step, progress.round)
@@ -210,7 +214,8 @@ class SimpleTrainer:
         return sum(self._share(self.settings.dreams_per_step, x) for x in range(first, self._last_round + 1))
 
     def _starts(self, envs: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        newest, share = self.settings.dream_starts == "newest", self.settings.opening_share
+        newest = self.settings.dream_starts == "newest"
+        share = self.settings.opening_share
         return self.archive.training.stacks(self.archive.starts(len(envs), newest, share, rng))
 
     def state_dict(self) -> State:
@@ -219,10 +224,8 @@ class SimpleTrainer:
         return {"model": dict(self.policy.model.state_dict()), **counts, **parts}
 
     def load_state_dict(self, state: State) -> None:
-        self.steps, self._progress = (
-            state["steps"],
-            _Progress(*state["place"].values()),
-        )  # format 1 has another name for the last
+        self.steps = state["steps"]
+        self._progress = _Progress(*state["place"].values())  # format 1 has another name for the last
         self.rng.bit_generator.state = state["rng"]
         self.policy.model.load_state_dict(state["model"])
         for key, name in _PARTS.items():

@@ -14,7 +14,8 @@ from okulo.methods.simple.model_env import WorldModelEnv
 from okulo.methods.simple.policy import SimplePolicy
 
 FPS = 10
-_SIDE, _PAUSE = 224, 4  # the last frame of a dream stays for so many more
+_SIDE = 224
+_PAUSE = 4  # the last frame of a dream stays for so many more
 _UNNOTICED = 10  # of 255
 
 
@@ -57,7 +58,8 @@ def alone(
     for number, start in enumerate(_starts(experience, dreams, length, rng), 1):
         dream = WorldModelEnv(model, 1, lambda envs, rng, start=start: experience.stacks(start[None]), rng)  # type: ignore[misc]
         dream.begin(length + 1)  # so that the last frame is still there to be shown
-        cells, total = dream.newest[0], 0.0
+        cells = dream.newest[0]
+        total = 0.0
         for time in itertools.count():
             is_over = time > 0 and bool(dream.first[0])
             picture = _panel(

@@ -21,7 +21,8 @@ class TD3(DeterministicAgent[TD3Settings]):
         return self.settings.policy_delay
 
     def update(self, batch: ReplayBatch, context: UpdateContext) -> tuple[Metrics, Tensor]:
-        settings, lr = self.settings, context.lr
+        settings = self.settings
+        lr = context.lr
         inputs, next_inputs = map(self.policy.preprocess, (batch.inputs, batch.next_inputs))
 
         with torch.no_grad():

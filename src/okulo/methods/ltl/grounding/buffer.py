@@ -64,7 +64,8 @@ class EpisodeBuffer:
 
     def drop_open_episodes(self, which: np.ndarray) -> None:
         for env in np.flatnonzero(which).tolist():
-            self._pages[env], self._is_too_long[env] = [], False
+            self._pages[env] = []
+            self._is_too_long[env] = False
 
     def close(self) -> None:
         """Keep nothing, now or later."""
@@ -105,7 +106,9 @@ class EpisodeBuffer:
 
     def load_state_dict(self, state: State) -> None:
         self.close()
-        self.is_open, self.kept, self._is_too_long = state["is_open"], state["kept"], [*state["is_too_long"]]
+        self.is_open = state["is_open"]
+        self.kept = state["kept"]
+        self._is_too_long = [*state["is_too_long"]]
         ends = state["sizes"].cumsum(0)[:-1]
         frames = (array.tobytes() for array in np.split(state["frames"], ends[:, 0]))
         packed = zip(frames, np.split(state["orders"].copy(), ends[:, 1]), strict=True)

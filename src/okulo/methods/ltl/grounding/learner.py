@@ -35,7 +35,8 @@ class GrounderLearner:
         self.buffer = EpisodeBuffer(settings, envs.spaces, envs.num_envs)
         self._walks = RandomWalks(envs.spaces.actions, envs.num_envs, context.rng("walks"))
         self._stride = envs.num_envs * context.workers.size
-        self._device, self._workers = context.device, context.workers
+        self._device = context.device
+        self._workers = context.workers
         self._rng = context.rng("grounder")
         self._optimizer = Optimizer(grounder, context.workers)
         self._adam = OptimizerSettings.of({"optimizer_eps": 1e-8, "max_grad_norm": 0})
@@ -44,7 +45,8 @@ class GrounderLearner:
 
     def start_over(self) -> None:
         """Forget the best weights so far, as when the episodes start to come from another policy."""
-        self.has_stopped, self._waited = False, 0
+        self.has_stopped = False
+        self._waited = 0
         self._best: dict[str, Tensor] = {}
 
     def walk_and_learn(
@@ -113,8 +115,10 @@ class GrounderLearner:
     def load_state_dict(self, state: State) -> None:
         self._walks.load_state_dict(state["walker"])
         state = state["lessons"]
-        self.rounds, self._rng.bit_generator.state = state["rounds"], state["rng"]
-        self.has_stopped, self._waited = state["has_stopped"], state["waited"]
+        self.rounds = state["rounds"]
+        self._rng.bit_generator.state = state["rng"]
+        self.has_stopped = state["has_stopped"]
+        self._waited = state["waited"]
         self._best = {name: tensor.clone() for name, tensor in state["best"].items()}
         self.buffer.load_state_dict(state["diary"])
         self._optimizer.load_state_dict(state["optimizer"])
@@ -125,7 +129,8 @@ class GrounderLearner:
 
     @torch.no_grad()
     def _summed_validation_loss(self, settings: TaskSettings) -> float:
-        entries, size = list(self.buffer.validation), settings.grounder_batch_size
+        entries = list(self.buffer.validation)
+        size = settings.grounder_batch_size
         batches = [entries[start : start + size] for start in range(0, len(entries), size)]
         total = sum(float(self.loss(batch, settings.grounder_loss)) * len(batch) for batch in batches)
         return sum(self._workers.gather(total))

@@ -23,7 +23,8 @@ def reward_probabilities(formulas: Sequence[Formula], symbols: Tensor) -> Tensor
     """
     moves, verdicts = zip(*(_machine(formula, symbols.shape[2] - 1) for formula in formulas), strict=True)
     sizes = [len(table) for table in moves]
-    starts, owners = np.cumsum([0, *sizes[:-1]]), np.repeat(np.arange(len(sizes)), sizes)
+    starts = np.cumsum([0, *sizes[:-1]])
+    owners = np.repeat(np.arange(len(sizes)), sizes)
     arrays = (
         starts,
         owners,

@@ -31,7 +31,8 @@ def confusion_of(
 def scores_of(confusion: np.ndarray, propositions: tuple[str, ...]) -> dict[str, float]:
     """Accuracy, and the recall of each class that was met. Judge by the lowest: most frames show nothing."""
     names = (*propositions, "_")
-    hits, totals = confusion.diagonal().tolist(), confusion.sum(1).tolist()
+    hits = confusion.diagonal().tolist()
+    totals = confusion.sum(1).tolist()
     recalls = {f"grounder_recall/{name}": hits[i] / totals[i] for i, name in enumerate(names) if totals[i]}
     return {"grounder_accuracy": sum(hits) / sum(totals), "lowest_recall": min(recalls.values()), **recalls}
 

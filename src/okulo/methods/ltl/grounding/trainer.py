@@ -46,8 +46,11 @@ class GrounderTrainer:
     def __init__(self, settings: GrounderSettings, context: Context) -> None:
         if settings.shuffle_tasks and settings.grounder_batch_size < 2:
             raise UsageError("--shuffle-tasks swaps tasks within a batch, so it needs one of at least 2.")
-        self.settings, self.context, self.steps = settings, context, 0
-        envs, seed = context.envs, seeding.derive(context.seed, "tasks", context.workers.rank)
+        self.settings = settings
+        self.context = context
+        self.steps = 0
+        envs = context.envs
+        seed = seeding.derive(context.seed, "tasks", context.workers.rank)
         with initialising(context.seed, "policy"):
             self.policy = GrounderPolicy(settings, envs.spaces, None).to(context.device)
         source = source_of(settings.tasks, envs.spaces.propositions, seed, settings.task_split)

@@ -11,12 +11,15 @@ from okulo.methods.ltl.reward import LTLRewardWrapper
 
 class RandomWalks:
     def __init__(self, actions: Actions, num_envs: int, rng: np.random.Generator) -> None:
-        self._space, self._rng = actions, rng
-        self._actions, self._left = actions.random(num_envs, rng), np.zeros(num_envs, np.int64)
+        self._space = actions
+        self._rng = rng
+        self._actions = actions.random(num_envs, rng)
+        self._left = np.zeros(num_envs, np.int64)
 
     def act(self, hold: int) -> np.ndarray:
         """Each action is kept for 1 to `hold` steps, where single steps would cancel out."""
-        is_new, count = self._left == 0, len(self._left)
+        is_new = self._left == 0
+        count = len(self._left)
         self._actions = np.where(is_new[:, None], self._space.random(count, self._rng), self._actions)
         self._left = np.where(is_new, self._rng.integers(hold, size=count), self._left - 1)
         return self._space.to_env(self._actions)
@@ -38,4 +41,5 @@ class RandomWalks:
 
     def load_state_dict(self, state: State) -> None:
         self._rng.bit_generator.state = state["rng"]
-        self._actions, self._left = state["actions"].copy(), state["left"].copy()
+        self._actions = state["actions"].copy()
+        self._left = state["left"].copy()

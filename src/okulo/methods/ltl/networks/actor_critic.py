@@ -29,7 +29,8 @@ class Gate(nn.Module):
     def __init__(self, cells: int, channels: int, planes: int, task_size: int) -> None:
         super().__init__()
         # Features without places would be squeezed into `planes` numbers, so they pass too.
-        self._shape, self._passes = (channels, planes), cells == 1
+        self._shape = (channels, planes)
+        self._passes = cells == 1
         self.size = cells * planes + channels * self._passes
         self.dense = MLP(task_size, (64,), "relu")
         self.weights = nn.Linear(self.dense.size, channels * planes)
@@ -60,7 +61,9 @@ class TaskActorCritic(ValuingPolicy):
         self._foreseen = len(spaces.propositions) * (settings.lookahead and settings.reads_formulas)
         task_size = SIZE + 3 * self._foreseen if self.task_encoder else 0
 
-        self.gate, size, cells = None, self.encoder.size, self.encoder.cells
+        self.gate = None
+        size = self.encoder.size
+        cells = self.encoder.cells
         if self.task_encoder and settings.gate_planes:
             self.gate = Gate(cells, size // cells, settings.gate_planes, task_size)
             size = self.gate.size
@@ -103,7 +106,8 @@ class TaskActorCritic(ValuingPolicy):
         with torch.no_grad():
             vectors = self._task_vectors({TASK: task_observations})
         if vectors is not None:
-            self.task_encoder, self._foreseen = nn.Embedding.from_pretrained(vectors), 0
+            self.task_encoder = nn.Embedding.from_pretrained(vectors)
+            self._foreseen = 0
 
     def _task_vectors(self, inputs: Inputs) -> Tensor | None:
         task = None if self.task_encoder is None else self.task_encoder(inputs[TASK])
@@ -112,7 +116,8 @@ class TaskActorCritic(ValuingPolicy):
         return task
 
     def _features(self, inputs: Inputs, rnn_state: Tensor, first: Tensor | None) -> tuple[Tensor, Tensor]:
-        state, task = self.encoder(self.preprocess(inputs)), self._task_vectors(inputs)
+        state = self.encoder(self.preprocess(inputs))
+        task = self._task_vectors(inputs)
         if self.gate and task is not None:
             state = self.gate(state, task)
         state = self.dense(state)

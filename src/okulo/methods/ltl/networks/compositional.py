@@ -33,11 +33,13 @@ class Tree(nn.Module):
         self, features: Tensor, tokens: Tensor, rnn_state: Tensor, first: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """As `LSTM.unroll`. Envs with one formula share each operation, so one task at a time is fast."""
-        count, codes = len(rnn_state), codes_in(tokens.cpu().numpy())
+        count = len(rnn_state)
+        codes = codes_in(tokens.cpu().numpy())
         used = max(map(len, codes))
         if used > MAX_NODES:
             raise UsageError(f"The compositional encoder takes formulas of at most {MAX_NODES} tokens.")
-        hidden, outputs = rnn_state.view(count, MAX_NODES, _WIDTH)[:, :used], []
+        hidden = rnn_state.view(count, MAX_NODES, _WIDTH)[:, :used]
+        outputs = []
         for start in range(0, len(features), count):
             if first is not None:
                 hidden = hidden * ~first[start : start + count, None, None]
@@ -55,8 +57,10 @@ class Tree(nn.Module):
         return torch.cat(outputs), nn.functional.pad(hidden.flatten(1), (0, (MAX_NODES - used) * _WIDTH))
 
     def _step(self, code: bytes, features: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        silence, before = features.new_zeros(len(features), SIZE), hidden.unbind(1)
-        after, sent = list(before), list[Tensor]()
+        silence = features.new_zeros(len(features), SIZE)
+        before = hidden.unbind(1)
+        after = list(before)
+        sent = list[Tensor]()
         for node, parent in reversed(list(enumerate(_parents(code)))):  # leaves first
             token = code[node]
             operands = [sent.pop() for _ in range(ARITY[token])]

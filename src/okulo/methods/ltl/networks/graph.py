@@ -33,10 +33,12 @@ def plant(codes: Sequence[bytes], depth: int | None) -> Forest:
     Nodes below `depth` are left out: no message from them could reach a root.
     """
     numbers = {code: number for number, code in enumerate([b"", *codes])}
-    forest, level = Forest([0], [(0, 0, 0, 0)], [], numbers), list(codes)
+    forest = Forest([0], [(0, 0, 0, 0)], [], numbers)
+    level = list(codes)
     while level:
         forest.within.append(len(numbers))
-        is_last, below = len(forest.within) - 1 == depth, []
+        is_last = len(forest.within) - 1 == depth
+        below = []
         for code in level:
             sources = [numbers[code]]
             for operand in (b"", b"", b"") if is_last else operands_of(code):
@@ -55,9 +57,11 @@ def operands_of(code: bytes) -> tuple[bytes, bytes, bytes]:
     """The codes of its only, left and right operand. Those that it lacks are empty."""
     if ARITY[code[0]] < 2:
         return code[1:], b"", b""
-    end, missing = 1, 1
+    end = 1
+    missing = 1
     while missing:
-        end, missing = end + 1, missing + ARITY[code[end]] - 1
+        missing += ARITY[code[end]] - 1
+        end += 1
     return b"", code[1:end], code[end:]
 
 
@@ -70,10 +74,13 @@ class GraphEncoder(nn.Module):
 
     def __init__(self, typed: bool, rounds: int, width: int, shared: bool, readout: str) -> None:
         super().__init__()
-        self._typed, self._rounds, self._from_root = typed, rounds, readout == "root"
+        self._typed = typed
+        self._rounds = rounds
+        self._from_root = readout == "root"
         self._activation = torch.tanh if typed and shared else torch.relu
         self.embedding = nn.Linear(TOKENS, width) if shared else None
-        given, types = width if shared else TOKENS, _EDGE_TYPES if typed else 1
+        given = width if shared else TOKENS
+        types = _EDGE_TYPES if typed else 1
         widths = [given] + [width] * (0 if shared else rounds - 1)
         self.of_states = nn.ModuleList(nn.Linear(types * x, width, bias=False) for x in widths)
         self.of_tokens = nn.ModuleList(nn.Linear(types * given, width) for _ in widths)
@@ -88,7 +95,8 @@ class GraphEncoder(nn.Module):
 
     def forward(self, codes: Sequence[bytes]) -> Tensor:
         """[len(codes), SIZE], for distinct formulas."""
-        forest, like = plant(codes, self._rounds if self._from_root else None), self.output.weight
+        forest = plant(codes, self._rounds if self._from_root else None)
+        like = self.output.weight
         tokens, sources = (
             torch.from_numpy(np.array(x)).to(like.device) for x in (forest.tokens, forest.sources)
         )
@@ -104,13 +112,15 @@ class GraphEncoder(nn.Module):
             sent = states.index_select(0, sources[:count].view(-1)).view(count, _EDGE_TYPES, -1)
             return sent.flatten(1) if weights is None else (sent * weights[:count]).sum(1)
 
-        states, from_tokens = given, gather(given, len(given))
+        states = given
+        from_tokens = gather(given, len(given))
         for index in range(self._rounds):
             # After this round, only the nodes that can still reach a root matter.
             reach = self._rounds - 1 - index if self._from_root else len(forest.within)
             count = forest.within[min(reach, len(forest.within) - 1)]
             if index < len(self.of_states):
-                layer, constant = self.of_states[index], self.of_tokens[index](from_tokens[:count])
+                layer = self.of_states[index]
+                constant = self.of_tokens[index](from_tokens[:count])
             states = self._activation(constant[:count] + layer(gather(states, count))) * is_real[:count]
         return self.output(states[1:] if self._from_root else _mean_over_nodes(states, codes, forest))
 

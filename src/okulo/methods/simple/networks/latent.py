@@ -9,7 +9,10 @@ from okulo.methods.simple.networks.layers import chance, ramp
 from okulo.nn.dense import normal
 from okulo.nn.distributions import gumbel
 
-_NOISE, _FLIPS, _FROM_PREDICTOR, _WITH_BITS = 0.2, 0.1, 0.5, 0.8
+_NOISE = 0.2
+_FLIPS = 0.1
+_FROM_PREDICTOR = 0.5
+_WITH_BITS = 0.8
 
 
 class Latent(nn.Module):
@@ -19,10 +22,12 @@ class Latent(nn.Module):
 
     def __init__(self, context: int, bits: int, width: int, dropout: float) -> None:
         super().__init__()
-        self._bytes, self._dropout = bits // 8, dropout
+        self._bytes = bits // 8
+        self._dropout = dropout
         self.start = nn.Linear(context, 3 * width)  # the first input, and both states
         self.lstm = nn.LSTMCell(width, width)
-        self.embedding, self.output = nn.Embedding(256, width), nn.Linear(width, 256)
+        self.embedding = nn.Embedding(256, width)
+        self.output = nn.Linear(width, 256)
         self.register_buffer("place_values", 2 ** torch.arange(8), persistent=False)
 
     def draw(self, context: Tensor, rng: np.random.Generator) -> Tensor:
@@ -49,7 +54,8 @@ class Latent(nn.Module):
     def _unroll(self, context: Tensor, forced: Tensor | None, noise: Tensor | None) -> tuple[Tensor, Tensor]:
         """Logits [N, bytes, 256] and bytes [N, bytes]."""
         step, hidden, cell = self.start(context).chunk(3, dim=1)
-        logits, emitted = [], []
+        logits = []
+        emitted = []
         for index in range(self._bytes):
             hidden, cell = self.lstm(F.dropout(step, self._dropout, forced is not None), (hidden, cell))
             logits.append(self.output(hidden))

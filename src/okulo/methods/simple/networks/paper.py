@@ -21,8 +21,13 @@ from okulo.methods.simple.networks.layers import (
 )
 from okulo.methods.simple.settings import SimpleSettings
 
-_DEPTH, _STATE, _HEAD, _VALUES = 6, 64, 128, 256
-_BLANKED, _MIDDLE_DROPOUT, _GLANCES = 0.05, 0.5, 4
+_DEPTH = 6
+_STATE = 64
+_HEAD = 128
+_VALUES = 256
+_BLANKED = 0.05
+_MIDDLE_DROPOUT = 0.5
+_GLANCES = 4
 
 
 def standardised(frames: Tensor) -> Tensor:
@@ -36,7 +41,8 @@ class PaperEncoder(Encoder):
 
     def __init__(self, shape: tuple[int, int, int], stack: int, is_stochastic: bool) -> None:
         super().__init__()
-        self.shape, depth = shape, shape[2]
+        self.shape = shape
+        depth = shape[2]
         width, self.dropout = (96, 0.15) if is_stochastic else (64, 0.1)
         self.widths = [width << min(level, 3 if is_stochastic else 2) for level in range(_DEPTH + 1)]
         self.gate = nn.Conv2d(_STATE + depth, 2 * _STATE, 3, padding=1) if is_stochastic else None
@@ -71,7 +77,8 @@ class PaperNetwork(Network):
         self.is_recurrent = settings.model == "stochastic"
         self.encoder = PaperEncoder(shape, stack, self.is_recurrent)
         widths = self.encoder.widths[::-1]
-        wide, width = widths[0], widths[-1]
+        wide = widths[0]
+        width = widths[-1]
         self.actions = nn.Embedding(actions + 1, width)
         self.inject = Inject(width, wide)
         self.middle = nn.ModuleList(nn.Conv2d(wide, wide, 3, padding=1) for _ in range(2))
@@ -81,7 +88,8 @@ class PaperNetwork(Network):
         self.norms = nn.ModuleList(map(nn.LayerNorm, widths[1:]))
         self.colours = nn.Linear(width, shape[2] * _VALUES)
         self.head = nn.Sequential(nn.Linear(wide + width, _HEAD), nn.ReLU())
-        self.rewards, self.ended = nn.Linear(_HEAD, settings.reward_levels), nn.Linear(_HEAD, 2)
+        self.rewards = nn.Linear(_HEAD, settings.reward_levels)
+        self.ended = nn.Linear(_HEAD, 2)
         self.witness = None
         if self.is_recurrent:
             self.witness = _Witness(shape[2], width, settings.latent_bits)
@@ -95,7 +103,8 @@ class PaperNetwork(Network):
             medians = stacks.flatten(2, 3).median(2).values[:, :, None, None]
             stacks = torch.where(chance(rng, _BLANKED, (*stacks.shape[:4], 1), stacks), medians, stacks)
         *skips, x = self.encoder.maps(stacks)
-        action, latent_loss = self.actions(actions[:, -1]), None
+        action = self.actions(actions[:, -1])
+        latent_loss = None
         x = self.inject(x, action)
         if self.witness and outcome:
             hints = self.witness(stacks[:, -1], outcome.cells, action)
@@ -121,7 +130,8 @@ class _Witness(nn.Module):
     def __init__(self, depth: int, width: int, bits: int) -> None:
         super().__init__()
         widths = (width, 128, 512)
-        self.first, self.inject = nn.Linear(2 * depth, width), Inject(width, width)
+        self.first = nn.Linear(2 * depth, width)
+        self.inject = Inject(width, width)
         self.down = nn.ModuleList(nn.Conv2d(*pair, 8, 4) for pair in itertools.pairwise(widths))
         self.glances = nn.ModuleList(nn.Linear(x, _GLANCES) for x in widths[1:])
         self.pools = nn.ModuleList(nn.Linear((1 + _GLANCES) * x, 2 * x) for x in widths[1:])
@@ -129,7 +139,8 @@ class _Witness(nn.Module):
 
     def forward(self, frames: Tensor, following: Tensor, action: Tensor) -> Tensor:
         x = self.first(torch.cat([standardised(frames), standardised(following)], dim=3))
-        x, pooled = self.inject(placed(x), action), []
+        x = self.inject(placed(x), action)
+        pooled = []
         for down, glance, pool in zip(self.down, self.glances, self.pools, strict=True):
             x = through(down, F.pad(x, (0, 0, 2, 2 + -x.shape[2] % 4, 2, 2 + -x.shape[1] % 4)))
             places = x.flatten(1, 2)

@@ -21,7 +21,10 @@ from okulo.methods.simple.settings import SimpleSettings
 from okulo.nn.encoders import strongest_responses
 
 _CODE = 8  # numbers that stand for a colour
-_SHRINKS, _OUTSIDE, _KEEP, _HEAD = 8, 255, 2.0, 128
+_SHRINKS = 8
+_OUTSIDE = 255
+_KEEP = 2.0
+_HEAD = 128
 
 
 class SmallEncoder(Encoder):
@@ -64,37 +67,41 @@ class SmallNetwork(Network):
         self, settings: SimpleSettings, shape: tuple[int, int, int], stack: int, actions: int
     ) -> None:
         super().__init__()
-        width, wide = settings.model_width, 2 * settings.model_width
+        width = settings.model_width
+        wide = 2 * settings.model_width
         self.encoder = SmallEncoder(shape, stack, width)
         self.actions = nn.Linear(stack * (actions + 1), width)
         self._choices = actions + 1
         self.inject = nn.ModuleList(Inject(width, wide) for _ in range(3))
         self.overview = nn.Linear(wide, wide)
-        self.middle, self.middle_norm = nn.Conv2d(wide, wide, 3, padding=1), nn.LayerNorm(wide)
+        self.middle = nn.Conv2d(wide, wide, 3, padding=1)
+        self.middle_norm = nn.LayerNorm(wide)
         self.up = nn.ModuleList(nn.ConvTranspose2d(wide, x, 4, 2, 1) for x in (wide, width))
         self.up_norm = nn.LayerNorm(wide)
         self.colours = nn.ConvTranspose2d(width, 1 + settings.colours, 2, 2)
         nn.init.constant_(cast(Tensor, self.colours.bias)[0], _KEEP)
         self.judge = nn.Conv2d(width, width, 3, padding=1)
         self.head = nn.Sequential(nn.Linear(width, _HEAD), nn.ReLU())
-        self.rewards, self.ended = nn.Linear(_HEAD, settings.reward_levels), nn.Linear(_HEAD, 2)
+        self.rewards = nn.Linear(_HEAD, settings.reward_levels)
+        self.ended = nn.Linear(_HEAD, 2)
         self.chance = _Chance(settings, self.encoder) if settings.model == "stochastic" else None
-        self.near, self.mix = None, nn.Module()
+        self.near = None
+        self.mix = nn.Module()
         if reach := settings.model_reach:  # the coarser maps learn a motion anew for each place within them
-            self.near, self.mix = (
-                nn.Conv2d(width, width, 2 * reach + 1, padding=reach),
-                nn.Linear(width, width),
-            )
+            self.near = nn.Conv2d(width, width, 2 * reach + 1, padding=reach)
+            self.mix = nn.Linear(width, width)
 
     def forward(
         self, stacks: Tensor, actions: Tensor, classes: int, rng: np.random.Generator, outcome: Outcome | None
     ) -> NetworkOutput:
         half, quarter, eighth = self.encoder.maps(stacks)
         given = self.actions(3.0 * F.one_hot(actions, self._choices).flatten(1))
-        x, latent_loss = self.inject[0](placed(eighth), given), None
+        x = self.inject[0](placed(eighth), given)
+        latent_loss = None
         if self.chance:
             drawn, latent_loss = self.chance(x, stacks[:, -1], rng, outcome)
-            x, given = self.chance.inject(x, drawn), given + drawn
+            x = self.chance.inject(x, drawn)
+            given = given + drawn
         x = x + self.overview(
             x.amax((1, 2), keepdim=True)
         )  # whatever is far away, such as the ball for a paddle
@@ -106,7 +113,8 @@ class SmallNetwork(Network):
         half = (change + half).relu_()
 
         # How firmly each cell keeps its colour, and then the palette's logits.
-        weight, bias = self.colours.weight[:, : 1 + classes], cast(Tensor, self.colours.bias)[: 1 + classes]
+        weight = self.colours.weight[:, : 1 + classes]
+        bias = cast(Tensor, self.colours.bias)[: 1 + classes]
         outputs = F.conv_transpose2d(half.permute(0, 3, 1, 2), weight, bias, stride=2)
         outputs = outputs[..., : stacks.shape[2], : stacks.shape[3]].contiguous()
         cells = outputs[:, 1:].scatter_add(1, stacks[:, -1:, ..., 0].long(), outputs[:, :1])
@@ -120,12 +128,14 @@ class _Chance(nn.Module):
 
     def __init__(self, settings: SimpleSettings, encoder: SmallEncoder) -> None:
         super().__init__()
-        width, places = settings.model_width, encoder.size[0] * encoder.size[1]
+        width = settings.model_width
+        places = encoder.size[0] * encoder.size[1]
         self.witness = SmallEncoder(encoder.shape, 2, width)
         self.hints = nn.Linear(2 * width, settings.latent_bits)
         self.told = nn.Embedding(2 * settings.reward_levels, settings.latent_bits)
         self.latent = Latent(2 * width * places, settings.latent_bits, 2 * width, dropout=0.0)
-        self.embedding, self.inject = nn.Linear(settings.latent_bits, width), Inject(width, 2 * width)
+        self.embedding = nn.Linear(settings.latent_bits, width)
+        self.inject = Inject(width, 2 * width)
 
     def forward(
         self, context: Tensor, last: Tensor, rng: np.random.Generator, outcome: Outcome | None

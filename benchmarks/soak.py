@@ -2,7 +2,7 @@
 
     python benchmarks/soak.py [--kills 100] [--seed 0]
 
-The runs are those of tests/test_kill.py. Each start is a real process, forked with torch already imported,
+The runs are those of tests/training/test_kill.py. Each start is a real process, forked with torch already imported,
 so that the kills fall on the run and not on that import.
 """
 

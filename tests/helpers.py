@@ -15,6 +15,7 @@ from okulo.core.registry import built_in_methods
 from okulo.core.spec import resolve
 from okulo.core.trainer import Context
 
+ROOT = Path(__file__).parents[1]
 METHODS = built_in_methods()
 ON_POLICY = ["ppo", "a2c", "reinforce"]
 CONTINUOUS = ["ddpg", "td3", "sac"]

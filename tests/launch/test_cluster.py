@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 from forked import assert_all_end
-from helpers import assert_same_population, assert_same_run, flags, small, start, train, tune
+from helpers import ROOT, assert_same_population, assert_same_run, flags, small, start, train, tune
 
 from okulo.storage import checkpoints, transfer
 
@@ -28,7 +28,7 @@ def cluster(monkeypatch):
             QUIET | {"HOME": home, "RAY_TMPDIR": home, "RAY_AUTH_TOKEN": secrets.token_hex()}
         ).items():
             monkeypatch.setenv(name, value)
-        command = [sys.executable, Path(__file__).with_name("ray_nodes.py")]
+        command = [sys.executable, ROOT / "tests/ray_nodes.py"]
         # Its own working folder, so that a run's relative path means nothing to the nodes.
         with subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=home

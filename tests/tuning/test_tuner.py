@@ -5,10 +5,10 @@ import json
 import math
 import runpy
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, stats
@@ -20,7 +20,7 @@ from okulo.tuning.explorers import PB2, Row, perturbed
 from okulo.tuning.gp import GP, Pairs, Points
 from okulo.tuning.tuner import Result, Tuner
 
-SINCOS = runpy.run_path(Path(__file__).parents[1] / "benchmarks/sincos.py")
+SINCOS = runpy.run_path(ROOT / "benchmarks/sincos.py")
 SPACE = {
     "x": {"low": 0.01, "high": 1.0, "log": True},
     "n": {"low": 1, "high": 9},

@@ -7,9 +7,9 @@ import random
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from helpers import ROOT
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -77,9 +77,7 @@ def symbol(letter):
 
 
 def test_verdicts_are_spots():
-    cases = list(
-        map(json.loads, (Path(__file__).parent / "data/ltl-verdicts.jsonl").read_text().splitlines())
-    )
+    cases = list(map(json.loads, (ROOT / "tests/data/ltl-verdicts.jsonl").read_text().splitlines()))
     found = [check(case["formula"], case["trace"]) for case in cases]
     assert len(cases) == 300
     assert [(x.verdict, x.step) for x in found] == [(case["verdict"], case["step"]) for case in cases]

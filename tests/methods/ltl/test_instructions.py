@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same_run, flags, flat, make_policy, make_trainer, metrics, train, work_until
+from helpers import ROOT, assert_same_run, flags, flat, make_policy, make_trainer, metrics, train, work_until
 from PIL import Image
 
 import okulo
@@ -578,7 +578,7 @@ def test_a_policy_without_a_grounder_is_told_the_proposition():
 
 def test_the_example_on_frozen_lake(cli):
     for name in ("lake.py", "lake.txt"):
-        shutil.copy(Path(__file__).parents[1] / "examples" / name, ".")
+        shutil.copy(ROOT / "examples" / name, ".")
     training, evaluation = map(shlex.split, re.findall(r"^okulo (.*)$", Path("lake.py").read_text(), re.M))
     assert cli(*training)[0] == 0
     status, out, _ = cli(*evaluation, "--episodes", 1)

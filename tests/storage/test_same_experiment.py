@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 import toy_envs
-from helpers import train
+from helpers import ROOT, train
 
 import okulo
 from okulo.storage import folder
@@ -133,7 +133,7 @@ def test_a_value_that_cannot_be_described_is_no_obstacle():
 
 
 def test_a_finished_run_of_format_1_gets_no_record_until_it_trains():
-    with tarfile.open(Path(toy_envs.__file__).parent / "data" / "format-1.tar.xz") as archive:
+    with tarfile.open(ROOT / "tests/data/format-1.tar.xz") as archive:
         archive.extractall("old", filter="data")
     steps = okulo.resume(path := Path("old/ppo"), progress=False).steps
     assert not folder.read_config(path).parts

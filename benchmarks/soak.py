@@ -2,8 +2,8 @@
 
     python benchmarks/soak.py [--kills 100] [--seed 0]
 
-The runs are those of tests/training/test_kill.py. Each start is a real process, forked with torch already imported,
-so that the kills fall on the run and not on that import.
+The runs are those of tests/training/test_kill.py. Each start is a real process, forked with torch
+already imported, so that the kills fall on the run and not on that import.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from pathlib import Path
 import machine
 
 TESTS = str(Path(__file__).resolve().parents[1] / "tests")
-sys.path.insert(0, TESTS)
+sys.path[:0] = [TESTS, f"{TESTS}/training"]
 os.environ["PYTHONPATH"] = os.pathsep.join([TESTS, *os.environ.get("PYTHONPATH", "").split(os.pathsep)])
 
 from forked import Forked, assert_all_end, family, run_script  # noqa: E402

@@ -147,6 +147,8 @@ def surface(cli):
                 yield from (
                     described(f"{prefix}.{x}", y) for x, y in members.items() if not x.startswith("_")
                 )
+    for module in (okulo.core, okulo.buffers, okulo.nn):
+        yield " ".join([module.__name__, *sorted(name for name in module.__all__ if hasattr(module, name))])
     shared = set()
     commands = re.findall(r"^    (\w+)", cli("--help")[1], re.MULTILINE)
     for words in [*([x] for x in commands), *(["train", x] for x in METHODS)]:

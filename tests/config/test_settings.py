@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from okulo import UsageError
 from okulo.cli.arguments import parse
-from okulo.config import config_file, presets
+from okulo.config import config_file, planning
 from okulo.config.planning import defaults_for, plan
 from okulo.config.run_config import Config, check_names, groups_of
 from okulo.core.settings.files import MAX_BYTES, read_located
@@ -204,7 +204,15 @@ def test_every_table_of_presets_holds_valid_settings(method):
             if isinstance(inner, dict):
                 yield from tag_sets(inner, {*tags, tag})
 
-    for tags in [*tag_sets(presets._read("all"), set()), *tag_sets(presets._read(method), set())]:
+    own = METHODS[method].presets
+    layers = [
+        planning._ENV_PRESETS,
+        own,
+        *(x.presets for x in METHODS[method].add_ons),
+        *filter(None, [own.base]),
+    ]
+    tables = [table for layer in layers for table in (layer.tuned, *layer.presets.values())]
+    for tags in [tags for table in tables for tags in tag_sets(table, set())]:
         for name in METHODS[method].presets.presets:
             values = defaults_for(METHODS[method], tags, name)
             check_names(METHODS[method], values, {})

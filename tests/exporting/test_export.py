@@ -121,7 +121,7 @@ def test_what_cannot_be_exported_says_why(cli, monkeypatch):
         (["eyes"], "has no policy"),
         (["sighted"], "NumPy and SciPy"),
         (["told"], "add --task"),
-        (["plain", "--task", "F gem"], "follows none"),
+        (["plain", "--task", "F gem"], "--task is for runs of ltl; this one is of ppo"),
         (["plain", "--out", "policy.pt"], "a file that ends in .onnx"),
         (["plain"], "pip install onnx onnxruntime onnxscript"),
     ]:

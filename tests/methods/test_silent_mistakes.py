@@ -58,7 +58,7 @@ def stateful(method):
 def test_ppos_first_ratio_is_one(continuous, settings):
     trainer = make_trainer("ppo", toy(toy_envs.Walk, "ppo", continuous=continuous), lr=0.01, **settings)
     loss, ratios = trainer.loss, []
-    trainer.loss = lambda *arguments: (result := loss(*arguments), ratios.append(result[2]))[0]
+    trainer.loss = lambda *x, **y: (result := loss(*x, **y), ratios.append(result[1]["ratios"].detach()))[0]
     for _ in range(3):
         ratios.clear()
         trainer.train_step()
@@ -313,4 +313,4 @@ def test_scores_are_raw_whatever_the_agent_learns_from(method):
     assert okulo.evaluate(run, 3).scores == (5, 5, 5)
     trainer = make_trainer(method, env, shape, clip_rewards=True)
     actions = np.zeros((trainer.envs.num_envs, 1), trainer.envs.spaces.actions.standard_dtype)
-    assert set(trainer.play(actions).reward) == {-1}
+    assert set(trainer.step_envs(actions).reward) == {-1}

@@ -96,7 +96,8 @@ class Checkpointer:
                 saved = seeding.reseeded(saved, seeding.derive(own.branch, self.workers.rank))
             self.trainer.load_state_dict(saved["trainer"])
         except MISFITS as error:
-            raise with_traceback(checkpoint.misfit(error), error) from error
+            misfit = checkpoint.misfit(error)
+            raise (with_traceback(misfit, error) if config.method.source else misfit) from error
         vars(self.state).update(vars(own))
         self.logger.load_state_dict(saved)
         torch.set_rng_state(saved["torch_rng"])

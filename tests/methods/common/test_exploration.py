@@ -8,7 +8,6 @@ import torch
 from by_hand import linear_trainer, set_linear
 
 from okulo.methods.common.exploration import ActionNoise, RandomActions
-from okulo.methods.ddpg.settings import DDPGSettings
 
 
 @pytest.mark.parametrize(("temperature", "share"), [(0, 1), (0.5, 0.9), (1, 0.75)])
@@ -21,11 +20,11 @@ def test_temperature_divides_the_logits(method, temperature, share):
     assert actions.mean() == pytest.approx(share, abs=0.01)
 
 
-@pytest.mark.parametrize(("kind", "correlation"), [("gaussian", 0), ("ou", 0.85)])
-def test_action_noise_has_its_deviation_and_forgets_between_episodes(kind, correlation):
-    noise, rng, settings = ActionNoise(20_000, 1), np.random.default_rng(0), DDPGSettings(noise=kind)
+@pytest.mark.parametrize(("theta", "correlation"), [(1, 0), (0.15, 0.85)])
+def test_action_noise_has_its_deviation_and_forgets_between_episodes(theta, correlation):
+    noise, rng = ActionNoise(20_000, 1), np.random.default_rng(0)
     draws = [
-        noise.add(torch.zeros(20_000, 1), 0.1, np.full(20_000, first), settings, rng)[:, 0]
+        noise.add(torch.zeros(20_000, 1), 0.1, np.full(20_000, first), theta, rng)[:, 0]
         for first in (True, False, True)
     ]
     assert np.std(draws, axis=1) == pytest.approx(0.1, rel=0.03)

@@ -69,7 +69,7 @@ def test_learning_in_pieces_takes_the_step_of_the_whole_batch(lstm):
     for at_once in (0, 7):
         settings = {"lstm": True, "sequence_steps": 4} if lstm else {}
         trainer = make_trainer("ppo", toy_envs.Walk, value_clip=0.1, **settings)
-        trainer._at_once = at_once
+        trainer._chunk_size = at_once
         weights.append(flat(work_until(trainer, 64).policy))
     assert not torch.equal(*weights)
     torch.testing.assert_close(*weights, atol=1e-5, rtol=0)

@@ -18,7 +18,6 @@ from okulo.core.workers import Workers
 from okulo.envs.source import EnvSource
 from okulo.evaluation.scoring import Evaluation, pool
 from okulo.launch.single import built
-from okulo.methods.drqn.settings import DRQNSettings
 from okulo.methods.keypoints.encoders import GraphEncoder, MaskedEncoder, nodes
 from okulo.methods.keypoints.kinds import make_vision
 from okulo.methods.keypoints.model import VisionOutput
@@ -121,7 +120,7 @@ def test_the_graph_passes_messages_and_ignores_order_only_for_peaks(readout, ord
     )
     for rounds in (1, 2):
         torch.manual_seed(0)
-        encoder = GraphEncoder(DRQNSettings(graph_rounds=rounds), vision)
+        encoder = GraphEncoder(KeypointAgentSettings(graph_rounds=rounds), vision)
         outputs.append(encoder(keypoints))
     assert not torch.allclose(*outputs)
     assert torch.allclose(encoder(keypoints.flip(1)), outputs[1], atol=1e-5) != order_matters
@@ -132,7 +131,7 @@ def test_the_graph_passes_messages_and_ignores_order_only_for_peaks(readout, ord
 
 def test_the_cnn_sees_each_frame_of_a_stack_around_its_own_keypoints_alone():
     vision = make_vision(PermaKeySettings(), (48, 48, 3))
-    encoder = MaskedEncoder(DRQNSettings(keypoint_channels=8), vision, stack=2)
+    encoder = MaskedEncoder(KeypointAgentSettings(keypoint_channels=8), vision, stack=2)
     keypoints, frames = torch.tensor([[[[-0.7, -0.7]], [[0.7, 0.7]]]]), torch.rand(1, 6, 48, 48)
     plain = encoder({"keypoints": keypoints, "frame": frames})
     assert not plain.view(12, 12, 8)[:3, -3:].any()
@@ -158,7 +157,7 @@ def test_vision_runs_once_a_frame_and_replay_holds_what_it_would_see_again(eyes,
         },
     )
     with built(job, Workers(), None) as (trainer, _):
-        while trainer.steps < 66:
+        while trainer.status.steps < 66:
             trainer.train_step()
     frames, rows = (
         np.concatenate(looked),

@@ -106,7 +106,7 @@ def test_pointnet_starts_with_a_fresh_adam_and_only_then_can_an_epoch_be_best(mo
     before = trainer.optimizer.flat.clone()
     trainer.train_step()
     assert (trainer.optimizer.flat - before).abs().max() == pytest.approx(0.01, rel=0.01)
-    monkeypatch.setattr(type(trainer), "validate", lambda self: {"loss": self.steps})
+    monkeypatch.setattr(VisionEvaluator, "validate", lambda self, trainer: {"loss": trainer.steps})
     assert okulo.evaluate(train("permakey", CATCH, eval_every=8, **settings), 1).about["step"] == 32
 
 

@@ -224,7 +224,7 @@ class Sealed:
 
 @pytest.fixture
 def sealed_labels(monkeypatch):
-    """Labels open to the referee's reward and to the scores. Maps open to the world's own rules."""
+    """Labels open to the tasks' reward and to the scores. Maps open to the world's own rules."""
     step, tour, start = WorldEnvs.step, WorldEnvs.tour, WorldEnvs.__init__
 
     def sealed_start(self, *arguments):
@@ -235,7 +235,7 @@ def sealed_labels(monkeypatch):
         result = step(self, actions)
         if isinstance(self.world, Bootcamp):  # its symbols are the agent's own actions
             return result
-        return result._replace(symbols=Sealed(result.symbols, "referee.py"))
+        return result._replace(symbols=Sealed(result.symbols, "reward.py"))
 
     def sealed_tour(self):
         observations, symbols = tour(self)
@@ -255,7 +255,7 @@ def test_true_labels_reach_only_the_reward_and_the_scores(sealed_labels, progres
 
 @pytest.mark.parametrize("settings", [{"grounder": "oracle"}, {"progression": "real"}])
 def test_the_seal_breaks_when_labels_are_used(sealed_labels, settings):
-    with pytest.raises(Peeked, match=r"follower\.py"):
+    with pytest.raises(Peeked, match=r"progression\.py"):
         work_until(make_trainer("ltl", GRID, bootcamp_steps=0, steps=1000, **settings), 1000)
 
 

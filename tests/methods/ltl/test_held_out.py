@@ -13,6 +13,7 @@ from saved_runs import archive
 import okulo
 from okulo import UsageError
 from okulo.core import seeding
+from okulo.methods.ltl.evaluator import LTLEvaluator
 from okulo.methods.ltl.formula import LETTERS, show
 from okulo.methods.ltl.held_out import Selection, TrainingTasks, held_out_from
 from okulo.methods.ltl.met import MetFormulas
@@ -154,10 +155,10 @@ def test_evaluation_uses_held_out_tasks_or_says_that_it_does_not(played, setting
     assert ("eval/held_out/discounted_return" in metrics(run)[-1]) == has_any
 
 
-def test_the_held_out_trial_comes_last_and_has_its_name_to_itself():
+def test_the_held_out_evaluation_comes_last_and_has_its_name_to_itself():
     Path("held_out.txt").write_text("F a")
     trainer = make_trainer("ltl", BOOTCAMP, evaluators="ga211,held_out.txt")
-    eval_specs = trainer.evaluator(trainer.settings, trainer.policy).validation()
+    eval_specs = LTLEvaluator(trainer.settings, trainer.policy).periodic()
     assert [(x.name, x.about["tasks"], x.about["held_out"]) for x in eval_specs] == [
         ("ga211", "ga211", False),
         ("held_out-2", "F a", True),

@@ -10,7 +10,18 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, assert_same_run, flags, flat, make_policy, make_trainer, metrics, train, work_until
+from helpers import (
+    METHODS,
+    ROOT,
+    assert_same_run,
+    flags,
+    flat,
+    make_policy,
+    make_trainer,
+    metrics,
+    train,
+    work_until,
+)
 from PIL import Image
 
 import okulo
@@ -328,8 +339,14 @@ def test_every_setting_acts():
         *AugmentationSettings.model_fields,
     }
     shared = PPOSettings.model_fields.keys() - changes.keys()
-    assert LTLSettings.model_fields.keys() - shared == {*changes, *elsewhere, "grounder_eval_maps"}
-    assert GrounderSettings.model_fields.keys() - LTLSettings.model_fields.keys() == {"shuffle_tasks"}
+    assert METHODS["ltl"].all_settings.model_fields.keys() - shared == {
+        *changes,
+        *elsewhere,
+        "grounder_eval_maps",
+    }
+    assert GrounderSettings.model_fields.keys() - METHODS["ltl"].all_settings.model_fields.keys() == {
+        "shuffle_tasks"
+    }
 
     def weights(**change):
         base = {"env_kwargs": "observation=symbols", "bootcamp_steps": 0}
@@ -451,7 +468,7 @@ def test_eval_refuses_a_bad_task(cli, staged, words, reason):
 
 
 def test_only_runs_with_tasks_take_one():
-    with pytest.raises(UsageError, match="this one follows none"):
+    with pytest.raises(UsageError, match="--task is for runs of grounder and ltl, and run is a run of ppo"):
         okulo.evaluate(train("ppo", GRID), task="F gem")
 
 
@@ -482,7 +499,9 @@ def test_parts_are_borrowed_frozen_or_trained_on(staged):
 
 
 def test_a_run_that_is_still_pretraining_lends_nothing(monkeypatch):
-    monkeypatch.setattr(LTLTrainer, "finished", property(lambda self: self.simulated_steps > 0))
+    status = LTLTrainer.status.fget
+    ending = property(lambda self: status(self)._replace(is_done=status(self).simulated_steps > 0))
+    monkeypatch.setattr(LTLTrainer, "status", ending)
     donor = train("ltl", GRID, out="donor", bootcamp_steps=10_000)
     with pytest.raises(UsageError, match="donor is still in its bootcamp"):
         train("ltl", GRID, task_encoder_from=donor)

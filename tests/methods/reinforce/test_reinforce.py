@@ -14,8 +14,8 @@ def test_reinforce_loss_by_hand():
         "reinforce", toy_envs.PaysLater, hidden_sizes="none", num_envs=1, batch_episodes=1, gamma=0.5
     )
     set_linear(trainer.policy.head.linear, [[0.0], [1.0]], [0.0, 0.3])  # the odds of action 1 are e^(s + 0.3)
-    play, taken = trainer.play, []
-    trainer.play = lambda actions: taken.append(actions.item()) or play(actions)
+    play, taken = trainer.step_envs, []
+    trainer.step_envs = lambda actions: taken.append(actions.item()) or play(actions)
     trainer.train_step()
     loss = trainer.train_step().metrics["policy_loss"]
     first, second = (

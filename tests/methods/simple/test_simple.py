@@ -376,11 +376,11 @@ def frames_of(path):
         return [frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)]
 
 
-def test_each_round_saves_a_film_and_dream_makes_more(cli, run):
+def test_each_round_saves_a_video_and_dream_makes_more(cli, run):
     assert sorted(x.name for x in (run / "media").iterdir()) == ["round-1.mp4", "round-2.mp4"]
     assert cli("dream", run, "--video", "a.mp4", "--round", 1, "--dreams", 2, "--dream-steps", 1)[:2] == (
         0,
-        "Filmed the dreams of round 1: a.mp4\n",
+        "Recorded the dreams of round 1: a.mp4\n",
     )
     frames = frames_of("a.mp4")
     dream, real, difference = (frames[0][18:, start : start + 240].astype(int) for start in (0, 244, 488))
@@ -400,7 +400,7 @@ def test_each_round_saves_a_film_and_dream_makes_more(cli, run):
         (f"train simple {CATCH} --epsilon 0.1", "no effect with --learner ppo"),
         (f"train simple {CATCH} --latent-bits 8", "no effect without --model stochastic"),
         (f"train simple {CATCH} --share-encoder --hidden-sizes 8", "no effect with --share-encoder"),
-        (f"train simple {CATCH} --lstm", "It belongs to ppo"),
+        (f"train simple {CATCH} --lstm", "It belongs to a2c, drac, ltl, ppo."),
         (f"train simple {CATCH} --updates-per-step 1,-1", "--updates-per-step must be greater"),
         ("eval RUN --round 3", "has no round 3. Choose from 0 to 2, or last"),
         ("eval RUN --round first", "--round must be a round's number"),
@@ -410,8 +410,8 @@ def test_each_round_saves_a_film_and_dream_makes_more(cli, run):
         ("eval RUN --agent planner --plan-with random --temperature 1", "no effect with --plan-with random"),
         ("resume other --stop-after 1", "It belongs to simple"),
         ("eval RUN --noop-max 3", "for Atari only"),
-        ("eval other --agent planner", "needs a world model"),
-        ("eval other --round 1", "needs a world model"),
+        ("eval other --agent planner", "is for runs of simple, and other is a run of ppo"),
+        ("eval other --round 1", "is for runs of simple, and other is a run of ppo"),
         ("dream other --video a.mp4", "has no world model"),
         ("dream RUN --video a.avi", ".mp4 or .gif"),
         ("dream RUN --video a.mp4 --round all", "has no round all"),

@@ -57,6 +57,10 @@ class Part:
             return newest
         return np.rint(newest * (255 / self.scale)).clip(0, 255).astype(np.uint8)
 
+    @cached_property
+    def _numpy_dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.dtype)
+
     def pick(self, observation: Any) -> np.ndarray:
         """This part of an observation in the env's own form."""
         for key in self.path:
@@ -65,8 +69,8 @@ class Part:
 
     def cast(self, array: np.ndarray, name: str) -> np.ndarray:
         """A copy of `array` in this part's dtype; envs reuse their arrays."""
-        if array.dtype == self.dtype or self.dtype == "float32":
-            return array.astype(self.dtype, order="C")
+        if self.dtype == "float32" or array.dtype == self._numpy_dtype:
+            return array.astype(self._numpy_dtype, order="C")
         with np.errstate(invalid="ignore"):
             whole = array.astype(self.dtype, order="C")
         if not np.array_equal(whole, array):
@@ -140,11 +144,11 @@ class Actions:
 
     def to_env(self, standard: np.ndarray) -> np.ndarray:
         """Standard actions [N, size] as the env takes them, [N, *shape]."""
-        low, high, centre, radius = self.ranges
         if self.kind == "continuous":
+            low, high, centre, radius = self.ranges
             actions = np.minimum(np.maximum(centre + radius * standard, low), high)
         else:
-            actions = standard + low if any(self.low) else standard
+            actions = standard + self.ranges[0] if any(self.low) else standard
         return actions.astype(self.dtype).reshape(len(standard), *self.shape)
 
     def numbers(self, actions: np.ndarray) -> np.ndarray:

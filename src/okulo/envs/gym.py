@@ -77,18 +77,20 @@ class GymEnvs(Envs):
         self.first = np.ones(self.num_envs, bool)
 
     def step(self, actions: np.ndarray) -> Step:
+        assert len(actions) == self.num_envs
         results = []
         episodes = []
         with self._isolated():
-            for (index, env), action in zip(self._envs.items(), actions, strict=True):
+            # Indexing an array is quicker than iterating over it.
+            for row, (index, env) in enumerate(self._envs.items()):
                 try:
-                    *result, game = env.step(action)
+                    result = env.step(actions[row])
                 except Exception as error:
                     raise _failure(index, error) from error
                 results.append(result)
-                if game:
-                    episodes.append(Episode(index, *game))
-        observations, rewards, terminations, truncations, symbols = zip(*results, strict=True)
+                if result.game:
+                    episodes.append(Episode(index, *result.game))
+        observations, rewards, terminations, truncations, symbols, _ = zip(*results, strict=True)
         terminated = np.array(terminations)
         truncated = np.array(truncations)
         next_observation = self._batch(observations)
@@ -151,4 +153,6 @@ class GymEnvs(Envs):
         return self._batch(tuple(env.observation for env in self._envs.values()))
 
     def _batch(self, observations: tuple[list[np.ndarray], ...]) -> Observations:
-        return dict(zip(self.spaces.parts, map(np.array, zip(*observations, strict=True)), strict=True))
+        return {
+            name: np.array([x[part] for x in observations]) for part, name in enumerate(self.spaces.parts)
+        }

@@ -111,6 +111,8 @@ class ResumableEnv:
         self._emulator = game if isinstance(game, AtariGame) and self._env is self._scorekeeper else None
         self._replays = not (self._emulator or (saves_itself(game.unwrapped) and not self.is_standard))
         self._streams = None if self.is_standard else streams
+        # Without a wrapper the rewards are raw, and a step can skip the scorekeeper.
+        self._bare_game = game if self.is_standard and self._env is self._scorekeeper else None
         self.attributes: Attributes | None = None
         self._opening: Entries | None = None
         streams.add_spaces(self.all_layers.values())
@@ -134,12 +136,14 @@ class ResumableEnv:
             self._actions.append(action)
         # The env gets its own array, because some clip the action in place.
         given = int(action) if self.spaces.actions.kind == "discrete" else np.array(action)
-        if self._streams:
+        if self._bare_game is not None:
+            seen, reward, terminated, truncated, info = self._bare_game.step(given)
+        elif self._streams:
             with self._streams, self._checking(self._length % _CHECK_EVERY == 0):
                 seen, reward, terminated, truncated, info = self._env.step(given)
         else:
             seen, reward, terminated, truncated, info = self._env.step(given)
-        reward = reward_of(reward)
+        reward = reward if type(reward) is float else reward_of(reward)
         self._length += 1
         self._rewards += reward
         self._see(seen)
@@ -149,7 +153,7 @@ class ResumableEnv:
         is_cut = self._length == self.cut_at
         if terminated or truncated or is_cut:
             scorekeeper = self._scorekeeper
-            score = scorekeeper.score
+            score = scorekeeper.score if self._bare_game is None else self._rewards
             resets = scorekeeper.resets
             opening = self._opening
             self._reset(self._number + 1)
@@ -279,7 +283,8 @@ class ResumableEnv:
     def _see(self, observation: Any) -> None:
         self.observation = []
         for name, part in self.spaces.parts.items():
-            array = part.pick(observation)
+            is_whole = type(observation) is np.ndarray and not part.path
+            array = observation if is_whole else part.pick(observation)
             if array.shape != part.shape:
                 raise ValueError(f"{name} has shape {array.shape}, where its space says {part.shape}")
             self.observation.append(part.cast(array, name))

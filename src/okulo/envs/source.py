@@ -237,4 +237,5 @@ def _make_registered(spec: EnvSpec, kwargs: dict[str, object], recording: bool) 
     options |= {name: x for name, x in kwargs.items() if name in _GYMNASIUMS_OWN}
     # The env's own go into the spec, since one of them may be called `id`, like the first of `make`.
     own = {name: x for name, x in kwargs.items() if name not in _GYMNASIUMS_OWN}
-    return gymnasium.make(replace(spec, kwargs=spec.kwargs | own), **options)
+    # okulo always resets first, so the wrapper that enforces this would only cost time.
+    return gymnasium.make(replace(spec, kwargs=spec.kwargs | own, order_enforce=False), **options)

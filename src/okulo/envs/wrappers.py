@@ -9,7 +9,7 @@ from okulo.core.state import State
 from okulo.envs.gym import EnvFailure
 
 # Comparing every observation with its bounds would slow a small run by 4%.
-_FIRST_CHECKS = 1000
+_FIRST_CHECKS = 256
 _CHECKS_APART = 31
 
 

@@ -21,8 +21,10 @@ R = TypeVar("R")
 
 def weakly(method: Callable[P, R]) -> Callable[P, R]:
     """For its own object to keep. A cycle would hold envs and replay buffers long after the run's end."""
-    find: Any = weakref.WeakMethod(method)
-    return lambda *arguments, **keywords: find()(*arguments, **keywords)
+    bound: Any = method
+    function = bound.__func__
+    owner = weakref.ref(bound.__self__)
+    return lambda *arguments, **keywords: function(owner(), *arguments, **keywords)
 
 
 class Agent(ABC, Generic[S]):

@@ -20,7 +20,9 @@ class RandomActions:
         self, epsilon: float, longest: int, first: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """An action for each env, and whether that env is to take it."""
-        chance, action, duration = rng.random((3, len(first)))
+        draws = rng.random((3, len(first)))
+        chance = draws[0]  # indexing is quicker than unpacking
+        action = draws[1]
         if longest == 1:  # the same in fewer operations
             self._actions = (action * self._choices).astype(np.int64)
             self._steps_left = chance < epsilon
@@ -28,7 +30,7 @@ class RandomActions:
         left = np.where(first, 0, self._steps_left - 1)
         starts = (left <= 0) & (chance < epsilon)
         self._actions = np.where(starts, (action * self._choices).astype(np.int64), self._actions)
-        self._steps_left = np.where(starts, 1 + (duration * longest).astype(np.int64), left)
+        self._steps_left = np.where(starts, 1 + (draws[2] * longest).astype(np.int64), left)
         return self._actions, self._steps_left > 0
 
     def state_dict(self) -> State:

@@ -94,14 +94,15 @@ class DQN(OffPolicyAgent[DQNSettings]):
     def explore(self) -> np.ndarray:
         epsilon = self.now(self.settings.epsilon)
         actions, is_random = self.random.draw(epsilon, self.settings.epsilon_hold, self.envs.first, self.rng)
+        explorers = np.count_nonzero(is_random)
         # An LSTM must see the random steps too.
-        if self.policy.rnn_state_size or np.count_nonzero(is_random) < len(actions):
+        if self.policy.rnn_state_size or explorers < len(actions):
             q = (
                 self._numpy_actor(self.envs.observation)
                 if self._numpy_actor
                 else self.proposal().cpu().numpy()
             )
-            actions = np.where(is_random, actions, q.argmax(1))
+            actions = np.where(is_random, actions, q.argmax(1)) if explorers else q.argmax(1)
         return actions[:, None]
 
     def propose(self, inputs: Inputs, rng: np.random.Generator) -> Tensor:

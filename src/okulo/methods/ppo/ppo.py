@@ -85,9 +85,9 @@ class PPO(Agent[ProximalSettings]):
             value_loss = F.mse_loss(values, batch.returns)
 
         entropy = head.entropy(dist_params if settings.entropy_coef else dist_params.detach())
-        loss = policy_loss.add(value_loss, alpha=settings.value_coef).sub(
-            entropy, alpha=settings.entropy_coef
-        )
+        loss = policy_loss.add(value_loss, alpha=settings.value_coef)
+        if settings.entropy_coef:
+            loss = loss.sub(entropy, alpha=settings.entropy_coef)
         metrics = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy, "ratios": ratios}
         for term in self.loss_terms:
             term_loss, term_metrics = term.loss(self.policy, batch, dist_params, values)

@@ -131,7 +131,7 @@ class Description:
             inner = [getattr(member, x, None) for x in ("__func__", "fget", "func", "__wrapped__")]
             if functions := [x for x in (member, *inner) if isinstance(x, types.FunctionType)]:
                 self.follow(functions[0])
-            elif not (name.startswith("__") or name == "metadata" or hasattr(member, "__get__")):
+            elif not (name.startswith(("__", "_abc_")) or name == "metadata" or hasattr(member, "__get__")):
                 self._refer(f"{kind.__name__}.{name}", member)
 
     def _refer(self, name: str, value: object) -> None:

@@ -63,9 +63,6 @@ class Compiled(Generic[P, R]):
             tensors += [normal(rng, shape, self._device) for shape in graph.noises]
         return graph.run(tensors)
 
-    def forget(self) -> None:
-        self._graphs.clear()
-
 
 class _Noise:
     """Stands in for a random stream, and notes what is drawn."""

@@ -68,6 +68,18 @@ def cli(capfd):
     return run
 
 
+@pytest.fixture
+def beside_the_examples(monkeypatch, tmp_path):
+    from own_methods import EXAMPLES, forget
+
+    for name in ("own_method", "own_loss"):
+        shutil.copy(EXAMPLES / f"{name}.py", ".")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    yield
+    forget()
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")

@@ -12,49 +12,13 @@ import onnxruntime
 import pytest
 import torch
 from helpers import OKULO, assert_same_run, contents, flat, journal, metrics
+from own_methods import POLE, PQN, QUICK, STEADY, forget, variant
 
 import okulo
-from okulo.core import AddOn, Presets, Settings, find_method, registry, setting
+from okulo.core import AddOn, Presets, Settings, find_method, setting
 from okulo.storage import folder
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
-PQN = "own_method:METHOD"
-POLE = "CartPole-v1"
-QUICK = {
-    "num_envs": 4,
-    "rollout_steps": 16,
-    "steps": 256,
-    "eval_every": 128,
-    "eval_episodes": 2,
-    "log_every": 64,
-}
-QUICK |= {"progress": False}
-STEADY = QUICK | {"lr": 1e-3, "epsilon": 0.3}
-
-
-@pytest.fixture(autouse=True)
-def _beside_the_examples(monkeypatch, tmp_path):
-    for name in ("own_method", "own_loss"):
-        shutil.copy(EXAMPLES / f"{name}.py", ".")
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    yield
-    forget()
-
-
-def forget():
-    """As in a new process."""
-    registry._given.clear()
-    for name in ("own_method", "own_loss", "mine"):
-        sys.modules.pop(name, None)
-
-
-def variant(*lines):
-    """A module `mine` that builds on the example."""
-    Path("mine.py").write_text(
-        "\n".join(["from dataclasses import replace", "from own_method import *", *lines])
-    )
-    return "mine:METHOD"
+pytestmark = pytest.mark.usefixtures("beside_the_examples")
 
 
 def test_pqn_learns_cartpole(cli):
@@ -245,7 +209,11 @@ def test_what_a_method_has_not_declared_is_refused():
         (PQN, {"encoder": torch.nn.Linear(4, 4)}, "takes no encoder"),
         (PQN, {"vision": "eyes"}, "pqn has no setting --vision"),
         (replace(own_method.METHOD, settings=Clashing), {}, "has a setting seed, which is a name of okulo's"),
-        (replace(own_method.METHOD, presets=Presets(tuned={"n_envs": 2})), {}, "n_envs, which is no setting"),
+        (
+            replace(own_method.METHOD, presets=Presets(tuned={"n_envs": 2})),
+            {},
+            "n_envs in its presets, which is no setting",
+        ),
         (
             find_method("dqn").with_add_on("x", AddOn(loss_term=own_loss.KLPenalty)),
             {},
@@ -267,7 +235,7 @@ def test_a_state_that_cannot_be_saved_is_named_and_the_last_checkpoint_stays(aft
         f"        return super().state_dict() | {{'seen': set() if self.status.steps >= {after} else []}}",
         "METHOD = replace(METHOD, trainer=Sloppy)",
     )
-    with pytest.raises(okulo.OkuloError, match=r"mine.Sloppy.state_dict gives: /trainer/seen is of type set"):
+    with pytest.raises(okulo.OkuloError, match=r"mine.Sloppy.state_dict gives: /seen is of type set"):
         okulo.train(method, POLE, out="run", checkpoint_every=64, **QUICK)
     if after:
         assert okulo.evaluate("run", 1, checkpoint="last").about["step"] == 64

@@ -327,4 +327,4 @@ def _carry_out(job: Job, path: Path, cluster: ClusterSettings, progress: bool) -
         raise Interrupted(
             f"Stopped after a checkpoint. To go on: {call if is_from_python else command}", signal
         )
-    return summarize(path, job if job.config.from_python else None)
+    return summarize(path, job if job.config.from_python or job.config.method.source else None)

@@ -5,6 +5,7 @@ Values stay text here. The settings' own types read them, as they read a config 
 
 import argparse
 import contextlib
+import enum
 import functools
 import re
 import sys
@@ -243,6 +244,7 @@ def _add_settings(
             continue
         default = defaults.get(name, field.default)
         default = ",".join(map(str, default)) if isinstance(default, tuple | list) else default
+        default = default.value if isinstance(default, enum.Enum) else default
         default = ("off", "on")[default] if isinstance(default, bool) else default
         default = "none" if default in ({}, "", None, PydanticUndefined) else default
         about = f"{field.description or ''} (default: {default})".strip().replace("%", "%%")
@@ -254,7 +256,7 @@ def _add_settings(
             group.add_argument(flag(f"no_{name}"), dest=name, action="store_false", help=argparse.SUPPRESS)
         elif settings is TuneSettings and name == "space":
             group.add_argument(flag(name), metavar="FILE", help=about)
-        elif typing.get_origin(field.annotation) in (tuple, dict):
+        elif typing.get_origin(field.annotation) in (tuple, list, dict):
             has_pairs = isinstance(field.default, dict)
             parser.separators[name] = " " if has_pairs else ","
             action = "extend" if has_pairs else "store"  # pairs add up

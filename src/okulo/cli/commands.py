@@ -216,7 +216,7 @@ def _envs() -> str:
 def _presets() -> str:
     return table(
         [
-            (x.name, name, own["about"])
+            (x.name, name, own.get("about", ""))
             for x in built_in_methods().values()
             for name, own in x.presets.presets.items()
         ]

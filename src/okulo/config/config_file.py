@@ -28,6 +28,8 @@ class _Header(BaseModel, defer_build=True):
     method_source: str = ""
     env: str
     suite: str = ""
+    unset: list[str] = []
+    """The settings that are None, which TOML lacks."""
     tuning: dict[str, Any] | None = None
     from_python: dict[str, str] = {}
     parts: dict[str, str] = {}
@@ -67,8 +69,11 @@ def read_settings(path: Path) -> SettingsFile:
         raise UsageError(f"{origins['tuning']} must be a table of the settings of okulo tune.")
     if unknown := [name for name in tuning if name not in TuneSettings.model_fields]:
         raise UsageError(f"okulo tune has no setting {unknown[0]}, which {path} has under [tuning].")
-    origins = {name: f"{name} in {path}" for name in tuning} | origins
-    return SettingsFile(header, values, origins)
+    unset = header.get("unset", [])
+    if not (isinstance(unset, list) and all(isinstance(name, str) for name in unset)):
+        raise UsageError(f"{origins['unset']} must be a list of names.")
+    origins = {name: f"{name} in {path}" for name in (*tuning, *unset)} | origins
+    return SettingsFile(header, dict.fromkeys(unset) | values, origins)
 
 
 def read(path: Path) -> Config:
@@ -109,6 +114,7 @@ def as_toml(config: Config) -> str:
         "method_source": config.method.source,
         "env": config.env,
         "suite": config.suite_name,
+        "unset": [name for name, x in values.items() if x is None],
     }
     packages = {name: metadata.version(name) for name in ("torch", "numpy", "gymnasium", "ale-py")}
     tables = {
@@ -118,7 +124,6 @@ def as_toml(config: Config) -> str:
         "history": [dict(event) for event in config.history],
         "versions": {"okulo": __version__, "python": platform.python_version(), **packages},
     }
-    # A setting that is None is left out, and so has its default.
     values = {name: x for name, x in values.items() if x is not None}
     return tomli_w.dumps(_filled(header) | values | _filled(tables))
 

@@ -11,6 +11,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -19,7 +20,7 @@ from pydantic import create_model
 from okulo.core import registry
 from okulo.core.errors import UsageError
 from okulo.core.settings.base import Settings
-from okulo.core.spec import MethodSpec
+from okulo.core.spec import AddOn, MethodSpec
 from okulo.core.usercode import search_working_directory
 
 
@@ -52,15 +53,14 @@ def recorded_method(name: str, source: str, settings: Sequence[str]) -> MethodSp
     except UsageError as error:
         return _unavailable(name, source, settings, str(error))
     if gone := [x for x in settings if x not in method.all_settings.model_fields]:
-        return _unavailable(
-            name, source, settings, f"The run has a setting {gone[0]}, which {name} has lost."
-        )
+        # The method has lost them since. They still tell its earlier runs apart.
+        return replace(method, add_ons=(*method.add_ons, AddOn(settings=_holding(name, gone))))
     return method
 
 
 def name_method(method: str | MethodSpec, recorded: MethodSpec) -> None:
     """The user says where the method of a run is."""
-    spec = registry.find_method(method)
+    spec = method if isinstance(method, MethodSpec) and method.source else registry.find_method(method)
     if spec.name != recorded.name:
         raise UsageError(f"This is a run of {recorded.name}, not of {spec.name}.")
     remember(spec.source)
@@ -83,11 +83,16 @@ def _unavailable(name: str, source: str, settings: Sequence[str], reason: str) -
     def refuse(*_: Any) -> NoReturn:
         raise UsageError(reason)
 
-    if odd := [x for x in settings if not x.isidentifier() or x.startswith("_") or hasattr(Settings, x)]:
-        raise UsageError(f"{name} has no setting {odd[0]!r}.")
-    fields: dict[str, Any] = dict.fromkeys(settings, (Any, None))
-    held = create_model("RecordedSettings", __base__=Settings, **fields)
+    held = _holding(name, settings)
     return MethodSpec(name=name, source=source, settings=held, trainer=refuse, policy=refuse, problem=reason)
+
+
+def _holding(method: str, settings: Sequence[str]) -> type[Settings]:
+    """Settings of those names, which take any value."""
+    if odd := [x for x in settings if not x.isidentifier() or x.startswith("_") or hasattr(Settings, x)]:
+        raise UsageError(f"{method} has no setting {odd[0]!r}.")
+    fields: dict[str, Any] = dict.fromkeys(settings, (Any, None))
+    return create_model("RecordedSettings", __base__=Settings, **fields)
 
 
 def _is_trusted(name: str) -> bool:

@@ -1,5 +1,6 @@
 """Policy: raw observation to action."""
 
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -67,7 +68,7 @@ class Policy(nn.Module, ABC):
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, Tensor]:
         """Actions for a batch from `Envs`, and the RNN state for the next call. The policy is unchanged."""
-        device = next(self.parameters()).device
+        device = next(itertools.chain(self.parameters(), self.buffers(), [torch.empty(0)])).device
         if rnn_state is None:
             rnn_state = torch.zeros(len(first), self.rnn_state_size, device=device)
         elif self.rnn_state_size:

@@ -35,6 +35,21 @@ class Presets:
     def preset_for(self, name: str, tags: Collection[str]) -> dict[str, Any]:
         return {key: x for key, x in _applying(self.presets[name], tags).items() if key != "about"}
 
+    def names(self) -> list[str]:
+        """Of every setting in any of its own tables."""
+        return [
+            name
+            for table in (self.tuned, *self.presets.values())
+            for name in _names(table)
+            if name != "about"
+        ]
+
+
+def _names(table: Table) -> list[str]:
+    return [
+        x for name, value in table.items() for x in (_names(value) if isinstance(value, Mapping) else [name])
+    ]
+
 
 def _applying(table: Table, tags: Collection[str]) -> dict[str, Any]:
     values = {name: value for name, value in table.items() if not isinstance(value, Mapping)}

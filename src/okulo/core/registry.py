@@ -30,7 +30,7 @@ _NAME = re.compile(r"[a-z0-9][a-z0-9_+-]{0,39}")
 _RESERVED = (
     *("method", "env", "out", "preset", "config", "wrappers", "video", "render", "progress", "help"),
     *("callback", "callback_metric", "accept_changes"),
-    *("format", "method_source", "suite", "tuning", "from_python", "parts", "history", "versions"),
+    *("format", "method_source", "suite", "unset", "tuning", "from_python", "parts", "history", "versions"),
 )
 # The users' methods that this process was given, by the source and the name that a run records.
 _given: dict[tuple[str, str], MethodSpec] = {}
@@ -163,11 +163,15 @@ def _problem_with(spec: MethodSpec) -> str | None:
             f"has a setting {reserved[0]}, which is a name of okulo's own or has capitals. Rename it, or "
             "give okulo's setting another default with presets=Presets(tuned=...)"
         )
-    known = (*names, *taken, *AtariSettings.model_fields, *ProcgenSettings.model_fields)
-    if unknown := [
-        name for name in spec.presets.tuned_for(()) if name not in known and not spec.presets.base
-    ]:
-        return f"has a tuned value for {unknown[0]}, which is no setting"
+    known = (
+        *_completed(spec).all_settings.model_fields,
+        *taken,
+        *AtariSettings.model_fields,
+        *ProcgenSettings.model_fields,
+    )
+    for presets in (spec.presets, *(add_on.presets for add_on in spec.add_ons)):
+        if unknown := [name for name in presets.names() if name not in known]:
+            return f"has a value for {unknown[0]} in its presets, which is no setting"
     for part in ("trainer", "policy"):
         if not (callable(getattr(spec, part)) or isinstance(getattr(spec, part), str)):
             return f"needs a class or a function as its {part}"

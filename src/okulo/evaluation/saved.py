@@ -57,7 +57,7 @@ def load(
             takes the observations as this env gives them.
         method: The run's own method, if it is yours and the run cannot find it: `module:NAME`, or its spec.
     """
-    folder.name_method(run, method)
+    name_method(run, method)
     policy = stored_policy(run, checkpoint, device, encoder)
     of_wrappers = policy.wrapper_statistics
     if env is not None:
@@ -238,6 +238,12 @@ def watch(
             videos.show(policy, source, eval_spec, fresh_seed(seed))
 
 
+def name_method(run: PathLike, method: str | MethodSpec | None) -> None:
+    """A `Run` remembers the spec that it was trained with, which may not be the latest of its name."""
+    known = job_of(run)
+    folder.name_method(run, known.config.method if known and method is None else method)
+
+
 def _encoder(given: CustomEncoder | None, known: Job | None) -> CustomEncoder | None:
     return known.encoder if known and given is None else given
 
@@ -251,7 +257,7 @@ def _members(
 ) -> list[tuple[Path, Config, Job | None]]:
     members = []
     for run in [runs] if isinstance(runs, str | os.PathLike) else runs:
-        folder.name_method(run, method)
+        name_method(run, method)
         config = folder.read_config(path := Path(run).expanduser())
         paths = folder.copy_paths(path, config).values() if config.run.copies > 1 else [path]
         members += [(*folder.single(member), job_of(run)) for member in paths]
@@ -264,6 +270,8 @@ def policy_of(
     path: Path, config: Config, which: str, device: str, encoder: CustomEncoder | None
 ) -> tuple[Policy, dict[str, Any]]:
     device = machine.find_device(device)
+    if identity.has_other_method_code(config):
+        warn(f"The code of {config.method.name} has changed since {path} was trained. Today's code is used.")
     policy, about = loading.load_policy(config, checkpoints.required(path), which, encoder)
     return policy.to(device), about
 

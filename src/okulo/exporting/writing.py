@@ -55,7 +55,7 @@ def export(
         options: Those of the run's method, such as the `task` that the graph is to follow.
     """
     target = output_path(out, "--out", (".onnx",))
-    folder.name_method(run, method)
+    saved.name_method(run, method)
     path, config = folder.single(run)
     options = {name: value for name, value in options.items() if value is not None}
     if not config.method.has_policy:

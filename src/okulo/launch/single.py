@@ -67,14 +67,14 @@ def built(job: Job, workers: Workers, checkpoint: Checkpoint | None) -> Iterator
             encoder=job.encoder,
             pretrained=lambda: pretrained.read_all(config),
             resuming=checkpoint is not None,
-            loss_terms=[resolve(add_on.loss_term) for add_on in config.add_ons if add_on.loss_term],
+            loss_terms=[
+                contract.checked_loss_term(resolve(x.loss_term)) for x in config.add_ons if x.loss_term
+            ],
             compiles=settings.compile == "on",
         )
         with initialising(settings.seed, "trainer"):
             trainer = resolve(method.trainer)(config.agent, context)
-        if method.source:
-            contract.check(trainer, method, config.agent, context)
-        yield trainer, envs
+        yield contract.checked_trainer(trainer, method, config.agent, context), envs
 
 
 def dry_run(job: Job) -> None:

@@ -32,7 +32,7 @@ class Compiled(Generic[P, R]):
       Any other value, and any new shape, is compiled apart.
     - From a random stream among its arguments, it draws only `normal` noise.
     - It may read and change, in place, tensors that it holds. Whatever else it reads stays as it was at the
-      first call, until `forget`.
+      first call.
     """
 
     def __init__(self, function: Callable[P, R], device: torch.device) -> None:

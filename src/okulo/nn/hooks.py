@@ -13,7 +13,9 @@ hook_tables = operator.attrgetter(*_HOOK_TABLES)
 
 def has_hooks(module: nn.Module) -> bool:
     """Whether calling the module does more than its `forward`. If so, a fast path must not bypass it."""
-    return any(hook_tables(module)) or any(GLOBAL_HOOKS)
+    # By name, since `torch.export` cannot trace `hook_tables`.
+    forward = module._forward_pre_hooks or module._forward_hooks
+    return bool(forward or module._backward_pre_hooks or module._backward_hooks) or any(GLOBAL_HOOKS)
 
 
 def is_plain(layer: nn.Module, kind: type[nn.Module]) -> bool:

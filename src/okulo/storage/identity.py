@@ -80,6 +80,15 @@ def check_unchanged(job: Job) -> None:
         )
 
 
+def has_other_method_code(config: Config) -> bool:
+    """Whether a user's method has been edited since the run trained."""
+    if not config.method.source or config.method.problem or "method code" not in config.parts:
+        return False
+    now = _users_method(config.method, config.run)
+    parts = {f"method {name}": text for name, text in now.values.items()} | {"method code": now.code}
+    return bool(differences({name: config.parts.get(name, "none") for name in parts}, parts))
+
+
 def _as_before_any_writes(parts: Parts) -> dict[str, str]:
     code = _code_of(parts)
     return {name: _written_by_envs.get((name, code), text) for name, text in parts.items()}
@@ -141,8 +150,15 @@ def _users_method(method: MethodSpec, run: RunSettings) -> Description:
     description = Description(run)
     of_add_ons = [x for add_on in method.add_ons for x in (add_on.loss_term, add_on.wrap) if x]
     for part in (method.trainer, method.policy, *of_add_ons):
-        if isinstance(code := resolve(part), type | types.FunctionType):
+        code = resolve(part)
+        if isinstance(code, type):
             description.follow(code)
+        else:
+            description.add_callable(code)
+    for group in method.all_settings.__mro__:
+        for member in vars(group).values() if is_users(group.__module__) else ():
+            if isinstance(function := getattr(member, "fget", member), types.FunctionType):
+                description.follow(function)
     return description
 
 

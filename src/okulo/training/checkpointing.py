@@ -14,7 +14,6 @@ from okulo.core.trainer import Trainer
 from okulo.core.usercode import with_traceback
 from okulo.core.workers import Workers
 from okulo.storage.checkpoints import MISFITS, Checkpoint, CheckpointWriter
-from okulo.training import contract
 from okulo.training.logging import Logger, diverged
 from okulo.training.state import LoopState
 from okulo.training.validation import Validation
@@ -58,9 +57,7 @@ class Checkpointer:
         state = {"trainer": self.trainer.state_dict(), "ledger": now[1], **self.logger.state_dict()}
         state["torch_rng"] = torch.get_rng_state()
         of_wrappers = {"last": self.envs.statistics(), "best": self.validation.best_statistics}
-        about = self._about(is_over)
-        with contract.saving(self.trainer):
-            writer.save(status.steps, state, about, weights, of_wrappers)
+        writer.save(status.steps, state, self._about(is_over), weights, of_wrappers)
         self.saved_at, self._saved_state = now
 
     def _about(self, is_over: bool) -> dict[str, Any]:

@@ -10,7 +10,8 @@ from pathlib import Path
 from okulo.config.job import Job
 from okulo.config.run_config import Config
 from okulo.core.errors import UsageError, warn
-from okulo.core.spec import Workload
+from okulo.core.spec import Workload, resolve
+from okulo.training import contract
 
 # In benchmarks/race.py, compiling costs what about 30,000 of the smallest updates save. This leaves a margin.
 _UPDATES_TO_REPAY = 50_000
@@ -42,6 +43,8 @@ def chosen(
 
 def _obstacle(job: Job, workload: Workload) -> str:
     config = job.config
+    if any(add_on.loss_term and contract.is_foreign(resolve(add_on.loss_term)) for add_on in config.add_ons):
+        return "a compiled update would not see the Python state of your loss term change"
     if workload.updates_per_step is None and config.method.source:
         return f"{config.method.name} does not say that its update can be compiled"
     if workload.updates_per_step is None:

@@ -90,7 +90,7 @@ class Logger:
 def diverged(step: int, symptom: str) -> Diverged:
     error = Diverged(
         f"Training diverged at step {step:,}: {symptom}. The checkpoints are from before. "
-        "Try a lower --lr, --max-grad-norm, or smaller rewards."
+        "Try a lower learning rate (--lr), gradient clipping, or smaller rewards."
     )
     error.step = step
     return error

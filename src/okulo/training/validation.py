@@ -1,6 +1,8 @@
 """The periodic evaluation of a run, its best weights so far, and its videos."""
 
+import contextlib
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from okulo.core import seeding
 from okulo.core.envs import Envs
 from okulo.core.errors import UsageError, warn
 from okulo.core.evaluator import EvalSpec
+from okulo.core.policy import Policy
 from okulo.core.signals import Stop
 from okulo.core.spec import resolve
 from okulo.core.state import State
@@ -50,7 +53,7 @@ class Validation:
         state = self._state
         status = self._trainer.status
         source = self._source()
-        with torch.random.fork_rng(devices=[]):
+        with _evaluating(self._trainer.policy):
             figures = self._figures(source, stop)
         if figures is None:
             return None
@@ -66,7 +69,7 @@ class Validation:
 
     def write_video(self, media: Path) -> None:
         step = self._trainer.status.steps
-        with torch.random.fork_rng(devices=[]):
+        with _evaluating(self._trainer.policy):
             if own := self.evaluator.video(self._trainer):
                 video.write(media / f"{own.name}.mp4", own.frames, own.fps)
             else:
@@ -135,3 +138,16 @@ class Validation:
             state.best_is_cut = state.eval_is_cut
             self.best_statistics = statistics
             self.best = {name: tensor.clone() for name, tensor in self._trainer.policy.state_dict().items()}
+
+
+@contextlib.contextmanager
+def _evaluating(policy: Policy) -> Iterator[None]:
+    """Dropout is off and batch norm learns nothing, as in a policy that was loaded."""
+    modes = [(module, module.training) for module in policy.modules()]
+    policy.eval()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        for module, mode in modes:
+            module.training = mode

@@ -9,6 +9,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from okulo.core.errors import UsageError
+from okulo.core.settings.values import parse_as
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Settings(BaseModel):
     def of(cls, values: Mapping[str, Any], origins: Mapping[str, str] | None = None) -> Self:
         """This group's share of `values`. An error names where the bad value came from, given `origins`."""
         try:
-            return cls(**{name: value for name, value in values.items() if name in cls.model_fields})
+            return cls(**{name: cls._read(name, x) for name, x in values.items() if name in cls.model_fields})
         except ValidationError as error:
             first = error.errors()[0]
             problem = first["msg"].removeprefix("Value error, ").replace("Input should", "must")
@@ -68,6 +69,12 @@ class Settings(BaseModel):
             raise UsageError(
                 f"{where} {problem}; got {reprlib.repr(values.get(name, first['input']))}."
             ) from None
+
+    @classmethod
+    def _read(cls, name: str, value: Any) -> Any:
+        field = cls.model_fields[name]
+        has_parser = any(hasattr(item, "func") for item in field.metadata)
+        return parse_as(field.annotation, value) if isinstance(value, str) and not has_parser else value
 
     @classmethod
     def traits(cls, name: str) -> Traits:

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import enum
 import itertools
 import json
 import math
@@ -9,6 +10,8 @@ import numbers
 import os
 import re
 import reprlib
+import types
+import typing
 import warnings
 from decimal import Decimal
 from typing import Annotated, Any, Literal
@@ -185,6 +188,25 @@ def _parse_path(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return str(value) if type(value) in (int, float) else value
+
+
+def parse_as(annotation: Any, text: str) -> Any:
+    """A flag's text, for a setting with a plain type such as `list[int]`. Pydantic checks the result."""
+    origin = typing.get_origin(annotation) or annotation
+    arguments = typing.get_args(annotation)
+    word = text.strip().lower()
+    if origin in (typing.Union, types.UnionType) and len(arguments) == 2 and type(None) in arguments:
+        return None if word == "none" else parse_as(next(x for x in arguments if x is not type(None)), text)
+    if origin is Literal:
+        return next((x for x in arguments if str(x).lower() == word), text)
+    if isinstance(origin, enum.EnumType):
+        return next(
+            (x for x in origin.__members__.values() if word in (str(x.value).lower(), x.name.lower())), text
+        )  # type: ignore[var-annotated]
+    parse = {list: parse_list, tuple: parse_list, dict: _parse_keywords, int: parse_count}.get(origin)
+    with contextlib.suppress(ValueError):
+        return parse(text) if parse else text
+    return text
 
 
 Count = Annotated[int, BeforeValidator(parse_count)]

@@ -59,6 +59,8 @@ class LTLTrainer:
             envs = self.progression_wrapper = ProgressionWrapper(
                 reward_wrapper, settings.progression, policy.reader, buffer, self._met
             )
+        if settings.learner == "a2c" and len(context.loss_terms) > 1:  # the first is the augmentation's
+            raise UsageError("A loss term is added to PPO's loss, so it has no effect with --learner a2c.")
         agent = PPO if settings.learner == "ppo" else A2C
         self.agent = agent(settings, replace(context, envs=envs, policy=policy.network))
 

@@ -20,7 +20,8 @@ from okulo.config.run_config import groups_of, owners_of
 from okulo.core.errors import UsageError, suggest
 from okulo.core.registry import built_in_methods, find_method, further_commands
 from okulo.core.settings.base import Settings, flag
-from okulo.core.settings.run import EvalSettings, ReportSettings
+from okulo.core.settings.report import ReportSettings
+from okulo.core.settings.run import EvalSettings
 from okulo.core.settings.tuning import ClusterSettings, TuneSettings
 from okulo.core.spec import Command, MethodSpec
 from okulo.evaluation.request import all_options

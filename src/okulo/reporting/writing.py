@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from okulo.core.errors import OkuloWarning
 from okulo.core.picture import Picture
-from okulo.core.settings.run import ReportSettings
+from okulo.core.settings.report import ReportSettings
 from okulo.reporting import figures, groups, numbers, page, pictures, records, suites, table
 from okulo.storage.files import write_durably, write_table
 from okulo.storage.folder import PathLike

@@ -78,14 +78,6 @@ class EvalSettings(Settings):
     bars: OtherBars = setting("", f"{_BARS}; by default the run's")
 
 
-class ReportSettings(Settings):
-    """Final scores"""
-
-    episodes: Count = setting(
-        0, "fresh episodes for each last checkpoint; 0 takes its last evaluation instead", ge=0, le=10**6
-    )
-
-
 class EnvSettings(Settings):
     """The environment"""
 

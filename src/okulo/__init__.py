@@ -12,6 +12,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
+from okulo.core.callback import Callback, Event
 from okulo.core.errors import EnvError, Interrupted, OkuloError, OkuloWarning, UsageError
 from okulo.envs import builtin as _builtin
 from okulo.version import __version__
@@ -23,12 +24,15 @@ if TYPE_CHECKING:
     from okulo.evaluation.saved import evaluate, load
     from okulo.evaluation.scoring import Evaluation
     from okulo.exporting.writing import export
+    from okulo.launch.sweeping import sweep
     from okulo.reporting.writing import report
     from okulo.storage.summary import Run
 
 __all__ = [
+    "Callback",
     "EnvError",
     "Evaluation",
+    "Event",
     "Interrupted",
     "OkuloError",
     "OkuloWarning",
@@ -46,6 +50,7 @@ __all__ = [
     "nn",
     "report",
     "resume",
+    "sweep",
     "train",
     "tune",
     "world_model",
@@ -60,6 +65,7 @@ _HOMES = {
     "report": "okulo.reporting.writing",
     "Run": "okulo.storage.summary",
     "resume": "okulo.api",
+    "sweep": "okulo.launch.sweeping",
     "train": "okulo.api",
     "tune": "okulo.api",
 }

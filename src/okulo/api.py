@@ -1,19 +1,19 @@
 """`train`, `tune` and `resume`."""
 
 import contextlib
-import errno
 import os
 import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from okulo.config import trust
-from okulo.config.job import Callback, Job, find_game
+from okulo.config.job import Job, ScoreCallback
 from okulo.config.planning import check_flags_act, plan
-from okulo.config.run_config import check_names
-from okulo.core.errors import Interrupted, OkuloError, UsageError, warn
+from okulo.config.recorded import recorded_job
+from okulo.config.run_config import MAY_DIFFER, Config, check_names
+from okulo.core.callback import Callback
+from okulo.core.errors import Interrupted, UsageError, warn
 from okulo.core.registry import FROM_PYTHON
 from okulo.core.settings.base import flag
 from okulo.core.settings.tuning import ClusterSettings
@@ -28,7 +28,7 @@ from okulo.launch import distributed
 from okulo.launch.cluster import RayExecutor
 from okulo.launch.copies import launch_copies
 from okulo.launch.executors import LocalExecutor, at_once
-from okulo.launch.placing import fit_machine
+from okulo.launch.preparing import cluster_in, explaining_full_disk, prepared
 from okulo.launch.single import launch
 from okulo.storage import folder, identity, loading
 from okulo.storage.folder import PathLike
@@ -50,6 +50,7 @@ def train(
     video: PathLike | None = None,
     render: bool = False,
     progress: bool = True,
+    callbacks: Sequence[Callback] = (),
     callback: Callable[[float, int], object] | None = None,
     callback_metric: str = "",
     accept_changes: bool = False,
@@ -60,8 +61,8 @@ def train(
     Args:
         method: A name that `okulo list methods` shows, such as `ppo`. Or your own: its `module:NAME`, or
             its `okulo.core.MethodSpec`.
-        env: A Gymnasium id, `module:Id`, or a function that makes one env. Its rewards are the score.
-            For a method that only watches, also a video file or a folder of pictures and videos.
+        env: A Gymnasium id, `module:Id`, a function that makes one env, or a VectorEnv. Its rewards are
+            the score. For a method that only watches, also a video file or a folder of pictures and videos.
         out: The run's folder. By default `runs/METHOD-ENV-sSEED`.
         preset: A named group of settings, such as `paper`.
         config: A TOML file of settings. It overrides the preset.
@@ -70,10 +71,11 @@ def train(
         encoder: A built-in encoder's name; or a torch Module from inputs to [batch, features]; or a
             function from the input's shape to such a Module.
         video: An .mp4 or .gif file for a video of the trained agent.
-        render: Show the trained agent in a window.
+        render: Show the agent in a window, while it trains and afterwards.
         progress: Show progress on stderr.
-        callback: Gets a value and a number after each periodic evaluation: its round's, or its own from 1.
-            The run has been saved by then, so it may raise to stop it, and no call comes twice.
+        callbacks: They hear of logs, evaluations and checkpoints, and may end the run.
+        callback: A function that gets a value and a number after each periodic evaluation: its round's, or
+            its own from 1. The run has been saved by then, so it may raise, and no call comes twice.
         callback_metric: Which value: a name that `metrics.jsonl` has under `eval/`. By default, the one that
             picks the best checkpoint.
         accept_changes: Go on although the env, a wrapper, the encoder, the footage or pretrained weights have
@@ -86,7 +88,7 @@ def train(
         Interrupted: Ctrl-C or SIGTERM stopped the run, after a checkpoint.
     """
     job, cluster = _planned(method, env, preset, config, wrappers, encoder, settings, tunes=False)
-    job = _with_callback(job, callback, callback_metric)
+    job = _with_callbacks(_with_callback(job, callback, callback_metric), callbacks)
     return _start(job, cluster, out, video, render, progress, accept_changes)
 
 
@@ -141,7 +143,10 @@ def resume(
     ray_gpus: float | None = None,
     progress: bool = True,
     accept_changes: bool = False,
-    **stops: int | None,
+    callbacks: Sequence[Callback] = (),
+    eval_env: str | None = None,
+    wrapper: str | Sequence[str] | None = None,
+    **changes: Any,
 ) -> Run:
     """Go on with a run from its last checkpoint, with the settings that it saved.
 
@@ -159,7 +164,11 @@ def resume(
         ray_gpus: GPUs for each.
         progress: Show progress on stderr.
         accept_changes: Go on although the env or the footage has changed. The run records it.
-        stops: Another value for a setting that ends the run early, such as `stop_after=0`.
+        callbacks: As for `train`.
+        eval_env: The run's own, to allow importing its module.
+        wrapper: The run's own, likewise.
+        changes: Another `logger`, `log_info` or `keep_checkpoints`, or another value for a setting that ends
+            the run early, such as `target_score="none"` or `stop_after=0`.
     """
     path = Path(run).expanduser()
     folder.name_method(path, method)
@@ -171,32 +180,34 @@ def resume(
             f"{path} was trained with its {' and '.join(config.from_python)} from Python, which a run does "
             f"not store. Repeat the okulo.{'tune' if config.tuning else 'train'} call to go on."
         )
-    if env is None:
-        trust.check(config.env)
-    game, name = find_game(env or config.env, config.method)
-    if name != config.env:
-        raise UsageError(f"{path} trains on {config.env}, not {name}.")
-    stops = {name: x for name, x in stops.items() if x is not None}
-    check_names(config.method, stops, {})
-    for key in stops.keys() - set(config.agent.having("stops")):
+    changes = {name: x for name, x in changes.items() if x is not None}
+    _check_changes(config, changes)
+    others = {"steps": steps, "device": device, "threads": threads, "compile": compile}
+    changes |= {name: x for name, x in (others | {"hang_seconds": hang_seconds}).items() if x is not None}
+    job = _with_callbacks(recorded_job(config, env, eval_env, wrapper).with_values(**changes), callbacks)
+    check_flags_act(job.config, changes)
+    cluster = cluster_in({"ray": ray, "ray_cpus": ray_cpus, "ray_gpus": ray_gpus})
+    job = prepared(job, path, cluster, accept_changes, rereads_pretrained=False)
+    return _carry_out(job, path, cluster, progress)
+
+
+def _check_changes(config: Config, changes: dict[str, Any]) -> None:
+    check_names(config.method, changes, {})
+    for key in changes.keys() - {*config.agent.having("stops"), *MAY_DIFFER}:
         raise UsageError(f"{flag(key)} cannot change when a run goes on.")
     for key, value in config.stops.items():
-        if key not in stops:
+        if key not in changes:
             warn(f"This run ends early, by {flag(key)} {value}. To go further, add {flag(key)} 0.")
-    changes: dict[str, Any] = {
-        "steps": steps,
-        "device": device,
-        "threads": threads,
-        "compile": compile,
-        **stops,
-    }
-    changes["hang_seconds"] = hang_seconds
-    changes = {name: x for name, x in changes.items() if x is not None}
-    job = Job(config, game).with_values(**changes)
-    check_flags_act(job.config, changes)
-    cluster = _cluster({"ray": ray, "ray_cpus": ray_cpus, "ray_gpus": ray_gpus})
-    job = _prepared(job, path, cluster, accept_changes, rereads_pretrained=False)
-    return _carry_out(job, path, cluster, progress)
+    if (target := config.run.target_score) is not None and "target_score" not in changes:
+        warn(f"This run ends at --target-score {target:g}. To go further, add --target-score none.")
+
+
+def _with_callbacks(job: Job, callbacks: Sequence[Callback]) -> Job:
+    if not isinstance(callbacks, Sequence) or not all(isinstance(x, Callback) for x in callbacks):
+        raise UsageError("callbacks must be a list of instances of okulo.Callback.")
+    if callbacks and job.config.jobs > 1:
+        raise UsageError("Callbacks run in this process, so they need one run: no copies, and no population.")
+    return replace(job, callbacks=tuple(callbacks))
 
 
 def _with_callback(job: Job, callback: Callable[[float, int], object] | None, metric: str) -> Job:
@@ -208,7 +219,7 @@ def _with_callback(job: Job, callback: Callable[[float, int], object] | None, me
         raise UsageError(f"The callback must be a function; got {type(callback).__name__}.")
     if job.config.run.copies > 1 or not job.config.run.eval_every:
         raise UsageError("A callback needs one copy, and evaluations: leave out copies and eval_every=0.")
-    return replace(job, callback=Callback(callback, str(metric).strip().removeprefix("eval/")))
+    return replace(job, callback=ScoreCallback(callback, str(metric).strip().removeprefix("eval/")))
 
 
 def _planned(
@@ -224,7 +235,7 @@ def _planned(
     if isinstance(encoder, str):
         settings = settings | {"encoder": encoder}
         encoder = None
-    cluster = _cluster(settings)
+    cluster = cluster_in(settings)
     file = None if config is None else Path(config).expanduser()
     options: dict[str, Any] = {
         "preset": preset,
@@ -233,16 +244,6 @@ def _planned(
         "encoder": encoder,
     }
     return plan(method, env, settings, **options, tunes=tunes), cluster
-
-
-def _cluster(settings: dict[str, Any]) -> ClusterSettings:
-    """Takes them out of `settings`. A run does not save them, so none can make okulo connect anywhere."""
-    given = {name: x for name in ClusterSettings.model_fields if (x := settings.pop(name, None)) is not None}
-    cluster = ClusterSettings.of(given)
-    for name in given:
-        if reason := cluster.why_idle(name):
-            raise UsageError(f"{flag(name)} has no effect {reason}.")
-    return cluster
 
 
 def _start(
@@ -257,8 +258,8 @@ def _start(
     path = folder.default_path(job.config) if out is None else Path(out).expanduser()
     file = None if video is None else videos.path_of(video, footage_of([job.config]), path)
     videos.check(job.source, file, render)
-    job = _prepared(job, path, cluster, accept_changes, rereads_pretrained=True)
-    run = _carry_out(job, path, cluster, progress)
+    job = prepared(job, path, cluster, accept_changes, rereads_pretrained=True)
+    run = _carry_out(replace(job, shows_training=render and job.config.jobs == 1), path, cluster, progress)
     if (file or render) and not distributed.is_follower():
         policy = saved.stored_policy(run.copies[0] if run.copies else run)
         eval_spec = scoring.settled(loading.evaluator(job.config, policy).test({}), job.config)
@@ -266,39 +267,10 @@ def _start(
     return run
 
 
-def _prepared(
-    job: Job, path: Path, cluster: ClusterSettings, accept_changes: bool, rereads_pretrained: bool
-) -> Job:
-    """The job as it is to go on in that folder and on this machine, unless either refuses it."""
-    before = folder.read_config(path) if (path / folder.CONFIG).is_file() else None
-    if before:
-        job = replace(job, config=job.config.continuing(before))
-    job = identity.identified(fit_machine(job, path, cluster), before, rereads_pretrained)
-    if not accept_changes:
-        folder.check_parts(path, job.config)
-    return job
-
-
-@contextlib.contextmanager
-def _explaining_full_disk(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise
-        raise OkuloError(
-            f"Cannot write to {path}: {error.strerror}. Its checkpoints are whole. Make room and repeat this."
-        ) from error
-
-
 def _carry_out(job: Job, path: Path, cluster: ClusterSettings, progress: bool) -> Run:
-    if job.config.run.video_every:
-        job.source.for_video(seed=0).close()
-    trust.remember(job.config.env)
-    trust.remember(job.config.method.source)
     stop = Stop()
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_explaining_full_disk(path))
+        stack.enter_context(explaining_full_disk(path))
         stack.enter_context(identity.forgiving_writes(job))
         executor = None
         if job.config.jobs > 1:  # before the signals are taken, since Ray sets its own handlers
@@ -327,4 +299,6 @@ def _carry_out(job: Job, path: Path, cluster: ClusterSettings, progress: bool) -
         raise Interrupted(
             f"Stopped after a checkpoint. To go on: {call if is_from_python else command}", signal
         )
-    return summarize(path, job if job.config.from_python or job.config.method.source else None)
+    return summarize(
+        path, replace(job, callbacks=()) if job.config.from_python or job.config.method.source else None
+    )

@@ -134,7 +134,7 @@ def test_rollout_returns_stop_at_an_end_and_bootstrap_from_the_true_last_observa
     """The value is set to 100 x the step. At lambda 1, a return is then known from the episode alone."""
     trainer = make_trainer(method, Counter, hidden_sizes="none", frame_stack=2, gamma=0.5, gae_lambda=1)
     with torch.no_grad():
-        trainer.policy.value.weight.copy_(torch.tensor([[0.0, 0.0, 0.0, 100.0]]))
+        trainer.policy.value_head.weight.copy_(torch.tensor([[0.0, 0.0, 0.0, 100.0]]))
     for _ in range(3):
         steps = trainer.collector.collect(trainer.settings).steps
         newest = now(trainer.envs)

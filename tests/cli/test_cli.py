@@ -120,7 +120,7 @@ MISTAKES = {
     "train ppo CartPole-v1 --device cuda:99": "There is no device cuda:99",
     "train ppo CartPole-v1 --device tpu": "auto, cpu, cuda",
     "train ppo CartPole-v1 --video clip.avi": ".mp4 or .gif",
-    "train ppo toy_envs:Walk-v0 --video clip.mp4": "cannot be filmed",
+    "train ppo toy_envs:Walk-v0 --video clip.mp4": "No video can be made",
     "train ppo CartPole-v1 --out notes": "holds other files, such as thesis.txt",
     "train ppo CartPole-v1 --out notes/thesis.txt/run": "is a file",
     f"{SAME} --out run --lr 0.5": "--lr is linear:0.004:0.0:100%, not 0.5",

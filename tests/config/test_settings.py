@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from okulo import UsageError
 from okulo.cli.arguments import parse
 from okulo.config import config_file, planning
-from okulo.config.planning import defaults_for, plan
+from okulo.config.defaults import defaults_for
+from okulo.config.planning import plan
 from okulo.config.run_config import Config, check_names, groups_of
 from okulo.core.settings.files import MAX_BYTES, read_located
 from okulo.core.settings.run import EnvSettings

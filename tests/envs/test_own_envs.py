@@ -18,8 +18,9 @@ from helpers import assert_same_run, metrics, same_weights, train
 from playing import envs_of, play
 
 import okulo
+from okulo.core.actions import Actions
 from okulo.core.errors import OkuloWarning, UsageError
-from okulo.core.spaces import Actions, Spaces
+from okulo.core.spaces import Spaces
 
 pytestmark = pytest.mark.filterwarnings("error::okulo.OkuloWarning")
 

@@ -172,7 +172,8 @@ def test_the_encoder_follows_the_observations(space, encoder, kernels):
 def test_a_large_batch_in_pieces_gives_each_image_its_own_features():
     network, images = _CNN("pooled", (3, 256, 256), False), torch.rand(9, 3, 256, 256)
     sizes = []
-    network.layers.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    features = network._features
+    network._features = lambda piece: sizes.append(len(piece)) or features(piece)
     torch.testing.assert_close(network(images), torch.cat([network(x[None]) for x in images]))
     assert sizes[:3] == [4, 4, 1]
 

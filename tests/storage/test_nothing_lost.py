@@ -15,9 +15,10 @@ from hypothesis import strategies as st
 
 import okulo
 from okulo.buffers.replay import Replay
+from okulo.core.actions import Actions
 from okulo.core.envs import Step
 from okulo.core.errors import OkuloWarning, UsageError
-from okulo.core.spaces import Actions, Part, Spaces
+from okulo.core.spaces import Part, Spaces
 from okulo.evaluation import video
 from okulo.storage import files, folder
 

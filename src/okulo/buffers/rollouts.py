@@ -181,6 +181,10 @@ class Collector:
         self._running_returns = state["running_returns"].copy()
         self._return_moments.load_state_dict(state["moments"])
 
+    def start_from(self, state: State) -> None:
+        """Values keep their meaning only if rewards keep their scale."""
+        self._return_moments.load_state_dict(state["moments"])
+
     def _value(self, observations: Observations) -> np.ndarray:
         return self._policy(to_inputs(observations, self._device), self._rnn_state)[1].cpu().numpy()
 
@@ -193,6 +197,8 @@ class Collector:
         for time, reward in enumerate(rewards):
             returns[time] = self._running_returns = gamma * self._running_returns * ~first[time] + reward
         self._return_moments.update(torch.from_numpy(returns).flatten(), self._workers)
+        if self._policy.reward_scale is not None:
+            self._policy.reward_scale.copy_(self._return_moments.deviation)
         return np.clip(rewards / float(self._return_moments.deviation), -NORMALIZED_BOUND, NORMALIZED_BOUND)
 
 

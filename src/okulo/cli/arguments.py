@@ -1,35 +1,30 @@
-"""The command line, with a flag for every setting.
+"""The command line: each command and its arguments."""
 
-Values stay text here. The settings' own types read them, as they read a config file's or Python's.
-"""
-
-import argparse
-import contextlib
-import enum
 import functools
 import re
 import sys
-import typing
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from pydantic_core import PydanticUndefined
-
-from okulo.config.planning import defaults_for, plan
-from okulo.config.run_config import groups_of, owners_of
+from okulo.cli.flags import Parser
+from okulo.cli.training_flags import add_accepting, add_sweep, add_train
+from okulo.config import foreign_names
+from okulo.config.run_config import owners_of
 from okulo.core.errors import UsageError, suggest
-from okulo.core.registry import built_in_methods, find_method, further_commands
-from okulo.core.settings.base import Settings, flag
+from okulo.core.registry import built_in_methods, further_commands
+from okulo.core.settings.base import flag
 from okulo.core.settings.report import ReportSettings
-from okulo.core.settings.run import EvalSettings
-from okulo.core.settings.tuning import ClusterSettings, TuneSettings
-from okulo.core.spec import Command, MethodSpec
+from okulo.core.settings.run import EnvSettings, EvalSettings, RunSettings
+from okulo.core.settings.tuning import ClusterSettings
+from okulo.core.settings.values import name_of
+from okulo.core.spec import Command
 from okulo.evaluation.request import all_options
 from okulo.version import __version__
 
 _COMMANDS = {
     "train": "train an agent; repeating the command resumes it",
     "tune": "train a population, whose worst members copy the best and try new settings",
+    "sweep": "train every combination of methods, envs, seeds and values of a setting",
     "resume": "go on with a run, or extend it",
     "eval": "score runs on fresh episodes, and make videos of them",
     "report": "compare runs on one page: curves, scores and their intervals",
@@ -37,20 +32,6 @@ _COMMANDS = {
     "list": "show the methods, envs or presets",
 }
 _NUMBER = re.compile(r"-(\.?\d.*|inf|nan)", re.IGNORECASE)
-
-
-class _Parser(argparse.ArgumentParser):
-    def __init__(self, **options: Any) -> None:
-        # A flag that was not given leaves no trace, so that the layers beneath it apply.
-        super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, **options)
-        self.separators: dict[str, str] = {}
-
-    def joined(self, name: str, value: Any) -> Any:
-        """A setting's several words as the one text that its type reads."""
-        return self.separators[name].join(value) if name in self.separators else value
-
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
 
 def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
@@ -62,9 +43,9 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
     if command not in (known := _descriptions()):
         hint = suggest(command, known, f"Choose from: {', '.join(known)}.")
         raise UsageError(f"Unknown command {argv[0]!r}. {hint}")
-    parser = _Parser(prog=f"okulo {command}", description=known[command].capitalize() + ".")
-    adders = {"train": _train, "tune": _train, "resume": _resume, "eval": _eval, "report": _report}
-    adders |= {"export": _export, "list": _list}
+    parser = Parser(prog=f"okulo {command}", description=known[command].capitalize() + ".")
+    adders = {"train": add_train, "tune": add_train, "sweep": add_sweep, "resume": _resume, "eval": _eval}
+    adders |= {"report": _report, "export": _export, "list": _list}
     adders |= {x.name: functools.partial(_further, x) for x in further_commands()}
     adders[command](parser, words)
     namespace, unknown = parser.parse_known_args(words)
@@ -75,9 +56,14 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
         name = unknown[0].partition("=")[0]
         key = name[2:].replace("-", "_")
         owners = owners_of(key)
-        flags = re.findall(r"--[\w-]+", parser.format_help())
+        flags = [x for x in parser._option_string_actions if not x.startswith("--no-")]
         hint = suggest(name, flags, f"See `{parser.prog} --help`.")
-        hint = f"It belongs to {', '.join(owners)}." if owners and command in ("train", "tune") else hint
+        hint = (
+            f"It belongs to {', '.join(owners)}."
+            if owners and command in ("train", "tune", "sweep")
+            else hint
+        )
+        hint = foreign_names.pointer(key, [name_of(x) for x in flags], flag) or hint
         raise UsageError(f"`{parser.prog}` has no setting {name}. {hint}")
     return command, arguments
 
@@ -100,7 +86,7 @@ def _tidy(words: Sequence[str]) -> list[str]:
 
 
 def _overview(argv: Sequence[str]) -> NoReturn:
-    parser = _Parser(
+    parser = Parser(
         prog="okulo",
         description="Reinforcement learning from pixels.",
         epilog="Try: okulo train ppo okulo/Catch-v0 --video catch.mp4",
@@ -114,52 +100,7 @@ def _overview(argv: Sequence[str]) -> NoReturn:
     sys.exit(0)
 
 
-def _train(parser: _Parser, words: Sequence[str]) -> None:
-    method = built_in_methods().get(next((x.lower() for x in words if x.lower() in built_in_methods()), ""))
-    if words and not words[0].startswith("-"):
-        with contextlib.redirect_stdout(sys.stderr):  # whatever the user's module prints
-            method = find_method(words[0])
-    command = parser.prog
-    name = (method.source or method.name) if method else ""
-    parser.prog = f"{command} {name}".strip()
-    parser.usage = f"{command} {name or 'METHOD'} ENV [--SETTING VALUE ...]".replace("%", "%%")
-    parser.epilog = (
-        f"`{command} METHOD ENV --help` shows every setting with the default that is tuned for that env. "
-        "Counts may be written 1e6 or 100k, and schedules linear:START:END[:SPAN], "
-        "or exponential, stepped or inverse:START:RATE:SPAN[:FLOOR]."
-    )
-    parser.add_argument("method", metavar="METHOD", help=f"{', '.join(built_in_methods())}; or module:NAME")
-    footage = "" if method and method.acts else "; for a method that only watches, also a video or a folder"
-    parser.add_argument("env", metavar="ENV", help=f"a Gymnasium id, or module:Id for your own{footage}")
-    tunes = command.endswith("tune")
-    about = f"the run's folder (default: runs/METHOD-ENV{'-SEARCH' * tunes}[-NAME]-sSEED)"
-    parser.add_argument("--out", metavar="RUN", help=about)
-    parser.add_argument("--preset", metavar="NAME", help="a group of settings from `okulo list presets`")
-    parser.add_argument(
-        "--config", metavar="FILE", help="a TOML file of settings, such as a run's config.toml"
-    )
-    _add_watching(parser, "the trained agent")
-    _add_accepting(parser)
-    defaults = _tuned_defaults(method, words) if method and {"-h", "--help"} & {*words} else {}
-    added: set[str] = set()  # a method may share a setting with Atari, or a name with tuning
-    if tunes:
-        space = ", ".join(method.presets.space) if method else "the method's own"
-        _add_settings(parser, TuneSettings, {"space": space})
-        added |= TuneSettings.model_fields.keys()
-    for group in groups_of(method):
-        _add_settings(parser, group, defaults, added)
-        added |= group.model_fields.keys()
-    _add_settings(parser, ClusterSettings, {})
-
-
-def _tuned_defaults(method: MethodSpec, words: Sequence[str]) -> dict[str, Any]:
-    if not any(word.startswith("-") for word in words[:2]):
-        with contextlib.suppress(UsageError):  # help is for those whose command is not right yet
-            return plan(method, words[1], {}).config.values()
-    return defaults_for(method, ())
-
-
-def _resume(parser: _Parser, words: Sequence[str]) -> None:
+def _resume(parser: Parser, words: Sequence[str]) -> None:
     parser.add_argument("run", metavar="RUN", help="the run's folder")
     parser.add_argument("--steps", metavar="N", help="a new total, to extend the run")
     parser.add_argument("--device", help="another device than the run's")
@@ -167,100 +108,64 @@ def _resume(parser: _Parser, words: Sequence[str]) -> None:
     parser.add_argument("--compile", metavar="on|off", help="another choice than the run's")
     parser.add_argument("--hang-seconds", metavar="N", help="another patience with env processes and workers")
     parser.add_argument("--env", help="the run's own module:Id, to allow importing that module")
+    parser.add_argument("--eval-env", metavar="ENV", help="the run's own, likewise")
     _add_method(parser)
+    for group in (RunSettings, EnvSettings):
+        for name in ("wrapper", "target_score", "keep_checkpoints", "logger", "log_info"):
+            if name in group.model_fields:
+                parser.add_setting(parser, group, name, {name: "the run's"})
     for method in built_in_methods().values():
         for name in method.settings.having("stops"):
             about = f"for {method.name}: {method.settings.model_fields[name].description}"
             parser.add_argument(flag(name), metavar="N", help=about)
-    _add_accepting(parser)
-    _add_settings(parser, ClusterSettings, {})
+    add_accepting(parser)
+    parser.add_settings(ClusterSettings)
 
 
-def _eval(parser: _Parser, words: Sequence[str]) -> None:
+def _eval(parser: Parser, words: Sequence[str]) -> None:
     parser.add_argument("run", metavar="RUN", nargs="+", help="runs' folders")
     parser.add_argument("--env", help="another env with the same observations and actions")
     parser.add_argument("--device", help="where the policy runs (default: cpu)")
     parser.add_argument("--json", action="store_true", dest="as_json", help="print one JSON object")
     _add_method(parser)
-    _add_watching(parser, "the first run")
-    _add_settings(parser, EvalSettings, {})
+    parser.add_argument("--video", metavar="FILE", help="record the first run into an .mp4 or .gif")
+    parser.add_argument("--render", action="store_true", help="show the first run in a window")
+    parser.add_settings(EvalSettings)
     for options in all_options():
-        _add_settings(parser, options.settings, {})
+        parser.add_settings(options.settings)
 
 
-def _report(parser: _Parser, words: Sequence[str]) -> None:
+def _report(parser: Parser, words: Sequence[str]) -> None:
     parser.add_argument("run", metavar="RUN", nargs="+", help="runs' folders, or folders that hold runs")
     parser.add_argument("--out", metavar="FILE", help="an .html file (default, if alone: report.html)")
     parser.add_argument("--json", action="store_true", dest="as_json", help="print the numbers as JSON")
     parser.add_argument("--csv", metavar="FILE", help="write the numbers into a .csv file")
     parser.add_argument("--pdf", metavar="FOLDER", help="save each figure there as a PDF")
-    _add_settings(parser, ReportSettings, {})
+    parser.add_settings(ReportSettings)
 
 
-def _export(parser: _Parser, words: Sequence[str]) -> None:
+def _export(parser: Parser, words: Sequence[str]) -> None:
     parser.add_argument("run", metavar="RUN", help="the run's folder")
     parser.add_argument("--out", metavar="FILE", required=True, help="an .onnx file")
-    parser.add_argument("--checkpoint", metavar="best|last", help="which weights (default: best)")
+    parser.add_argument("--checkpoint", metavar="best|last|STEP", help="which weights (default: best)")
     _add_method(parser)
     for group in dict.fromkeys(method.export_settings for method in built_in_methods().values()):
-        _add_settings(parser, group, {})
+        parser.add_settings(group)
 
 
-def _further(command: Command, parser: _Parser, words: Sequence[str]) -> None:
+def _further(command: Command, parser: Parser, words: Sequence[str]) -> None:
     parser.usage = command.usage
     for name, keywords in command.arguments.items():
         parser.add_argument(name, **keywords)
     if command.settings:
-        _add_settings(parser, command.settings, {})
+        parser.add_settings(command.settings)
 
 
-def _list(parser: _Parser, words: Sequence[str]) -> None:
+def _list(parser: Parser, words: Sequence[str]) -> None:
     parser.add_argument(
         "what", nargs="?", default="all", type=str.lower, choices=["methods", "envs", "presets", "all"]
     )
 
 
-def _add_method(parser: _Parser) -> None:
+def _add_method(parser: Parser) -> None:
     parser.add_argument("--method", help="the run's own module:NAME, to allow importing that module")
-
-
-def _add_accepting(parser: _Parser) -> None:
-    about = "go on although the env, the footage or pretrained weights have changed; the run records it"
-    parser.add_argument("--accept-changes", action="store_true", help=about)
-
-
-def _add_watching(parser: _Parser, whom: str) -> None:
-    parser.add_argument("--video", metavar="FILE", help=f"record {whom} into an .mp4 or .gif")
-    parser.add_argument("--render", action="store_true", help=f"show {whom} in a window")
-
-
-def _add_settings(
-    parser: _Parser, settings: type[Settings], defaults: dict[str, Any], skipped: Collection[str] = ()
-) -> None:
-    if not settings.model_fields:
-        return
-    group = parser.add_argument_group(settings.__doc__ or "The method")
-    for name, field in settings.model_fields.items():
-        if name in skipped or settings.traits(name).format_1 is not None:
-            continue
-        default = defaults.get(name, field.default)
-        default = ",".join(map(str, default)) if isinstance(default, tuple | list) else default
-        default = default.value if isinstance(default, enum.Enum) else default
-        default = ("off", "on")[default] if isinstance(default, bool) else default
-        default = "none" if default in ({}, "", None, PydanticUndefined) else default
-        about = f"{field.description or ''} (default: {default})".strip().replace("%", "%%")
-        if field.annotation is bool:
-            group.add_argument(flag(name), nargs="?", const=True, metavar="on|off", help=about)
-            group.add_argument(flag(f"no_{name}"), dest=name, action="store_false", help=argparse.SUPPRESS)
-        elif set(typing.get_args(field.annotation)) == {"auto", "on", "off"}:
-            group.add_argument(flag(name), nargs="?", const="on", metavar="auto|on|off", help=about)
-            group.add_argument(flag(f"no_{name}"), dest=name, action="store_false", help=argparse.SUPPRESS)
-        elif settings is TuneSettings and name == "space":
-            group.add_argument(flag(name), metavar="FILE", help=about)
-        elif typing.get_origin(field.annotation) in (tuple, list, dict):
-            has_pairs = isinstance(field.default, dict)
-            parser.separators[name] = " " if has_pairs else ","
-            action = "extend" if has_pairs else "store"  # pairs add up
-            group.add_argument(flag(name), nargs="+", action=action, metavar="X", help=about)
-        else:
-            group.add_argument(flag(name), metavar="N" if field.annotation is int else "X", help=about)

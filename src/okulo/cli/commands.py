@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shlex
 import statistics
 import textwrap
 from collections.abc import Callable, Sequence
@@ -24,6 +25,17 @@ def train(**arguments: Any) -> str:
 
 def tune(**arguments: Any) -> str:
     return _describe_run(okulo.tune(**arguments), arguments.get("video"))
+
+
+def sweep(vary: Sequence[list[str]] = (), **arguments: Any) -> str:
+    varied: dict[str, list[str]] = {}
+    for first, *values in vary:
+        name, _, joined = first.partition("=")
+        varied.setdefault(name, []).extend([*joined.split(","), *values] if joined else values)
+    runs = okulo.sweep(**arguments, vary=varied)
+    rows = [(x.path.name, f"{x.steps:,}", "" if x.score is None else _score(x, "score")) for x in runs]
+    compare = f"To compare them: okulo report {shlex.quote(arguments['out'])}"
+    return f"{table([('run', 'steps', 'last score'), *rows])}\n{compare}"
 
 
 def resume(**arguments: Any) -> str:
@@ -81,6 +93,7 @@ def list_(what: str) -> str:
 _COMMANDS: dict[str, Callable[..., str]] = {
     "train": train,
     "tune": tune,
+    "sweep": sweep,
     "resume": resume,
     "eval": evaluate,
     "report": report,
@@ -193,6 +206,7 @@ def _methods() -> str:
 def _envs() -> str:
     from okulo.envs.atari import is_atari
     from okulo.envs.registry import all_envs
+    from okulo.envs.suites import SUITES, is_installed
 
     groups: dict[str, list[str]] = {"Built in": [], "Gymnasium (some need its extras)": [], "Atari": []}
     groups["Procgen (needs EnvPool)"] = []
@@ -208,6 +222,10 @@ def _envs() -> str:
             others.append(spec.id)
     wrap = textwrap.TextWrapper(100, "  ", "  ", break_on_hyphens=False)
     listed = [f"{title}:\n{wrap.fill(' '.join(ids))}" for title, ids in groups.items()]
+    listed += [
+        f"{x.name}: {x.example} and so on" + f" (pip install {x.requirements})" * (not is_installed(x))
+        for x in SUITES
+    ]
     return "\n".join(
         [*listed, "Atari without sticky actions: PongNoFrameskip-v4 and so on.", "Your own: module:Id"]
     )

@@ -8,14 +8,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from okulo.config.run_config import Config
+from okulo.core.callback import Callback
 from okulo.core.errors import UsageError
 from okulo.core.settings.base import flag
 from okulo.core.settings.run import LevelSettings
 from okulo.core.spec import MethodSpec
-from okulo.envs import registry
+from okulo.envs import registry, vectors
 from okulo.envs.atari import is_atari
 from okulo.envs.builtin import PROCGEN
 from okulo.envs.footage import Footage
@@ -26,10 +28,11 @@ from okulo.envs.statistics import Gatherers, Statistics
 if TYPE_CHECKING:
     from okulo.core.trainer import CustomEncoder
 
+_ATARI_SPACE_KWARGS = ("obs_type", "full_action_space")
 _PATH = re.compile(r"^[./~]|/$|\.\w{2,4}$")  # what no env's id looks like
 
 
-class Callback(NamedTuple):
+class ScoreCallback(NamedTuple):
     """`function(value, number)` hears of `metric` after each evaluation."""
 
     function: Callable[[float, int], object]
@@ -59,7 +62,13 @@ class Job:
     game: Game
     wrappers: Sequence[EnvWrapper] = ()
     encoder: "CustomEncoder | None" = None
-    callback: Callback | None = None
+    callback: ScoreCallback | None = None
+    callbacks: Sequence[Callback] = ()
+    eval_game: Game | None = None
+    """For the periodic evaluation, if that has another env."""
+    shows_training: bool = False
+    config_without_kinds: Config | None = None
+    """What its command gave in format 1."""
     budget: TrainBudget | None = None
     gatherers: Gatherers = field(default_factory=Gatherers)
     statistics: Statistics = field(default_factory=dict)
@@ -87,6 +96,30 @@ class Job:
     def with_values(self, **changes: Any) -> "Job":
         return replace(self, config=self.config.with_values(**changes))
 
+    def on_env(self, game: Game, name: str) -> "Job":
+        """On another env. That keeps the run's preprocessing and levels, but not its arguments."""
+        config = self.config
+        suite, own = suite_of(game)
+        kwargs = config.envs.env_kwargs
+        kept = {key: kwargs[key] for key in _ATARI_SPACE_KWARGS if key in kwargs and suite == "atari"}
+        changes = (dict(config.atari or {}) if suite == "atari" else {}) | own | {"env_kwargs": kept}
+        changes |= {name: value for name, value in config.levels or () if name in own}
+        other = Config.of(config.method, name, replace(config, suite=None).values() | changes, suite=suite)
+        return replace(
+            self, game=game, config=replace(other, from_python=config.from_python, parts=config.parts)
+        )
+
+    def with_env_kwargs(self, kwargs: dict[str, Any]) -> "Job":
+        job = self.with_values(env_kwargs=self.config.envs.env_kwargs | kwargs) if kwargs else self
+        check_env_kwargs(job.config)
+        return job
+
+    def for_validation(self) -> "Job":
+        """The job whose env the periodic evaluation plays."""
+        settings = self.config.run
+        job = self.on_env(self.eval_game, settings.eval_env) if self.eval_game else self
+        return job.with_env_kwargs(settings.eval_env_kwargs)
+
 
 def find_game(env: str | os.PathLike[str] | EnvFactory, method: MethodSpec) -> tuple[Game, str]:
     """The env's spec, factory or footage, and its name in the usual spelling."""
@@ -105,6 +138,8 @@ def find_game(env: str | os.PathLike[str] | EnvFactory, method: MethodSpec) -> t
             return Footage(path.resolve()), str(path.resolve())
         module = env.strip().rpartition(":")[0]
         return spec, f"{module}:{spec.id}" if module else spec.id
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        return vectors.factory_of(env), "the env"
     if not callable(env):
         raise UsageError(
             f"The env must be an id or a function that makes one, not an instance of {type(env).__name__}: "

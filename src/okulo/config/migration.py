@@ -37,10 +37,16 @@ def from_format_1(
     return header, values
 
 
-def kept_defaults(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict[str, Any]:
-    """What a run of format 1 keeps, so that repeating its command still finds the same settings."""
+def kept_defaults(
+    saved: Mapping[str, Any], wanted: Mapping[str, Any], earlier: Mapping[str, Any]
+) -> dict[str, Any]:
+    """What a run of format 1 keeps, so that repeating its command still finds the same settings.
+
+    `earlier` is what the command gives without the defaults by kind of env, which format 1 lacked.
+    """
+    changes = {name: (x, wanted.get(name)) for name, x in earlier.items()} | _CHANGED_DEFAULTS
     return {
         name: old
-        for name, (old, new) in _CHANGED_DEFAULTS.items()
-        if (saved.get(name), wanted.get(name)) == (old, new)
+        for name, (old, new) in changes.items()
+        if old != new and (saved.get(name), wanted.get(name)) == (old, new)
     }

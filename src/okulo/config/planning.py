@@ -1,32 +1,29 @@
 """From what the user asked for to a job: settings resolved, and the env known to fit."""
 
+import contextlib
 import functools
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gymnasium.envs.registration import EnvSpec
-
-from okulo.config import migration, searches
+from okulo.config import defaults, migration, searches, trust
 from okulo.config.config_file import SettingsFile, read_settings
 from okulo.config.job import Job, check_env_kwargs, check_wrappers, find_game, suite_of
 from okulo.config.run_config import SUITES, Config, check_names, groups_of
-from okulo.core.errors import UsageError, suggest
-from okulo.core.presets import Presets
-from okulo.core.registry import check_actions, find_method
+from okulo.config.wrappers import with_named
+from okulo.core.errors import UsageError
+from okulo.core.registry import built_in_methods, check_actions, find_method
 from okulo.core.settings.base import flag
+from okulo.core.settings.run import EnvSettings, RunSettings
 from okulo.core.settings.tuning import TuneSettings
-from okulo.core.spaces import Spaces
 from okulo.core.spec import MethodSpec, resolve
 from okulo.envs.layers import EnvFactory, EnvWrapper
-from okulo.envs.source import Game
 
 if TYPE_CHECKING:
     from okulo.core.trainer import CustomEncoder
 
-_ENV_PRESETS = Presets.beside(__file__, "envs.toml")
 # For each suite: what its settings are for, and what other envs lack.
 _LACKS = {
     "atari": ("Atari", "is not Atari"),
@@ -55,9 +52,21 @@ def plan(
         if not method.encoder_setting:
             raise UsageError(f"{method.name} takes no encoder from Python.")
         given[method.encoder_setting] = "custom"
+    eval_env = given.pop("eval_env", "")
     check_names(method, given, origins)
+    if init_from := RunSettings.of(given, origins).init_from:
+        given = defaults.network_of(init_from, method) | given
     game, name = find_game(env, method)
-    wrappers = check_wrappers(wrappers)
+    from_python = check_wrappers(wrappers)
+    named = EnvSettings.of(given, origins).wrapper
+    if "wrapper" not in flags and "format" in file.header:  # it may be a stranger's run
+        trust.check_wrappers(named)
+    wrappers = with_named(named, from_python)
+    eval_game = None
+    if eval_env:
+        if "eval_env" not in flags and "format" in file.header:
+            trust.check(eval_env, "eval-env")
+        eval_game, given["eval_env"] = find_game(eval_env, method)
     suite, of_suite = suite_of(game)
     _check_suite(method, name, suite, given, origins)
 
@@ -67,11 +76,23 @@ def plan(
     required = {k: x for k, x in given.items() if k not in shared and of_method.model_fields[k].is_required()}
     draft = Config.of(method, name, of_suite | shared | required, origins, suite)
     check_env_kwargs(draft)
-    spaces, identity = Job(draft, game, wrappers).source.inspect()
-    name = identity if callable(env) else name
+    _check_abilities(draft)
+    spaces, identity, num_envs = Job(draft, game, wrappers).source.inspect()
+    name = identity if callable(game) else name
     check_actions(method, spaces.actions, name)
-    defaults = defaults_for(method, _tags(draft, game, spaces, given), preset)
-    job = Job(Config.of(method, name, of_suite | defaults | given, origins, suite), game, wrappers, encoder)
+    given = ({"num_envs": num_envs} if num_envs else {}) | given
+    names = defaults.env_names(draft, game)
+    tags = defaults.tags_of(names, spaces, given)
+
+    def configured(by_kind: bool) -> Config:
+        values = of_suite | defaults.defaults_for(method, tags, preset, by_kind) | given
+        return Config.of(method, name, values, origins, suite)
+
+    config = configured(defaults.goes_by_kind(method, names, given))
+    job = Job(config, game, wrappers, encoder, eval_game=eval_game)
+    with contextlib.suppress(UsageError):  # then no run of format 1 can have come of this command
+        job = replace(job, config_without_kinds=configured(by_kind=False))
+    _check_eval_env(job)
     if not tunes:
         check_flags_act(job.config, flags)
     if method.prepare_job:
@@ -83,24 +104,30 @@ def plan(
         check_flags_act(config, flags)
 
     labels = {
-        "env": "a factory" if callable(env) else "",
-        "wrappers": ", ".join(map(_label, wrappers)),
+        "env": "a factory" if callable(game) else "",
+        "eval_env": "a factory" if callable(eval_game) else "",
+        "wrappers": ", ".join(map(_label, from_python)),
         "encoder": "" if encoder is None else _label(encoder),
     }
     return replace(job, config=replace(config, from_python={part: x for part, x in labels.items() if x}))
 
 
-def defaults_for(method: MethodSpec, tags: Collection[str], preset: str | None = None) -> dict[str, Any]:
-    """The tuned settings that those tags call for, and then the preset's."""
-    layers = (_ENV_PRESETS, method.presets, *(add_on.presets for add_on in method.add_ons))
-    values = {name: x for layer in layers for name, x in layer.tuned_for(tags).items()}
-    if not preset:
-        return values
-    known = method.presets.presets
-    if (key := str(preset).strip().lower()) not in known:
-        hint = suggest(key, known, f"Choose from: {', '.join(known)}." if known else "It has none.")
-        raise UsageError(f"{method.name} has no preset {preset!r}. {hint}")
-    return values | method.presets.preset_for(key, tags)
+def _check_abilities(config: Config) -> None:
+    method = config.method
+    if config.envs.action_mask and not method.takes_action_masks:
+        able = [
+            x.name for x in built_in_methods().values() if x.takes_action_masks and "discrete" in x.actions
+        ]
+        raise UsageError(f"{method.name} cannot keep to an action mask. Use one of: {', '.join(able)}.")
+    if config.run.init_from and not method.takes_init_from:
+        raise UsageError(f"{method.name} cannot start from another run, so it takes no --init-from.")
+
+
+def _check_eval_env(job: Job) -> None:
+    if job.eval_game or job.config.run.eval_env_kwargs:
+        other = job.for_validation()
+        if (theirs := other.source.spaces()) != (ours := job.source.spaces()):
+            raise UsageError(f"Training has {ours}, but the env of the periodic evaluation has {theirs}.")
 
 
 def _given(
@@ -139,18 +166,6 @@ def _check_suite(
                 raise UsageError(f"{origins.get(name, flag(name))} is for {kind} only, and {env} {lack}.")
 
 
-def _tags(draft: Config, game: Game, spaces: Spaces, given: Mapping[str, Any]) -> set[str]:
-    """The names of the tables of presets that apply."""
-    tags = {"pixels" if spaces.has_images else "vectors"}
-    tags |= {tag for tag, settings in (("atari", draft.atari), ("levels", draft.levels)) if settings}
-    if isinstance(game, EnvSpec):
-        tags |= {game.id, game.id.partition("-")[0], game.namespace or ""}
-    tags |= {f"{name}={x.strip().lower()}" for name, x in given.items() if isinstance(x, str)}
-    return tags | {
-        name for name, x in given.items() if x and name not in ("pixels", "vectors", "atari", "levels")
-    }
-
-
 def check_flags_act(config: Config, flags: Mapping[str, Any]) -> None:
     """Refuse a flag that would do nothing. A config file may hold them, as every run's own does."""
     envs = config.envs
@@ -163,9 +178,12 @@ def check_flags_act(config: Config, flags: Mapping[str, Any]) -> None:
         raise UsageError("--hang-seconds has no effect without --env-processes or --workers.")
     if config.run.workers > 1 and not config.method.takes_workers:
         raise UsageError(f"{config.method.name} does not share gradients between --workers. Use --copies.")
+    if config.tuning and config.run.target_score is not None:
+        raise UsageError("--target-score ends a single run, and a population's members must keep in step.")
     for name in flags:
-        if reason := searches.why_idle(config, name, space) or (
-            config.levels and config.levels.why_idle(name)
+        groups = [config.run, config.envs, *([config.levels] if config.levels else [])]
+        for reason in filter(
+            None, [searches.why_idle(config, name, space), *(x.why_idle(name) for x in groups)]
         ):
             raise UsageError(f"{flag(name)} has no effect {reason}.")
 

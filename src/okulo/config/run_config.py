@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from okulo.config import migration
+from okulo.config import foreign_names, migration
 from okulo.config.parts import Event, Parts
 from okulo.core.errors import UsageError, suggest
 from okulo.core.registry import built_in_methods
@@ -22,7 +22,8 @@ SUITES: dict[str, type[Settings]] = {
 }
 """The kinds of env that have settings of their own."""
 
-_MAY_DIFFER = ("steps", "device", "threads", "compile", "env_processes", "hang_seconds")
+MAY_DIFFER: tuple[str, ...] = ("steps", "device", "threads", "compile", "env_processes", "hang_seconds")
+MAY_DIFFER += ("logger", "log_info", "keep_checkpoints", "target_score")
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,8 @@ class Config:
     @property
     def pretrained(self) -> dict[str, str]:
         """The runs from which it takes a part, each under the setting that names it."""
-        return {name: run for name in self.agent.having("pretrained") if (run := getattr(self.agent, name))}
+        runs = {name: getattr(x, name) for x in (self.run, self.agent) for name in x.having("pretrained")}
+        return {name: run for name, run in runs.items() if run}
 
     @property
     def jobs(self) -> int:
@@ -110,13 +112,15 @@ class Config:
         new = self.of(self.method, self.env, self.values() | changes, suite=self.suite_name)
         return replace(self, run=new.run, envs=new.envs, agent=new.agent, suite=new.suite)
 
-    def continuing(self, saved: "Config") -> Self:
-        """With what a run keeps from the format in which it began."""
+    def continuing(self, saved: "Config", earlier: "Config | None" = None) -> Self:
+        """With what a run keeps from the format in which it began, when the same command gave `earlier`."""
         if saved.run.first_format == FORMAT or saved.method.name != self.method.name:
             return self
         old = saved.values()
         kept = {name: old[name] for name in migration.inherited(groups_of(self.method))}
-        return self.with_values(**kept | migration.kept_defaults(old, self.values()))
+        return self.with_values(
+            **kept | migration.kept_defaults(old, self.values(), (earlier or self).values())
+        )
 
     def differences(self, saved: "Config") -> list[str]:
         """What would keep this from being a continuation of `saved`."""
@@ -124,7 +128,7 @@ class Config:
             return [f"it is {saved.method.name} on {saved.env}, not {self.method.name} on {self.env}"]
         if bool(self.tuning) != bool(saved.tuning):
             return [f"it is a run of okulo {'tune' if saved.tuning else 'train'}"]
-        may_differ = (*_MAY_DIFFER, *self.agent.having("stops"))
+        may_differ = (*MAY_DIFFER, *self.agent.having("stops"))
         found = [
             f"{flag(name)} is {_brief(old.get(name))}, not {_brief(new.get(name))}"
             for old, new in ((saved.values(), self.values()), (saved.tuning_values(), self.tuning_values()))
@@ -171,4 +175,5 @@ def check_names(method: MethodSpec, values: Mapping[str, Any], origins: Mapping[
             command = f"okulo train {method.source if ':' in method.source else method.name} --help"
             hint = suggest(spell(name), map(spell, known), f"`{command}` lists them.")
             hint = f"It belongs to {', '.join(owners)}." if owners else hint
+            hint = foreign_names.pointer(name, known, spell) or hint
             raise UsageError(f"{method.name} has no setting {origins.get(name, flag(name))}. {hint}")

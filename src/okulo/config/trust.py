@@ -9,17 +9,20 @@ import hashlib
 import importlib.machinery
 import importlib.util
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
+import gymnasium
 from pydantic import create_model
 
 from okulo.core import registry
 from okulo.core.errors import UsageError
 from okulo.core.settings.base import Settings
+from okulo.core.settings.wrappers import GYMNASIUMS, WrapperName
 from okulo.core.spec import AddOn, MethodSpec
 from okulo.core.usercode import search_working_directory
 
@@ -28,14 +31,34 @@ def remember(name: str) -> None:
     """Note that the user named that env or method themselves."""
     if module := _module(name):
         with contextlib.suppress(OSError, RuntimeError):  # without a home, they name it again each time
-            mark = _mark(module)
-            mark.parent.mkdir(parents=True, exist_ok=True)
-            mark.write_text(f"{module}\n", "utf-8")
+            _write(_mark(module), module)
 
 
-def check(env_id: str) -> None:
+def check(env_id: str, kind: str = "env") -> None:
     if not _is_trusted(env_id):
-        raise UsageError(_refusal("env", env_id))
+        raise UsageError(_refusal(kind, env_id))
+
+
+def remember_wrapper(text: str) -> None:
+    module, name, _ = WrapperName.parse(text)
+    with contextlib.suppress(OSError, RuntimeError):
+        _write(_mark(module, name), f"{module}:{name}")
+
+
+def check_wrappers(texts: Sequence[str]) -> None:
+    """Each is a call with arguments, so it is not enough that its module is known: `os` is, too."""
+    for text in texts:
+        module, name, _ = WrapperName.parse(text)
+        if module == GYMNASIUMS and name in gymnasium.wrappers.__all__ and not name.startswith("Record"):
+            continue  # those that record write files
+        with contextlib.suppress(OSError, RuntimeError, ValueError):
+            if _mark(module, name).exists():
+                continue
+        raise UsageError(
+            f"This run has the wrapper {module}:{name}, which is either out of reach from here or one that "
+            "you have not named before. To import and call it, which runs its code, add "
+            f"{' '.join(f'--wrapper {shlex.quote(x)}' for x in texts)}"
+        )
 
 
 def recorded_method(name: str, source: str, settings: Sequence[str]) -> MethodSpec:
@@ -110,7 +133,7 @@ def _refusal(kind: str, name: str) -> str:
     return (
         f"This run's {kind} needs the module {_module(name)!r}, which is either out of reach from here or "
         f"one that you have not named before. To import it, which runs its code, add --{kind} with the "
-        f"{'id' if kind == 'env' else 'name'} {name!r}."
+        f"{'name' if kind == 'method' else 'id'} {name!r}."
     )
 
 
@@ -119,12 +142,17 @@ def _module(name: str) -> str:
     return "" if "/" in module else module  # a path of footage, which imports nothing
 
 
-def _mark(module: str) -> Path:
+def _write(mark: Path, name: str) -> None:
+    mark.parent.mkdir(parents=True, exist_ok=True)
+    mark.write_text(f"{name}\n", "utf-8")
+
+
+def _mark(module: str, *names: str) -> Path:
     package = module.partition(".")[0]  # found without running anything
     spec = importlib.util.find_spec(package) or importlib.machinery.PathFinder.find_spec(
         package, [str(Path.cwd())]
     )
     places = [] if spec is None else spec.submodule_search_locations or [spec.origin or ""]
-    key = "\n".join([module, *sorted({str(Path(place).resolve()) for place in places})])
+    key = "\n".join([module, *names, *sorted({str(Path(place).resolve()) for place in places})])
     home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
     return home / "okulo" / "trusted" / hashlib.sha256(os.fsencode(key)).hexdigest()[:32]

@@ -38,6 +38,12 @@ class Step(NamedTuple):
     """[N]: the reward before it was clipped, if it was."""
 
 
+class GoalOutcomes(NamedTuple):
+    rewards: np.ndarray
+    terminated: np.ndarray | None
+    """None if the env cannot tell."""
+
+
 class Envs(ABC):
     """A batch of environments that is always ready for an action.
 
@@ -76,6 +82,13 @@ class Envs(ABC):
     def statistics(self) -> State:
         """What the user's wrappers have gathered, and the policy has come to rely on."""
         return {}
+
+    def load_statistics(self, statistics: State) -> None:  # noqa: B027 (most envs have no wrappers)
+        """Let those wrappers go on from what another run's gathered. Restart the episodes afterwards."""
+
+    def goal_outcomes(self, achieved: np.ndarray, desired: np.ndarray) -> GoalOutcomes:
+        """What steps that reach the goals `achieved` give, if their goals are `desired`."""
+        raise NotImplementedError(f"{type(self).__name__} has no goals")
 
     @abstractmethod
     def state_dict(self) -> State: ...

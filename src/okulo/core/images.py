@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,16 @@ def to_grey(image: np.ndarray) -> np.ndarray:
 def to_colour(image: np.ndarray) -> np.ndarray:
     """[..., 1] or [..., 3] -> [..., 3]"""
     return image.repeat(3 // image.shape[-1], axis=-1)
+
+
+def rendered(frame: Any) -> np.ndarray:
+    """What an env's `render` gave, as RGB bytes. Some give floats from 0 to 1, or an alpha channel."""
+    image = np.asarray(frame)
+    if image.ndim not in (2, 3):
+        raise ValueError(f"render must return one RGB picture; it returned {type(frame).__name__}")
+    if image.dtype.kind in "fb" and image.max() <= 1:
+        image = np.rint(image * 255)
+    return to_colour(np.atleast_3d(image)[..., :3].astype(np.uint8))
 
 
 def fitted(height: int, width: int, side: int) -> tuple[int, int]:

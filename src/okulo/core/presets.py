@@ -3,6 +3,9 @@
 A table of settings may hold further tables. One applies if the run fits every name on its path: `pixels` or
 `vectors`, `atari`, `levels`, an env's id, its namespace or that id up to its first hyphen, or a setting that
 the user gave, such as `lstm` or `learner=a2c`. Later tables override earlier ones.
+
+The kinds of env are names too. By what it observes, an env is one of `categories`, `features`, `grid` and
+`frames`; and by its actions, `discrete` or `continuous`.
 """
 
 import tomllib
@@ -18,6 +21,8 @@ Table = Mapping[str, Any]
 class Presets:
     tuned: Table = field(default_factory=dict)
     """Defaults, for the settings of the run and the env too."""
+    kinds: Table = field(default_factory=dict)
+    """Further defaults, for an env that `tuned` has no table for."""
     presets: Mapping[str, Table] = field(default_factory=dict)
     """What `--preset` offers. Each has an `about`."""
     space: Mapping[str, Table] = field(default_factory=dict)
@@ -32,6 +37,12 @@ class Presets:
     def tuned_for(self, tags: Collection[str]) -> dict[str, Any]:
         return (self.base.tuned_for(tags) if self.base else {}) | _applying(self.tuned, tags)
 
+    def kinds_for(self, tags: Collection[str]) -> dict[str, Any]:
+        return (self.base.kinds_for(tags) if self.base else {}) | _applying(self.kinds, tags)
+
+    def has_table_for(self, names: Collection[str]) -> bool:
+        return bool(_table_names(self.tuned) & {*names}) or bool(self.base and self.base.has_table_for(names))
+
     def preset_for(self, name: str, tags: Collection[str]) -> dict[str, Any]:
         return {key: x for key, x in _applying(self.presets[name], tags).items() if key != "about"}
 
@@ -39,7 +50,7 @@ class Presets:
         """Of every setting in any of its own tables."""
         return [
             name
-            for table in (self.tuned, *self.presets.values())
+            for table in (self.tuned, self.kinds, *self.presets.values())
             for name in _names(table)
             if name != "about"
         ]
@@ -49,6 +60,11 @@ def _names(table: Table) -> list[str]:
     return [
         x for name, value in table.items() for x in (_names(value) if isinstance(value, Mapping) else [name])
     ]
+
+
+def _table_names(table: Table) -> set[str]:
+    inner = {name: value for name, value in table.items() if isinstance(value, Mapping)}
+    return set(inner).union(*map(_table_names, inner.values()))
 
 
 def _applying(table: Table, tags: Collection[str]) -> dict[str, Any]:

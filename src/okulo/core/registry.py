@@ -13,11 +13,11 @@ import sys
 from dataclasses import fields, replace
 from typing import Any
 
+from okulo.core.actions import Actions
 from okulo.core.errors import UsageError, suggest
 from okulo.core.settings.base import Settings
 from okulo.core.settings.run import AtariSettings, EnvSettings, ProcgenSettings, RunSettings
 from okulo.core.settings.tuning import ClusterSettings
-from okulo.core.spaces import Actions
 from okulo.core.spec import ANY_ACTIONS, AddOn, Command, MethodSpec, resolve
 from okulo.core.usercode import explain, import_users_module, is_users
 
@@ -29,7 +29,7 @@ _NAME = re.compile(r"[a-z0-9][a-z0-9_+-]{0,39}")
 # Arguments of `okulo.train`, and keys of a run's config.
 _RESERVED = (
     *("method", "env", "out", "preset", "config", "wrappers", "video", "render", "progress", "help"),
-    *("callback", "callback_metric", "accept_changes"),
+    *("callback", "callbacks", "callback_metric", "accept_changes"),
     *("format", "method_source", "suite", "unset", "tuning", "from_python", "parts", "history", "versions"),
 )
 # The users' methods that this process was given, by the source and the name that a run records.

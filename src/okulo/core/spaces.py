@@ -1,23 +1,30 @@
 """What an agent observes and does, as plain data that is saved with a policy."""
 
 import math
+import re
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
+from okulo.core.actions import ActionPart, Actions
 from okulo.core.errors import UsageError
 
 Observations = dict[str, np.ndarray]
 """A batch of observations: one array [N, ...] for each part."""
+ACHIEVED_GOAL = "achieved_goal"
+DESIRED_GOAL = "desired_goal"
+MASK = "action_mask"
+"""The name of the part that says which actions are legal."""
 
 
 @dataclass(frozen=True)
 class Part:
     """One array of an observation. A Dict or Tuple observation has several; any other has one."""
 
-    kind: Literal["vector", "image", "categories"]
+    kind: Literal["vector", "image", "categories", "mask"]
     shape: tuple[int, ...]
     dtype: str
     path: tuple[str | int, ...] = ()  # keys and indices that lead to it in the env's own observation
@@ -27,6 +34,7 @@ class Part:
     from_screen: bool = field(default=False, compare=False)  # images: shrunk from a colour screen
     counts: tuple[int, ...] = ()  # categories: how many values each element has
     starts: tuple[int, ...] = ()  # categories: each element's lowest value
+    words: tuple[str, ...] = ()  # categories: the vocabulary, if the env gives a sentence
 
     @property
     def stacked_shape(self) -> tuple[int, ...]:
@@ -65,7 +73,14 @@ class Part:
         """This part of an observation in the env's own form."""
         for key in self.path:
             observation = observation[key]
-        return np.asarray(observation)
+        return self._numbered(observation) if self.words else np.asarray(observation)
+
+    def _numbered(self, text: str | list[str]) -> np.ndarray:
+        """0 is padding, 1 an unknown word, and the vocabulary follows."""
+        if not isinstance(text, str):
+            return np.stack([self._numbered(x) for x in text])
+        numbers = [self.words.index(x) + 2 if x in self.words else 1 for x in re.findall(r"\w+|,", text)]
+        return np.array((numbers + [0] * self.shape[0])[: self.shape[0]])
 
     def cast(self, array: np.ndarray, name: str) -> np.ndarray:
         """A copy of `array` in this part's dtype; envs reuse their arrays."""
@@ -106,68 +121,6 @@ class Normalizer(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Actions:
-    """An action is `size` elements, each a choice among `low..high` or a number between the two.
-
-    Agents work in a standard form, [N, size], where choices count from 0 and bounded numbers span -1..1.
-    A number with one bound counts from the allowed value that is nearest to 0.
-    """
-
-    kind: Literal["discrete", "multi-discrete", "continuous"]
-    shape: tuple[int, ...]
-    dtype: str
-    low: tuple[float, ...]
-    high: tuple[float, ...]
-    is_centred: bool = field(default=True, compare=False)  # in format 1, such a number counts from 0
-
-    @property
-    def size(self) -> int:
-        return len(self.low)
-
-    @property
-    def counts(self) -> tuple[int, ...]:
-        return tuple(int(high - low) + 1 for low, high in zip(self.low, self.high, strict=True))
-
-    @property
-    def standard_dtype(self) -> str:
-        return "float32" if self.kind == "continuous" else "int64"
-
-    @property
-    def bounded(self) -> bool:
-        return all(map(math.isfinite, self.low + self.high))
-
-    def random(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Standard actions [count, size], uniformly."""
-        if self.kind == "continuous":
-            return rng.uniform(-1, 1, (count, self.size)).astype(np.float32)
-        return rng.integers(self.counts, size=(count, self.size))
-
-    def to_env(self, standard: np.ndarray) -> np.ndarray:
-        """Standard actions [N, size] as the env takes them, [N, *shape]."""
-        if self.kind == "continuous":
-            low, high, centre, radius = self.ranges
-            actions = np.minimum(np.maximum(centre + radius * standard, low), high)
-        else:
-            actions = standard + self.ranges[0] if any(self.low) else standard
-        return actions.astype(self.dtype).reshape(len(standard), *self.shape)
-
-    def numbers(self, actions: np.ndarray) -> np.ndarray:
-        """Discrete actions [N] as the env takes them, counted from 0."""
-        return (actions - int(self.low[0])).astype(np.int32)
-
-    @cached_property
-    def ranges(self) -> tuple[np.ndarray, ...]:
-        """Each element's low, high, centre and radius."""
-        low = np.array(self.low)
-        high = np.array(self.high)
-        finite = np.isfinite(low) & np.isfinite(high)
-        start = np.where(finite, low, -1.0)
-        end = np.where(finite, high, 1.0)
-        centre = (start + end) / 2
-        return low, high, centre.clip(low, high) if self.is_centred else centre, (end - start) / 2
-
-
-@dataclass(frozen=True)
 class Spaces:
     parts: dict[str, Part]
     actions: Actions
@@ -178,12 +131,31 @@ class Spaces:
     def has_images(self) -> bool:
         return any(part.kind == "image" for part in self.parts.values())
 
+    @property
+    def has_goals(self) -> bool:
+        goals = [self.parts.get(name) for name in (ACHIEVED_GOAL, DESIRED_GOAL)]
+        return None not in goals and len({(x.kind, x.shape, x.dtype) for x in goals if x}) == 1
+
+    @property
+    def is_masked(self) -> bool:
+        return MASK in self.parts and self.parts[MASK].kind == "mask"
+
+    def mask_in(self, observations: Mapping[str, Any]) -> Any:
+        """[N, options] bool: the actions that are legal now. None if the run has no mask."""
+        if not self.is_masked:
+            return None
+        return observations[MASK] if self.parts[MASK].stack == 1 else observations[MASK][:, -1]
+
+    def random_actions(self, observations: Observations, rng: np.random.Generator) -> np.ndarray:
+        """Standard actions, uniformly among the legal ones."""
+        return self.actions.random(len(next(iter(observations.values()))), rng, self.mask_in(observations))
+
     def stacked(self, size: int) -> "Spaces":
         return replace(self, parts={name: replace(part, stack=size) for name, part in self.parts.items()})
 
     def __str__(self) -> str:
         parts = ", ".join(
-            f"{name} ({part.dtype} {part.kind} {list(part.counts or part.stacked_shape)})"
+            f"{name} ({part.dtype} {part.kind} {list(part.counts[:8] or part.stacked_shape)})"
             for name, part in self.parts.items()
         )
         low, high = (" ".join(f"{x:g}" for x in bound[:8]) for bound in (self.actions.low, self.actions.high))
@@ -203,5 +175,6 @@ class Spaces:
 
         bounds = {bound: [float(x) for x in data["actions"][bound]] for bound in ("low", "high")}
         parts = {name: Part(**frozen(part)) for name, part in data["parts"].items()}
-        actions = Actions(**frozen({"is_centred": False} | data["actions"] | bounds))
+        nested = {"parts": [ActionPart(**frozen(part)) for part in data["actions"].get("parts", ())]}
+        actions = Actions(**frozen({"is_centred": False} | data["actions"] | bounds | nested))
         return cls(parts, actions, tuple(data.get("propositions", ())))

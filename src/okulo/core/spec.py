@@ -121,6 +121,10 @@ class MethodSpec:
     """Whether its trainer adds `context.loss_terms` to its loss."""
     takes_agent_add_ons: bool = False
     """Whether it is an agent that learns from any envs and encoder that an add-on puts in its way."""
+    takes_action_masks: bool = False
+    """Whether its policy and its loss keep to `spaces.mask_in(observations)`."""
+    takes_init_from: bool = False
+    """Whether its trainer has `start_from`, for a run that begins with another's weights."""
     encoder_setting: str = ""
     """If it takes an encoder from Python: the setting that then becomes `custom`."""
     needs_propositions: bool = False

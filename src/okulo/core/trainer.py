@@ -30,6 +30,16 @@ class Pretrained(NamedTuple):
     policy: Callable[[], Policy]
 
 
+class StartsFrom(Protocol):
+    """The trainer of a method that takes `--init-from`."""
+
+    def start_from(self, state: State) -> None:
+        """Its policy has just been given another run's weights.
+
+        `state` is that run's trainer's, if it is of the same method, and else empty.
+        """
+
+
 @dataclass(frozen=True)
 class Context:
     """What a trainer is given besides its settings."""
@@ -50,6 +60,8 @@ class Context:
     loss_terms: Sequence[Callable[[Any, "Context"], Any]] = ()
     """Each makes the LossTerm of an add-on, from the settings and the context that the agent has."""
     compiles: bool = False
+    is_fine_tuning: bool = False
+    """Whether the run began with a trained policy, so that random play would be a step back."""
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A new random stream, which depends on the seed, the purpose and the worker."""

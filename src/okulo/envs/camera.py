@@ -8,6 +8,7 @@ import numpy as np
 from okulo.core import images
 from okulo.core.errors import UsageError
 from okulo.core.spaces import Spaces
+from okulo.envs import suites
 
 
 class Camera:
@@ -19,16 +20,14 @@ class Camera:
         self._renders = "rgb_array" in env.metadata.get("render_modes", ())
         self._frames: list[np.ndarray] = []
         if self._renders:
-            env.unwrapped.render_mode = "rgb_array"  # a factory takes no such argument
+            suites.start_rendering(env)
         elif not spaces.has_images:
             raise UsageError(
                 "No video can be made of this env: it has no rgb_array render mode and no images."
             )
 
     def shoot(self, observation: list[np.ndarray]) -> None:
-        self._frames.append(
-            np.array(self._env.render(), np.uint8) if self._renders else self._rgb(observation)
-        )
+        self._frames.append(images.rendered(self._env.render()) if self._renders else self._rgb(observation))
 
     def take(self) -> list[np.ndarray]:
         frames = self._frames

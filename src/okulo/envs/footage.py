@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from okulo.core import images, media
+from okulo.core.actions import Actions
 from okulo.core.envs import Envs, Episode, Step
 from okulo.core.errors import UsageError, warn
-from okulo.core.spaces import Actions, Part, Spaces
+from okulo.core.spaces import Part, Spaces
 from okulo.core.state import State
 
 FEWEST_FRAMES = 3

@@ -1,7 +1,7 @@
 """Find the wrappers whose observations depend on what they have gathered in past episodes."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -95,13 +95,16 @@ def _compare(
 def _first_results(env: ResumableEnv, earlier: Results) -> Results:
     with recording(env.all_layers, earlier) as results:
         env.start(0)
-        env.step(_actions(env, 1)[0])
+        env.step(next(_actions(env, 1)))
     return results
 
 
-def _actions(env: ResumableEnv, count: int) -> Sequence[Any]:
-    actions = env.spaces.actions
-    return list(actions.to_env(actions.random(count, seeding.stream(_SEED, "actions"))))
+def _actions(env: ResumableEnv, count: int) -> Iterator[Any]:
+    rng = seeding.stream(_SEED, "actions")
+    spaces = env.spaces
+    for _ in range(count):
+        mask = env.observation[-1][None] if spaces.is_masked else None
+        yield spaces.actions.to_env(spaces.actions.random(1, rng, mask))[0]
 
 
 def _differing(names: Iterable[str], before: Results, after: Results) -> tuple[str, ...]:

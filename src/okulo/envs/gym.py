@@ -2,18 +2,20 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from okulo.core.envs import Envs, Episode, Step
-from okulo.core.errors import EnvError, OkuloError, warn
+from okulo.core.envs import Envs, Episode, GoalOutcomes, Step
+from okulo.core.errors import EnvError, OkuloError, UsageError, warn
 from okulo.core.seeding import derive
 from okulo.core.spaces import Observations
 from okulo.core.state import State
 from okulo.core.usercode import explain, notes_of, with_traceback
+from okulo.envs import goals
 from okulo.envs.gatherers import statistics_of
+from okulo.envs.layers import EnvFactory
 from okulo.envs.resumable import EnvConfig, ResumableEnv
 from okulo.envs.statistics import Statistics, pooled
 from okulo.envs.streams import globals_kept
@@ -42,6 +44,8 @@ class EnvFailure(EnvError):
 
 def _failure(index: int, error: Exception, when: str = "") -> EnvFailure:
     remedy = "".join(f". The env's {text}" for symptom, text in _OLD_GYM.items() if symptom in str(error))
+    if isinstance(error, UsageError):
+        return EnvFailure(index, str(error).removesuffix("."))
     return with_traceback(EnvFailure(index, f"raised {explain(error)}{when}{remedy}"), error)
 
 
@@ -54,11 +58,14 @@ class GymEnvs(Envs):
         self._envs: dict[int, ResumableEnv] = {}
         # Only the first env's wrappers give their data to evaluation.
         of_others = replace(env_config, gatherers=replace(env_config.gatherers, undecided=()))
+        of_vector: Sequence[EnvFactory] = ()
         for index in indices:
+            own = replace(of_others if index else env_config, index=index)
+            own = replace(own, make=of_vector[index % len(of_vector)]) if of_vector else own
             try:
                 with globals_kept():
-                    env = ResumableEnv(of_others if index else env_config, derive(seed, index))
-                    self._envs[index] = env
+                    self._envs[index] = env = ResumableEnv(own, derive(seed, index))
+                    of_vector = of_vector or env.sub_factories
                     env.start(0)
             except Exception as error:
                 self.close()
@@ -141,6 +148,13 @@ class GymEnvs(Envs):
 
     def statistics_of_each(self) -> list[dict[str, State]]:
         return [statistics_of(env, self._env_config) for env in self._envs.values()]
+
+    def load_statistics(self, statistics: State) -> None:
+        for env in self._envs.values():
+            env.statistics.load(statistics)
+
+    def goal_outcomes(self, achieved: np.ndarray, desired: np.ndarray) -> GoalOutcomes:
+        return goals.outcomes(self._first.env, achieved, desired)
 
     def frames(self) -> list[np.ndarray]:
         return self._first.camera.take() if self._first.camera else []

@@ -106,7 +106,8 @@ def _copied(result: tuple[Any, ...]) -> tuple[Any, ...]:
 def is_standard(layers: Layers) -> bool:
     """Whether all are known to draw from `np_random` alone, and to carry nothing between episodes."""
     return all(
-        type(layer) in _ADDED_BY_MAKE or type(layer).__module__.startswith(("gymnasium.envs.", "okulo."))
+        (type(layer) in _ADDED_BY_MAKE or type(layer).__module__.startswith(("gymnasium.envs.", "okulo.")))
+        and not hasattr(type(layer), "has_hidden_state")
         for layer in layers.values()
     )
 

@@ -111,8 +111,10 @@ def _side_by_side(env_config: EnvConfig, count: int, on_step: Callable[[], None]
 
 def _actions(envs: GymEnvs) -> Iterator[np.ndarray]:
     rng = seeding.stream(_SEED, "actions")
-    actions = envs.spaces.actions
-    return (actions.to_env(actions.random(1, rng)) for _ in range(STARTS + STEPS))
+    spaces = envs.spaces
+    return (
+        spaces.actions.to_env(spaces.random_actions(envs.observation, rng)) for _ in range(STARTS + STEPS)
+    )
 
 
 def _weighed(values: np.ndarray, time: int) -> tuple[float, float]:

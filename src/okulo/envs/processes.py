@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from okulo.core.children import SECONDS_TO_START, Channel, Child
-from okulo.core.envs import Envs, Step
+from okulo.core.envs import Envs, GoalOutcomes, Step
 from okulo.core.errors import warn
 from okulo.core.spaces import Observations
 from okulo.core.state import State
@@ -64,6 +64,13 @@ class ProcessEnvs(Envs):
     def statistics(self) -> Statistics:
         shares = self._call("statistics_of_each", [()] * len(self._shares))
         return pooled([own for share in shares for own in share], self._gatherers)
+
+    def load_statistics(self, statistics: State) -> None:
+        self._call("load_statistics", [(statistics,)] * len(self._shares))
+
+    def goal_outcomes(self, achieved: np.ndarray, desired: np.ndarray) -> GoalOutcomes:
+        self._children[0].send(("goal_outcomes", (achieved, desired)))
+        return self._children[0].receive(self._patience)[0]
 
     def frames(self) -> list[np.ndarray]:
         return self._call("frames", [()] * len(self._shares))[0]

@@ -7,6 +7,7 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 
 from okulo.core.errors import UsageError, suggest
 from okulo.core.usercode import import_users_module
+from okulo.envs import suites
 
 
 def find(env_id: str) -> EnvSpec:
@@ -16,6 +17,10 @@ def find(env_id: str) -> EnvSpec:
         raise UsageError(f"Unknown env {env_id!r}. Write your own as module:Id, with dots between folders.")
     if module:
         import_users_module(module, f"the env {env_id}")
+    known_here = gymnasium.registry.get(name)
+    suite = suites.suite_named_by(name)
+    if suite and not module and (known_here is None or suites.is_gymnasiums(known_here)):
+        suites.load(suite, name)
     if name in gymnasium.registry:
         return gymnasium.registry[name]
     known = all_envs()

@@ -1,7 +1,7 @@
 """One Gymnasium env, played so that its state can be saved."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -12,11 +12,15 @@ from okulo.core.errors import UsageError
 from okulo.core.seeding import derive
 from okulo.core.settings.run import ENDLESS_STEPS
 from okulo.core.state import State
+from okulo.envs import suites, vectors
+from okulo.envs.adapters import RenderedPixels, RepeatAction
 from okulo.envs.atari import AtariGame
 from okulo.envs.attributes import Attributes, Entries, saves_itself
 from okulo.envs.camera import Camera
+from okulo.envs.infos import InfoReader
 from okulo.envs.labels import propositions_of, symbol_in
 from okulo.envs.layers import EnvFactory, EnvWrapper, GymEnv, is_standard, layers_of, time_limit, with_held
+from okulo.envs.masks import mask_of, with_mask
 from okulo.envs.scorekeeper import Scorekeeper, add_scorekeeper, reward_of, scorekeeper_in
 from okulo.envs.spaces import bounds_of, describe
 from okulo.envs.statistics import Gatherers, ObservationCheck, Statistics, WrapperStatistics, completed
@@ -49,6 +53,13 @@ class EnvConfig:
     gatherers: Gatherers = field(default_factory=Gatherers)
     statistics: Statistics = field(default_factory=dict)
     """From training, to be kept frozen."""
+    action_repeat: int = 1
+    pixel_size: int = 0
+    """Unless 0, the env observes what it renders, at this size."""
+    masked: bool = False
+    info_keys: Sequence[str] = ()
+    index: int = 0
+    """Which of a vector's envs to make."""
 
 
 class Outcome(NamedTuple):
@@ -57,8 +68,8 @@ class Outcome(NamedTuple):
     terminated: bool
     truncated: bool
     symbol: int | None
-    game: tuple[float, int] | None
-    """The score and length of a game that has finished."""
+    game: tuple[float, int, Mapping[str, float]] | None
+    """The score, length and further figures of a game that has finished."""
 
 
 class ResumableEnv:
@@ -73,17 +84,21 @@ class ResumableEnv:
         self._env_config = env_config
         self._seed = seed
         self._actions: list[Any] = []
+        self._infos = InfoReader(env_config.info_keys)
         self._make()
         game = self._scorekeeper.env
         env = self._env
         self.name = game.spec.id if game.spec else type(game.unwrapped).__name__
-        self.fps = float(env.metadata.get("render_fps") or 30)
-        self.spaces = describe(env.observation_space, env.action_space, env_config.centres_actions)
-        self.bounds = bounds_of(env.observation_space, self.spaces)
-        shows_screen = isinstance(game, AtariGame) and game.shows_screen
+        self.fps = float(env.metadata.get("render_fps") or 30) / env_config.action_repeat
+        observed = suites.observation_space(env)
+        self.spaces = describe(observed, env.action_space, env_config.centres_actions)
+        shows_screen = game.shows_screen if isinstance(game, AtariGame) else env_config.pixel_size
         if shows_screen and env.observation_space is game.observation_space:
             parts = {name: replace(part, from_screen=True) for name, part in self.spaces.parts.items()}
             self.spaces = replace(self.spaces, parts=parts)
+        if env_config.masked:
+            self.spaces = with_mask(self.spaces)
+        self.bounds = bounds_of(observed, self.spaces)
         if env_config.labelled:
             self.spaces = replace(self.spaces, propositions=propositions_of(env, self.name))
         self.camera = Camera(env, self.spaces) if env_config.recording else None
@@ -93,7 +108,7 @@ class ResumableEnv:
         env_config = self._env_config
         streams = RandomStreams(self._seed)
         with streams:
-            game = _expect_env(env_config.make(), "The env factory")
+            game, self.sub_factories = make_game(env_config)
             self._scorekeeper = Scorekeeper(game)
             self._env: GymEnv = self._scorekeeper
             for wrapper in env_config.wrappers:
@@ -112,10 +127,16 @@ class ResumableEnv:
         self._replays = not (self._emulator or (saves_itself(game.unwrapped) and not self.is_standard))
         self._streams = None if self.is_standard else streams
         # Without a wrapper the rewards are raw, and a step can skip the scorekeeper.
-        self._bare_game = game if self.is_standard and self._env is self._scorekeeper else None
+        self._bare_game = (
+            game if self.is_standard and not env_config.wrappers and self._env is self._scorekeeper else None
+        )
         self.attributes: Attributes | None = None
         self._opening: Entries | None = None
         streams.add_spaces(self.all_layers.values())
+
+    @property
+    def env(self) -> GymEnv:
+        return self._env
 
     def _make_again(self) -> None:
         self.close()
@@ -135,7 +156,7 @@ class ResumableEnv:
         if self._replays:
             self._actions.append(action)
         # The env gets its own array, because some clip the action in place.
-        given = int(action) if self.spaces.actions.kind == "discrete" else np.array(action)
+        given = self.spaces.actions.nested(action)
         if self._bare_game is not None:
             seen, reward, terminated, truncated, info = self._bare_game.step(given)
         elif self._streams:
@@ -146,11 +167,13 @@ class ResumableEnv:
         reward = reward if type(reward) is float else reward_of(reward)
         self._length += 1
         self._rewards += reward
-        self._see(seen)
+        is_cut = self._length == self.cut_at
+        self._see(seen, info, terminated or truncated or is_cut)
+        if info:
+            self._infos.read(info)
         observation = self.observation
         game = None
         symbol = symbol_in(info, self.spaces.propositions) if self._env_config.labelled else None
-        is_cut = self._length == self.cut_at
         if terminated or truncated or is_cut:
             scorekeeper = self._scorekeeper
             score = scorekeeper.score if self._bare_game is None else self._rewards
@@ -159,7 +182,7 @@ class ResumableEnv:
             self._reset(self._number + 1)
             # A wrapper may end an episode at a lost life, and let the game go on.
             if is_cut or self._scorekeeper is not scorekeeper or scorekeeper.resets > resets:
-                game = score, self._length
+                game = score, self._length, self._infos.take()
                 self._begin(self._number + 1)
             else:
                 self._opening = opening
@@ -171,7 +194,7 @@ class ResumableEnv:
 
     def state_dict(self) -> State:
         state = {"number": self._number, "observation": self.observation, "rewards": self._rewards}
-        state["length"] = self._length
+        state |= {"length": self._length, "figures": self._infos.figures}
         if self._emulator:
             return state | {"emulator": self._emulator.state_dict()}
         state["actions"] = np.array(self._actions, self.spaces.actions.dtype)
@@ -228,6 +251,7 @@ class ResumableEnv:
             self._scorekeeper = scorekeeper_in(self._env) or self._scorekeeper
             self.observation_check.changing = list(data.get("changing", ()))
             self._place_at(state)
+        self._infos.figures = dict(state.get("figures", {}))
         return has_returned
 
     def _replay(self, state: State, opening: State | None) -> bool:
@@ -249,6 +273,7 @@ class ResumableEnv:
         self._number = state["number"]
         self._length = state["length"]
         self._rewards = state["rewards"]
+        self._infos.figures = dict(state.get("figures", {}))
         self._actions = list(state.get("actions", ()))
 
     def _reset(self, number: int) -> None:
@@ -268,7 +293,7 @@ class ResumableEnv:
             self._scorekeeper = found or add_scorekeeper(self._env, self._outside_scorekeeper)
         elif not self._scorekeeper.resets:
             raise UsageError("A wrapper must play the env that it is given, or no score can be kept.")
-        self._see(result[0])
+        self._see(*result, is_last=False)
 
     def _checking(self, is_due: bool) -> contextlib.AbstractContextManager[None]:
         is_needed = is_due and self._env_config.gatherers.undecided
@@ -279,10 +304,14 @@ class ResumableEnv:
         self._length = 0
         self._rewards = 0.0
         self._actions = []
+        self._infos.figures = {}
 
-    def _see(self, observation: Any) -> None:
+    def _see(self, observation: Any, info: Mapping[str, Any], is_last: bool) -> None:
         self.observation = []
         for name, part in self.spaces.parts.items():
+            if part.kind == "mask":
+                self.observation.append(mask_of(self._env, observation, info, self.spaces.actions, is_last))
+                continue
             is_whole = type(observation) is np.ndarray and not part.path
             array = observation if is_whole else part.pick(observation)
             if array.shape != part.shape:
@@ -290,6 +319,20 @@ class ResumableEnv:
             self.observation.append(part.cast(array, name))
         if self.camera:
             self.camera.shoot(self.observation)
+
+
+def make_game(env_config: EnvConfig) -> tuple[GymEnv, Sequence[EnvFactory]]:
+    """The env beneath the user's wrappers; and if it is one of a vector, the factories of all."""
+    made: Any = env_config.make()
+    sub_factories = vectors.sub_factories(made)
+    if isinstance(made, gymnasium.vector.VectorEnv):
+        made = vectors.single(made, env_config.index)
+    game = _expect_env(made, "The env factory")
+    if env_config.action_repeat > 1:
+        game = RepeatAction(game, env_config.action_repeat)
+    if env_config.pixel_size:
+        game = RenderedPixels(game, env_config.pixel_size)
+    return game, sub_factories
 
 
 def _cut_at(max_steps: int | None, own_limit: int | None) -> int | None:

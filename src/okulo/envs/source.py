@@ -3,9 +3,9 @@
 import contextlib
 import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, NamedTuple, Self, cast
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
@@ -21,12 +21,12 @@ from okulo.envs.bars import Bars
 from okulo.envs.builtin import CATCH, DOORS, PROCGEN, PROCGEN_GAMES, WORLD
 from okulo.envs.footage import Footage, FootageEnvs
 from okulo.envs.gym import EnvFailure, GymEnvs
-from okulo.envs.layers import EnvFactory, EnvWrapper, GymEnv, Layers
+from okulo.envs.layers import EnvFactory, EnvWrapper, GymEnv, Layers, layers_of
 from okulo.envs.probing import Findings, probe
 from okulo.envs.processes import ProcessEnvs
-from okulo.envs.resumable import EnvConfig, ResumableEnv
+from okulo.envs.resumable import EnvConfig, ResumableEnv, make_game
 from okulo.envs.statistics import Gatherers, Statistics
-from okulo.envs.streams import globals_kept
+from okulo.envs.streams import RandomStreams, globals_kept
 from okulo.envs.worlds.play import WorldEnvs, make_world
 from okulo.envs.wrappers import Checked, ClipRewards, FrameStack
 
@@ -34,6 +34,14 @@ Game = EnvSpec | EnvFactory | Footage
 _Use = Literal["training", "evaluation", "video"]
 _BATCHED = (WORLD, CATCH, DOORS, PROCGEN)
 _GYMNASIUMS_OWN = {"max_episode_steps", "render_mode", "disable_env_checker"}
+
+
+class Inspection(NamedTuple):
+    spaces: Spaces
+    """Before any frame stack."""
+    name: str
+    num_envs: int = 0
+    """If the env is a vector of ordinary envs."""
 
 
 @dataclass(frozen=True)
@@ -57,13 +65,24 @@ class EnvSource:
     statistics: Statistics = field(default_factory=dict)
     """Those of training's wrappers, which all other envs get."""
 
-    def inspect(self) -> tuple[Spaces, str]:
-        """Make an env to see that it can be made. Returns its spaces, before any frame stack, and name."""
+    def inspect(self) -> Inspection:
+        """Make an env to see that it can be made."""
         if isinstance(self.game, Footage):
             settings = self.settings
-            if self.wrappers or settings.env_kwargs or settings.env_processes or settings.num_envs > 1:
-                raise UsageError("Footage takes no wrappers, --env-kwargs, --env-processes or --num-envs.")
-            return self._make("training", self.name, 1, seed=0, stride=1).spaces, self.name
+            if (
+                self._needs_gymnasium
+                or settings.env_kwargs
+                or settings.env_processes
+                or settings.num_envs > 1
+            ):
+                raise UsageError(
+                    "Footage is no env: it takes no wrappers, --env-kwargs, --num-envs or the like."
+                )
+            return Inspection(self._make("training", self.name, 1, seed=0, stride=1).spaces, self.name)
+        if self.atari and (self.settings.from_pixels or self.settings.action_repeat > 1):
+            raise UsageError(
+                "On Atari, --screen-size and --frame-skip replace --from-pixels and --action-repeat."
+            )
         if self._is_batched and self.settings.env_processes:
             raise UsageError(f"{self.name} steps a whole batch at once; leave out --env-processes.")
         env = self._closed_env()
@@ -71,7 +90,7 @@ class EnvSource:
             raise UsageError(f"--bars needs images, and {self.name} observes none.")
         if self.wrappers or not isinstance(self.game, EnvSpec) or not env.is_standard:
             _check_apart(env.layers, self._closed_env().layers)
-        return env.spaces, env.name
+        return Inspection(env.spaces, env.name, len(env.sub_factories))
 
     def spaces(self) -> Spaces:
         return self.inspect()[0].stacked(self.settings.frame_stack)
@@ -79,6 +98,13 @@ class EnvSource:
     def layers(self) -> Layers:
         """Those of an env that is closed already."""
         return self._closed_env().layers
+
+    def unwrapped_layers(self) -> Layers:
+        """Likewise, without the user's wrappers. They may be what makes the env fit for an agent."""
+        with self._making(), RandomStreams(0):
+            game, _ = make_game(self._env_config("evaluation"))
+            game.close()
+        return layers_of(game)
 
     def probe(self) -> Findings:
         if isinstance(self.game, Footage) or (self.is_built_in and not self.wrappers):
@@ -88,12 +114,14 @@ class EnvSource:
         )
 
     def _closed_env(self) -> ResumableEnv:
+        with self._making(), contextlib.closing(ResumableEnv(self._env_config("evaluation"), seed=0)) as env:
+            return env
+
+    @contextlib.contextmanager
+    def _making(self) -> Iterator[None]:
         try:
-            with (
-                globals_kept(),
-                contextlib.closing(ResumableEnv(self._env_config("evaluation"), seed=0)) as env,
-            ):
-                return env
+            with globals_kept():
+                yield
         except OkuloError:
             raise
         except Exception as error:
@@ -139,10 +167,17 @@ class EnvSource:
         return isinstance(self.game, EnvSpec) and (is_atari(self.game) or self.game.entry_point in _BATCHED)
 
     @property
+    def _needs_gymnasium(self) -> bool:
+        own = self.settings
+        return bool(
+            self.wrappers or own.from_pixels or own.action_mask or own.log_info or own.action_repeat > 1
+        )
+
+    @property
     def _is_batched(self) -> bool:
         """A built-in game has its own batch, unless Gymnasium's wrappers or arguments have to apply."""
         if (
-            self.wrappers
+            self._needs_gymnasium
             or not isinstance(self.game, EnvSpec)
             or _GYMNASIUMS_OWN & {*self.settings.env_kwargs}
         ):
@@ -194,14 +229,24 @@ class EnvSource:
         make: EnvFactory
         assert not isinstance(self.game, Footage)
         kwargs = self._kwargs
+        own = self.settings
         if not isinstance(self.game, EnvSpec):
             make = functools.partial(self.game, **kwargs)
         elif self.atari and is_atari(self.game):
             make = functools.partial(AtariGame, self.game, kwargs, self.atari)
+        elif self.game.entry_point is None:
+            make = functools.partial(gymnasium.make_vec, self.game, 1, **kwargs)  # type: ignore[assignment]
         else:
-            make = functools.partial(_make_registered, self.game, kwargs, use == "video")
+            make = functools.partial(_make_registered, self.game, kwargs, use == "video" or own.from_pixels)
         env_config = EnvConfig(
-            make, self.wrappers, labelled=self.labelled, centres_actions=self.centres_actions
+            make,
+            self.wrappers,
+            labelled=self.labelled,
+            centres_actions=self.centres_actions,
+            action_repeat=own.action_repeat,
+            pixel_size=own.pixel_size * own.from_pixels,
+            masked=own.action_mask,
+            info_keys=own.log_info,
         )
         if use == "training":
             ends_at_lives = bool(self.atari and self.atari.terminal_on_life_loss)

@@ -2,19 +2,29 @@
 
 import functools
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
+from okulo.core.actions import ActionPart, Actions
 from okulo.core.errors import UsageError
-from okulo.core.spaces import Actions, Part, Spaces
+from okulo.core.spaces import Part, Spaces
 
 _SMALLEST_IMAGE = 5
 _SMALLEST_FLOAT_PLANE = 16
 _NO_BOUND = 1e30  # envs often write "no bound" as the largest float
+_MOST_INTEGERS = 1024
+
+
+class Sentence(spaces.MultiDiscrete):
+    """Text of a known vocabulary, which an agent sees as the numbers of its words."""
+
+    def __init__(self, words: Sequence[str], length: int) -> None:
+        super().__init__([len(words) + 2] * length)
+        self.words = tuple(words)
 
 
 def describe(observation_space: Space[Any], action_space: Space[Any], centres_actions: bool = True) -> Spaces:
@@ -29,6 +39,8 @@ def bounds_of(observation_space: Space[Any], described: Spaces) -> dict[str, tup
     """Those of each Box that its part's type could pass, widened by a rounding error."""
     bounds = {}
     for name, part in described.parts.items():
+        if part.kind == "mask":
+            continue
         space: Any = functools.reduce(operator.getitem, part.path, observation_space)  # type: ignore[arg-type]
         if isinstance(space, spaces.Box):
             low = space.low.astype(float)
@@ -46,7 +58,8 @@ def _parts(space: Space[Any], path: tuple[str | int, ...]) -> Iterator[Part]:
             yield from _parts(inner, (*path, key))
     elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         starts, counts = _choices(space)
-        yield Part("categories", space.shape or (), "int64", path, counts=counts, starts=starts)
+        words = space.words if isinstance(space, Sentence) else ()
+        yield Part("categories", space.shape or (), "int64", path, counts=counts, starts=starts, words=words)
     elif isinstance(space, spaces.Box) and (channels_last := _image_layout(space)) is not None:
         brightest = float(space.high.max())
         dtype = "uint8" if space.dtype in (np.uint8, np.bool_) else "float32"
@@ -85,7 +98,51 @@ def _choices(space: spaces.Discrete[Any] | spaces.MultiDiscrete) -> tuple[tuple[
     return tuple(np.ravel(space.start).tolist()), tuple(np.ravel(counts).tolist())
 
 
+def _joined(space: Space[Any]) -> Actions:
+    leaves = dict(_leaves(space, ()))
+    is_continuous = any(x.kind == "continuous" for x in leaves.values())
+    parts = []
+    low: list[float] = []
+    high: list[float] = []
+    for path, leaf in leaves.items():
+        part = ActionPart(path, leaf.shape, leaf.dtype)
+        if is_continuous and leaf.kind != "continuous":
+            part = replace(part, starts=tuple(map(int, leaf.low)), counts=leaf.counts)
+        parts.append(part)
+        low += [-1.0] * part.width if part.counts else leaf.low
+        high += [1.0] * part.width if part.counts else leaf.high
+    bounds = tuple(low), tuple(high)
+    if is_continuous:
+        return Actions("continuous", (len(low),), "float64", *bounds, parts=tuple(parts))
+    return Actions("multi-discrete", (len(low),), "int64", *bounds, parts=tuple(parts))
+
+
+def _leaves(
+    space: Space[Any], path: tuple[str | int, ...]
+) -> Iterator[tuple[tuple[str | int, ...], Actions]]:
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        yield path, _actions(space)
+        return
+    if not len(space) or (isinstance(space, spaces.Dict) and not all(isinstance(x, str) for x in space)):
+        raise UsageError(f"Actions of {space} are not supported: it is empty, or a key is not text.")
+    for key, inner in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+        yield from _leaves(inner, (*path, key))
+
+
+def _integers(space: spaces.Box) -> Actions:
+    low, high = (tuple(map(int, x.ravel())) for x in (space.low, space.high))
+    actions = Actions("multi-discrete", space.shape, str(space.dtype), low, high)
+    if max(actions.counts) > _MOST_INTEGERS:
+        raise UsageError(
+            f"Actions of {space} are not supported: an integer may take at most {_MOST_INTEGERS} values. "
+            "Use a Box of floats, and round them in the env."
+        )
+    return actions
+
+
 def _actions(space: Space[Any]) -> Actions:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return _joined(space)
     shape = space.shape or ()
     dtype = str(space.dtype)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
@@ -105,6 +162,8 @@ def _actions(space: Space[Any]) -> Actions:
         return Actions(
             "continuous", shape, dtype, tuple(lows.ravel().tolist()), tuple(highs.ravel().tolist())
         )
+    if isinstance(space, spaces.Box):
+        return _integers(space)
     raise UsageError(
-        f"Actions of {space} are not supported. Use Discrete, MultiDiscrete, MultiBinary or a Box of floats."
+        f"Actions of {space} are not supported. Use Discrete, MultiDiscrete, MultiBinary, Box, Dict or Tuple."
     )

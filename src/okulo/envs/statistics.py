@@ -86,6 +86,12 @@ class WrapperStatistics:
 
     def freeze(self, statistics: Statistics) -> None:
         """Call it before every reset. A wrapper without Gymnasium's switch counts on until the next."""
+        self.load(statistics)
+        for name, layer in self._layers.items():
+            if name in statistics["layers"] and hasattr(layer, "update_running_mean"):
+                layer.update_running_mean = False
+
+    def load(self, statistics: Statistics) -> None:
         for name, saved in statistics["layers"].items():
             if (layer := self._layers.get(name)) is None:
                 continue
@@ -93,8 +99,6 @@ class WrapperStatistics:
                 moments.mean, moments.var, moments.count = (saved[x].copy() for x in ("mean", "var", "count"))
             else:
                 self._attributes[name].load(saved)
-            if hasattr(layer, "update_running_mean"):
-                layer.update_running_mean = False
 
 
 def _data_of(attributes: Attributes) -> State:

@@ -1,8 +1,10 @@
 """Envs made from other Envs."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from okulo.core.envs import Envs, Step
+from okulo.core.envs import Envs, GoalOutcomes, Step
 from okulo.core.errors import warn
 from okulo.core.spaces import Observations
 from okulo.core.state import State
@@ -43,6 +45,12 @@ class Wrapper(Envs):
     def statistics(self) -> State:
         return self.inner.statistics()
 
+    def load_statistics(self, statistics: State) -> None:
+        self.inner.load_statistics(statistics)
+
+    def goal_outcomes(self, achieved: np.ndarray, desired: np.ndarray) -> GoalOutcomes:
+        return self.inner.goal_outcomes(achieved, desired)
+
     def state_dict(self) -> State:
         return self.inner.state_dict()
 
@@ -58,10 +66,26 @@ class Wrapper(Envs):
         self.inner.close()
 
 
+class Hooked(Wrapper):
+    """Calls a function before each step."""
+
+    def __init__(self, inner: Envs, function: Callable[[], None]) -> None:
+        super().__init__(inner)
+        self._function = function
+
+    def step(self, actions: np.ndarray) -> Step:
+        self._function()
+        return super().step(actions)
+
+
 class ClipRewards(Wrapper):
     def step(self, actions: np.ndarray) -> Step:
         step = super().step(actions)
         return step._replace(reward=np.sign(step.reward), raw_reward=step.reward)
+
+    def goal_outcomes(self, achieved: np.ndarray, desired: np.ndarray) -> GoalOutcomes:
+        outcomes = super().goal_outcomes(achieved, desired)
+        return outcomes._replace(rewards=np.sign(outcomes.rewards))
 
 
 class FrameStack(Wrapper):

@@ -10,8 +10,9 @@ from typing import Any
 import gymnasium
 
 from okulo.config import parts, trust
-from okulo.config.job import Job, check_env_kwargs, check_wrappers, find_game, suite_of
+from okulo.config.job import Job, check_wrappers, find_game
 from okulo.config.run_config import Config
+from okulo.config.wrappers import with_named
 from okulo.core import machine, seeding
 from okulo.core.errors import UsageError, warn
 from okulo.core.evaluator import EvalSpec
@@ -32,12 +33,10 @@ from okulo.storage.folder import PathLike
 from okulo.storage.outputs import footage_of
 from okulo.storage.summary import job_of
 
-_ATARI_SPACE_KWARGS = ("obs_type", "full_action_space")
-
 
 def load(
     run: PathLike,
-    checkpoint: str = "best",
+    checkpoint: int | str = "best",
     *,
     device: str = "cpu",
     encoder: CustomEncoder | None = None,
@@ -50,7 +49,8 @@ def load(
 
     Args:
         run: The run's folder.
-        checkpoint: `best` by periodic evaluation, or `last`. Without any evaluation, both are the last.
+        checkpoint: `best` by periodic evaluation, `last`, or the step of one that the run has kept.
+            Without any evaluation, the best is the last.
         device: Where the policy is to run.
         encoder: The encoder that the run was given from Python, if any. The weights come from the run.
         env: An env behind the run's wrappers. They get the statistics of training, frozen, and the policy
@@ -76,7 +76,7 @@ def load(
 
 
 def stored_policy(
-    run: PathLike, checkpoint: str = "best", device: str = "cpu", encoder: CustomEncoder | None = None
+    run: PathLike, checkpoint: int | str = "best", device: str = "cpu", encoder: CustomEncoder | None = None
 ) -> Policy:
     """As it was trained: it takes the observations that the run's wrappers give."""
     path, config = folder.single(run)
@@ -90,7 +90,7 @@ def evaluate(
     episodes: int = 20,
     *,
     seeds: Sequence[int] = (0,),
-    checkpoint: str = "best",
+    checkpoint: int | str = "best",
     temperature: float | Sequence[float] = (),
     levels: str | Sequence[str] = (),
     noop_max: int | Sequence[int] = (),
@@ -102,6 +102,8 @@ def evaluate(
     env: PathLike | EnvFactory | None = None,
     env_kwargs: dict[str, Any] | None = None,
     wrappers: Sequence[EnvWrapper] = (),
+    wrapper: str | Sequence[str] = (),
+    log_info: str | Sequence[str] = (),
     encoder: CustomEncoder | None = None,
     video: PathLike | None = None,
     render: bool = False,
@@ -115,7 +117,7 @@ def evaluate(
             population's for its best member. Runs of different envs have `parts`, but no common `mean`.
         episodes: Episodes for each run and seed.
         seeds: Each gives its own set of episodes.
-        checkpoint: `best` or `last`.
+        checkpoint: `best`, `last`, or the step of one that the run has kept.
         temperature: 0 takes the best action; 1 samples as in training. Several are scored in turn.
             By default 0, and 1 for a policy gradient on an env with levels.
         levels: On such an env, `unseen` or `training`. By default both, as `parts`; the first counts.
@@ -128,6 +130,8 @@ def evaluate(
         env: Another env with the same observations and actions, or the factory that the run was given.
         env_kwargs: Arguments of the env, over those that the run saved.
         wrappers: The wrappers that the run was given, as far as they change observations or actions.
+        wrapper: Wrappers by name, as `module:Class name=value`, in place of those that the run names.
+        log_info: Keys of `info` to average, besides the run's. Each becomes the measure `info/KEY`.
         encoder: The encoder that the run was given.
         video: An .mp4 or .gif file for a video of the first run.
         render: Show the first run in a window.
@@ -137,10 +141,16 @@ def evaluate(
     """
     given = {"episodes": episodes, "seeds": seeds, "checkpoint": checkpoint, "temperature": temperature}
     given |= {"env_kwargs": env_kwargs or {}, "eval_max_steps": eval_max_steps, "bars": bars or ""}
-    given |= {"noop_max": noop_max, "agent": agent, "levels": levels}
+    given |= {
+        "noop_max": noop_max,
+        "agent": agent,
+        "levels": levels,
+        "wrapper": wrapper,
+        "log_info": log_info,
+    }
     settings = EvalSettings.of(given | {"eval_epsilon": "" if eval_epsilon is None else eval_epsilon})
     options = {name: value for name, value in options.items() if value is not None}
-    arguments = {"env": env, "video": video, "render": render, "wrappers": wrappers}
+    arguments = {"env": env, "video": video, "render": render, "wrappers": wrappers or wrapper}
     request = EvalRequest(settings, options, device, arguments)
     check_names(request)
     members = _members(run, method)
@@ -160,7 +170,8 @@ def evaluate(
             identity.check_unchanged(known)
         game = known.game if known and env is None and callable(known.game) else env
         around = known.wrappers if known and not wrappers else check_wrappers(wrappers)
-        job = job_for(config, game, settings.env_kwargs, around)
+        job = job_for(config, game, settings.env_kwargs, around, settings.wrapper)
+        job = job.with_values(log_info=(*config.envs.log_info, *settings.log_info))
         job = job.with_values(eval_max_steps=settings.eval_max_steps or config.run.eval_max_steps)
         job = job.with_values(bars=settings.bars or config.envs.bars)
         jobs.append(job := fit(policy, job))
@@ -267,12 +278,12 @@ def _members(
 
 
 def policy_of(
-    path: Path, config: Config, which: str, device: str, encoder: CustomEncoder | None
+    path: Path, config: Config, which: int | str, device: str, encoder: CustomEncoder | None
 ) -> tuple[Policy, dict[str, Any]]:
     device = machine.find_device(device)
     if identity.has_other_method_code(config):
         warn(f"The code of {config.method.name} has changed since {path} was trained. Today's code is used.")
-    policy, about = loading.load_policy(config, checkpoints.required(path), which, encoder)
+    policy, about = loading.load_policy(config, checkpoints.required(path, which), which, encoder)
     return policy.to(device), about
 
 
@@ -281,8 +292,9 @@ def job_for(
     env: PathLike | EnvFactory | None,
     env_kwargs: dict[str, Any],
     wrappers: Sequence[EnvWrapper],
+    wrapper: Sequence[str] = (),
 ) -> Job:
-    """The env to evaluate on. Another keeps the run's preprocessing and levels, but not its arguments."""
+    """The env to evaluate on. `wrapper` replaces the wrappers that the run names."""
     if env is None and "env" in config.from_python:
         raise UsageError(
             "This run's env came from a Python factory. Give it, or an env's id, as env (--env)."
@@ -292,17 +304,13 @@ def job_for(
     if env is None:
         trust.check(config.env)
     game, name = find_game(config.env if env is None else env, config.method)
-    name = config.env if callable(env) else name
+    name = config.env if callable(game) else name
     trust.remember(name if isinstance(env, str) else "")
-    if name != config.env or callable(env) != ("env" in config.from_python):
-        suite, own = suite_of(game)
-        kwargs = config.envs.env_kwargs
-        kept = {key: kwargs[key] for key in _ATARI_SPACE_KWARGS if key in kwargs and suite == "atari"}
-        changes = (dict(config.atari or {}) if suite == "atari" else {}) | own | {"env_kwargs": kept}
-        changes |= {name: value for name, value in config.levels or () if name in own}
-        values = replace(config, suite=None).values() | changes
-        other = Config.of(config.method, name, values, suite=suite)
-        config = replace(other, from_python=config.from_python, parts=config.parts)
-    job = Job(config, game, wrappers).with_values(env_kwargs=config.envs.env_kwargs | env_kwargs)
-    check_env_kwargs(job.config)
-    return job
+    if wrapper:
+        config = config.with_values(wrapper=wrapper)
+    else:
+        trust.check_wrappers(config.envs.wrapper)
+    job = Job(config, game, with_named(config.envs.wrapper, wrappers))
+    if name != config.env or callable(game) != ("env" in config.from_python):
+        job = job.on_env(game, name)
+    return job.with_env_kwargs(env_kwargs)

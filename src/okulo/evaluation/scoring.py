@@ -41,6 +41,8 @@ class Evaluation:
     """On Procgen's easy games, the scores between the published least (0) and most (1)."""
     mixes_envs: bool = False
     """Whether its parts played different envs. Their raw scores then have no common mean."""
+    env_steps: int = field(default=0, compare=False)
+    """What one run and seed took, with the steps of envs that waited for the others."""
     _counts: Mapping[str, int] = field(default_factory=dict, repr=False)
     """How many episodes had each measure."""
 
@@ -214,10 +216,11 @@ def score(
     by_env: list[list[Episode]] = [[] for _ in quotas]
     with prepared(source.for_evaluation(count, seed), eval_spec, seed, recording=False) as envs:
         steps = play(policy, envs, seed, eval_spec.temperature, epsilon_of(source, eval_spec))
-        cut = 0
+        cut = taken = 0
         while sum(map(len, by_env)) < episodes:
             if stop:
                 return None
+            taken += count
             for episode in (step := next(steps)).episodes:
                 if len(by_env[episode.env]) < quotas[episode.env]:
                     by_env[episode.env].append(episode)
@@ -227,7 +230,7 @@ def score(
     normalized = tuple((x - bounds[0]) / (bounds[1] - bounds[0]) for x in scores) if bounds else ()
     figures = _means(measures) | _of_normalized(normalized)
     counts = Counter(name for own in measures for name in own)
-    return Evaluation(scores, lengths, cut, None, (), figures, normalized, _counts=counts)
+    return Evaluation(scores, lengths, cut, None, (), figures, normalized, env_steps=taken, _counts=counts)
 
 
 def inspect(evaluator: Evaluator, source: EnvSource, seed: int) -> dict[str, float]:

@@ -27,7 +27,8 @@ class _RandomPolicy(Policy):
     def decide(
         self, inputs: Inputs, rnn_state: Tensor, temperature: float, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
-        return torch.from_numpy(self.spaces.actions.random(len(rnn_state), rng)), rnn_state
+        observations = {name: x.cpu().numpy() for name, x in inputs.items()}
+        return torch.from_numpy(self.spaces.random_actions(observations, rng)), rnn_state
 
 
 def of(

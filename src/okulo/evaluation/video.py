@@ -5,7 +5,7 @@ import itertools
 import math
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from fractions import Fraction
 from pathlib import Path
 
@@ -67,22 +67,38 @@ def show(policy: Policy, source: EnvSource, eval_spec: EvalSpec, seed: int) -> N
     """Play at natural speed in a window, until the episodes end or it is closed."""
     import pygame
 
-    with prepared(source.for_video(seed), eval_spec, seed, recording=True) as envs:
-        _open_display()
-        pygame.display.set_caption(source.name)
-        clock = pygame.time.Clock()
-        window = None
+    clock = pygame.time.Clock()
+    with contextlib.closing(shown_frames(policy, source, eval_spec, seed)) as frames:
+        for fps in frames:
+            clock.tick(fps)
+
+
+def shown_frames(
+    policy: Policy, source: EnvSource, eval_spec: EvalSpec, seed: int
+) -> Generator[float, None, bool]:
+    """Each `next` puts one more frame into a window, and gives the natural rate of frames.
+
+    It returns whether the user has closed the window.
+    """
+    import pygame
+
+    with contextlib.ExitStack() as stack:
+        envs = stack.enter_context(prepared(source.for_video(seed), eval_spec, seed, recording=True))
+        stack.callback(pygame.display.quit)
         steps = play(policy, envs, seed, eval_spec.temperature, epsilon_of(source, eval_spec))
-        try:
-            for frame in _frames(steps, envs, eval_spec.episodes, math.inf):
-                window = window or pygame.display.set_mode(frame.shape[1::-1])
-                window.blit(pygame.surfarray.make_surface(frame.swapaxes(0, 1)), (0, 0))
-                pygame.display.flip()
-                if any(event.type == pygame.QUIT for event in pygame.event.get()):
-                    break
-                clock.tick(envs.fps)
-        finally:
-            pygame.display.quit()
+        for frame in _frames(steps, envs, eval_spec.episodes, math.inf):
+            if not pygame.display.get_init():  # an env that draws with pygame quits it when it is closed
+                _open_display()
+            window = pygame.display.get_surface()
+            if window is None or window.get_size() != frame.shape[1::-1]:
+                window = pygame.display.set_mode(frame.shape[1::-1])
+                pygame.display.set_caption(source.name)
+            window.blit(pygame.surfarray.make_surface(frame.swapaxes(0, 1)), (0, 0))
+            pygame.display.flip()
+            if any(event.type == pygame.QUIT for event in pygame.event.get()):
+                return True
+            yield envs.fps
+    return False
 
 
 def _open_display() -> None:

@@ -45,7 +45,11 @@ class Actor(nn.Module):
             self.examples[self._free("proposition")] = np.zeros(2, np.int64)
         if sum(self._sizes):
             self.examples[self._free(STATE)] = np.zeros((2, sum(self._sizes)), np.float32)
-        self.outputs = [self._free(name) for name in (ACTION, NEXT_STATE)[: 1 + bool(sum(self._sizes))]]
+        self._is_stateful = bool(sum(self._sizes))
+        actions = ["/".join(map(str, (ACTION, *x.path))) for x in spaces.actions.parts] or [ACTION]
+        self.outputs = [self._free(name) for name in actions + [NEXT_STATE] * self._is_stateful]
+        self._widths = [part.width for part in spaces.actions.parts]
+        self._dtypes = [getattr(torch, part.dtype) for part in spaces.actions.parts]
         self.ranges = nn.Buffer(torch.from_numpy(np.stack(spaces.actions.ranges)))
         self._dtype = getattr(torch, spaces.actions.dtype)
 
@@ -54,14 +58,14 @@ class Actor(nn.Module):
         return self._free(f"{name}_") if name in self._parts else name
 
     def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
-        is_stateful = len(self.outputs) > 1
+        is_stateful = self._is_stateful
         state = given[-1] if is_stateful else torch.zeros(given[0].shape[0], 0)
         rnn_state, *rest = state.split(self._sizes, dim=1) if is_stateful else [state]
         inputs = {PROPOSITION: given[len(self._parts)]} if self.policy.takes_proposition else {}
         kept = [torch.ones_like(x) for x in rest[:1]]
         for (name, part), frame in zip(self._parts.items(), given, strict=False):
-            frame = frame if self.shrink is None else self.shrink(frame)
-            if self.normalizer is not None:
+            frame = self.shrink(frame) if self.shrink is not None and part.from_screen else frame
+            if self.normalizer is not None and part.kind != "mask":
                 mean, deviation, low, high = self.normalizer.unbind()
                 frame = ((frame - mean) / deviation).clamp(low, high)
             if part.stack > 1:
@@ -77,7 +81,21 @@ class Actor(nn.Module):
             if is_stateful
             else state
         )
-        return (self._to_env(standard), state)[: len(self.outputs)]
+        return (*self._split(self._to_env(standard)), state)[: len(self.outputs)]
+
+    def _split(self, actions: Tensor) -> list[Tensor]:
+        """One array for each part of a Dict or Tuple action."""
+        if not self._widths:
+            return [actions]
+        arrays = []
+        for part, dtype, columns in zip(
+            self._actions.parts, self._dtypes, actions.split(self._widths, 1), strict=True
+        ):
+            if part.counts:
+                options = zip(columns.split(part.counts, 1), part.starts, strict=True)
+                columns = torch.stack([x.argmax(1) + start for x, start in options], dim=1)
+            arrays.append(columns.to(dtype).reshape(-1, *part.shape))
+        return arrays
 
     def _to_env(self, standard: Tensor) -> Tensor:
         low, high, centre, radius = self.ranges.unbind()

@@ -36,7 +36,7 @@ def export(
     run: PathLike,
     out: PathLike,
     *,
-    checkpoint: str = "best",
+    checkpoint: int | str = "best",
     encoder: CustomEncoder | None = None,
     method: str | MethodSpec | None = None,
     **options: Any,
@@ -49,7 +49,7 @@ def export(
     Args:
         run: The run's folder.
         out: An .onnx file.
-        checkpoint: `best` or `last`.
+        checkpoint: `best`, `last`, or the step of one that the run has kept.
         encoder: The encoder that the run was given from Python, if any.
         method: The run's own method, if it is yours and the run cannot find it: `module:NAME`, or its spec.
         options: Those of the run's method, such as the `task` that the graph is to follow.
@@ -77,7 +77,7 @@ def export(
         exported = resolve(loading.method_of(config).export)(policy, **options)
     except UsageError as error:
         raise UsageError(f"Cannot export {path}. {error}") from None
-    sees_screen = any(part.from_screen for part in policy.spaces.parts.values())
+    sees_screen = config.atari and any(part.from_screen for part in policy.spaces.parts.values())
     actor = Actor(exported, policy.spaces, _screen(config) if sees_screen else None, normalizer)
     actor.eval().requires_grad_(False)
     _check_packages()

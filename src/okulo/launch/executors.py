@@ -21,10 +21,10 @@ from okulo.training.progress import ProgressLine, Report
 _SECONDS_TO_EXIT = 10
 
 
-def at_once(config: Config) -> int:
+def at_once(config: Config, sweep_size: int = 0) -> int:
     """How many copies or members run here at a time. More than the cores can carry would slow all of them."""
     per_job = config.run.workers * max(1, config.run.threads)
-    return min(config.jobs, max(1, machine.cores() // per_job))
+    return min(sweep_size or config.jobs, max(1, machine.cores() // per_job))
 
 
 class Executor(ABC):

@@ -18,21 +18,23 @@ from okulo.storage import checkpoints, folder, loading
 from okulo.training import compiling
 
 _LARGE_FRAME = 64 * 64  # values
-_LARGE_PRODUCTS = 1 << 23  # multiplications in the hidden layers, for a batch
+_PRODUCTS_A_THREAD = 1 << 23  # multiplications in the hidden layers, for a batch
 
 
-def fit_machine(job: Job, path: Path, cluster: ClusterSettings) -> Job:
+def fit_machine(job: Job, path: Path, cluster: ClusterSettings, sweep_size: int = 0) -> Job:
     """Settle workers, device, threads and compiling; refuse what this machine or that folder cannot take."""
     settings = job.config.run
     if size := distributed.torchrun_size():
-        if job.config.tuning:
-            raise UsageError("A population starts its own processes. Run it without torchrun.")
+        if job.config.tuning or sweep_size:
+            raise UsageError("A population or a sweep starts its own processes. Run it without torchrun.")
         if settings.copies > 1 or settings.workers not in (1, size):
             raise UsageError(
                 f"torchrun started {size} workers of one agent. Leave out --workers and --copies."
             )
         job = job.with_values(workers=size)
         check_flags_act(job.config, {})
+    if cluster.ray and job.config.jobs == 1 and not sweep_size:
+        raise UsageError("--ray runs copies or members side by side. Add --copies, or use okulo tune.")
     job = job.with_values(
         device=_on_cluster(job, path, cluster) if cluster.ray else machine.find_device(settings.device)
     )
@@ -47,7 +49,7 @@ def fit_machine(job: Job, path: Path, cluster: ClusterSettings) -> Job:
 
     spaces = job.source.spaces()
     local_workers = int(os.environ["LOCAL_WORLD_SIZE"]) if size else settings.workers
-    processes = at_once(config) * local_workers
+    processes = at_once(config, sweep_size) * local_workers
     own = next(iter(folder.copy_paths(path, config).values())) if config.run.copies > 1 else path
     own = folder.member_path(path, 0) if config.tuning else own
     method = loading.method_of(config, lambda: checkpoints.newest(own, policy_only=True))
@@ -60,11 +62,11 @@ def fit_machine(job: Job, path: Path, cluster: ClusterSettings) -> Job:
         )
 
     # Where the time does not go on arithmetic, threads gain little, and stall when a core is taken.
-    is_large = _has_large_frames(spaces) or workload.batch_products >= _LARGE_PRODUCTS
     share = (
         max(1, cluster.ray_cpus // settings.workers) if cluster.ray else machine.threads_for_each(processes)
     )
-    shared_out = share if is_large else 1
+    useful = share if _has_large_frames(spaces) else workload.batch_products // _PRODUCTS_A_THREAD
+    shared_out = max(1, min(share, useful))
     threads = settings.threads or (before.run.threads if before else 0) or shared_out
     if before and threads != before.run.threads:
         warn(f"The run had --threads {before.run.threads}. With {threads}, results may differ by rounding.")
@@ -78,8 +80,6 @@ def _has_large_frames(spaces: Spaces) -> bool:
 
 def _on_cluster(job: Job, path: Path, cluster: ClusterSettings) -> str:
     """The device there, which is whatever Ray lends."""
-    if job.config.jobs == 1:
-        raise UsageError("--ray runs copies or members side by side. Add --copies, or use okulo tune.")
     if isinstance(job.game, Footage):
         raise UsageError("--ray cannot take footage to other machines. Leave it out.")
     device = "cuda" if cluster.ray_gpus else "cpu"

@@ -1,7 +1,7 @@
 """Carry out a job of one seed: in this process, with spawned workers, or as one of torchrun's."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,18 +9,22 @@ import torch
 
 from okulo.config.job import Job
 from okulo.core import machine, seeding
+from okulo.core.callback import Callback
 from okulo.core.envs import Envs
 from okulo.core.signals import Stop
 from okulo.core.spec import resolve
 from okulo.core.trainer import Context, Trainer, initialising
 from okulo.core.workers import Workers
+from okulo.envs.wrappers import Hooked
 from okulo.launch import distributed
 from okulo.storage import checkpoints, loading, pretrained
 from okulo.storage.checkpoints import Checkpoint
 from okulo.storage.folder import FolderLock
 from okulo.training import contract
+from okulo.training.fine_tuning import StartingPoint
 from okulo.training.loop import Loop
 from okulo.training.progress import Report
+from okulo.training.viewer import Viewer
 
 
 def launch(job: Job, path: Path, report: Report, stop: Stop) -> int:
@@ -34,8 +38,9 @@ def launch(job: Job, path: Path, report: Report, stop: Stop) -> int:
         if distributed.torchrun_size():
             workers = stack.enter_context(distributed.joined_by_torchrun(settings.device, patience))
         elif settings.workers > 1:
-            # They need only know that there is a callback, which may not be picklable.
+            # They need only know that there are callbacks, which may not be picklable.
             theirs = replace(job, callback=job.callback and job.callback._replace(function=lambda *_: None))
+            theirs = replace(theirs, callbacks=[Callback() for _ in job.callbacks], shows_training=False)
             workers = stack.enter_context(
                 distributed.spawned(settings.workers, settings.device, patience, _follow, theirs, path)
             )
@@ -45,7 +50,9 @@ def launch(job: Job, path: Path, report: Report, stop: Stop) -> int:
 
 
 @contextlib.contextmanager
-def built(job: Job, workers: Workers, checkpoint: Checkpoint | None) -> Iterator[tuple[Trainer, Envs]]:
+def built(
+    job: Job, workers: Workers, checkpoint: Checkpoint | None, on_step: Callable[[], None] | None = None
+) -> Iterator[tuple[Trainer, Envs]]:
     """A trainer that is new, or ready to restore `checkpoint`, with its envs open and torch set up."""
     config = job.config
     settings = job.config.run
@@ -57,7 +64,11 @@ def built(job: Job, workers: Workers, checkpoint: Checkpoint | None) -> Iterator
         machine.torch_for_run(settings.threads),
         contextlib.closing(job.source.for_training(seed, workers.rank, workers.size)) as envs,
     ):
+        envs = Hooked(envs, on_step) if on_step else envs
         method = loading.method_of(config, lambda: checkpoint)
+        start = StartingPoint.of(job, envs) if settings.init_from and not checkpoint else None
+        if start:
+            start.prepare(job, envs)
         context = Context(
             envs=envs,
             seed=settings.seed,
@@ -71,9 +82,12 @@ def built(job: Job, workers: Workers, checkpoint: Checkpoint | None) -> Iterator
                 contract.checked_loss_term(resolve(x.loss_term)) for x in config.add_ons if x.loss_term
             ],
             compiles=settings.compile == "on",
+            is_fine_tuning=bool(settings.init_from),
         )
         with initialising(settings.seed, "trainer"):
             trainer = resolve(method.trainer)(config.agent, context)
+        if start:
+            start.load_into(trainer)
         yield contract.checked_trainer(trainer, method, config.agent, context), envs
 
 
@@ -87,8 +101,14 @@ def _train(
     workers: Workers, job: Job, path: Path, lock: FolderLock | None, report: Report, stop: Stop
 ) -> int:
     checkpoint = workers.gather(checkpoints.newest(path) if lock else None)[0]
-    with built(job, workers, checkpoint) as (trainer, envs):
+    viewer = Viewer() if job.shows_training and workers.rank == 0 else None
+    with contextlib.ExitStack() as stack:
+        trainer, envs = stack.enter_context(
+            built(job, workers, checkpoint, viewer.advance if viewer else None)
+        )
         loop = Loop(job, trainer, envs, workers, checkpoint)
+        if viewer:
+            stack.enter_context(viewer.watching(job, trainer, envs))
         if lock:
             lock.begin()
             if checkpoint is None:

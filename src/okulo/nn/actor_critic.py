@@ -1,17 +1,23 @@
 """The policies of the policy-gradient agents."""
 
 from abc import abstractmethod
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from okulo.core.policy import Inputs
-from okulo.core.settings.agents import ActorCriticSettings, PolicyGradientSettings
+from okulo.core.policy import Assessment, Inputs
+from okulo.core.settings.agents import (
+    ActorCriticSettings,
+    GaussianSettings,
+    PolicyGradientSettings,
+    RolloutSettings,
+)
 from okulo.core.spaces import Spaces
 from okulo.core.trainer import CustomEncoder
 from okulo.nn.dense import orthogonal_
-from okulo.nn.distributions import Head, head_for
+from okulo.nn.distributions import Categorical, Head, head_for
 from okulo.nn.numpy_actor import NumpyActor, numpy_actor
 from okulo.nn.policy import AgentPolicy
 from okulo.nn.trunk import Trunk
@@ -35,6 +41,16 @@ class SamplingPolicy(AgentPolicy):
         )
         return self.head.sample(dist_params, noise), rnn_state
 
+    def assess(self, inputs: Inputs, rnn_state: Tensor, value_state: Tensor) -> Assessment:
+        return Assessment(self._chances(self.distribution(inputs, rnn_state)[0]))
+
+    def _chances(self, dist_params: Tensor) -> Tensor | None:
+        return dist_params.softmax(-1) if isinstance(self.head, Categorical) else None
+
+    def _masked(self, dist_params: Tensor, inputs: Inputs) -> Tensor:
+        mask = self.spaces.mask_in(inputs)
+        return dist_params if mask is None else cast(Categorical, self.head).masked(dist_params, mask)
+
 
 class ValuingPolicy(SamplingPolicy):
     """A distribution over actions, and the state's value: what PPO and A2C train."""
@@ -43,6 +59,18 @@ class ValuingPolicy(SamplingPolicy):
     """Acting needs the actor's RNN state alone; learning needs the critic's beside it."""
     values_can_wait = False
     """Whether values are cheaper in one batch after a rollout than at every step of it."""
+    reward_scale: Tensor | None
+    """What rewards were last divided by, if they are normalised. 0: it is not known."""
+
+    def __init__(self, settings: RolloutSettings, spaces: Spaces) -> None:
+        super().__init__(settings, spaces)
+        self.register_buffer("reward_scale", torch.zeros(()) if settings.normalize_rewards else None)
+
+    def assess(self, inputs: Inputs, rnn_state: Tensor, value_state: Tensor) -> Assessment:
+        dist_params, values, state = self(inputs, torch.cat([rnn_state, value_state], dim=1))
+        if self.reward_scale is not None:
+            values = values * self.reward_scale if self.reward_scale else None
+        return Assessment(self._chances(dist_params), values, state[:, self.rnn_state_size :])
 
     @abstractmethod
     def forward(
@@ -63,16 +91,16 @@ class StochasticPolicy(SamplingPolicy):
     ) -> None:
         super().__init__(settings, spaces)
         self.actor = Trunk(settings, self.preprocess, encoder, lstm_size)
-        self.head = head_for(spaces.actions, self.actor.size)
+        self.head = head_for(spaces.actions, self.actor.size, cast(GaussianSettings, settings).initial_std)
         orthogonal_(self.head, 0.01)  # close to uniform at first
         self.rnn_state_size = self.actor.rnn_state_size
 
     def distribution(self, inputs: Inputs, rnn_state: Tensor) -> tuple[Tensor, Tensor]:
         features, rnn_state = self.actor(self.preprocess(inputs), rnn_state)
-        return self.head(features), rnn_state
+        return self._masked(self.head(features), inputs), rnn_state
 
     def numpy_actor(self, rows: int) -> NumpyActor | None:
-        if self.rnn_state_size or self.spaces.actions.kind != "discrete":
+        if self.rnn_state_size or self.spaces.actions.kind != "discrete" or self.spaces.is_masked:
             return None
         return numpy_actor(
             self.preprocess, self.actor.encoder, self.actor.dense, self.head.linear, rows, self
@@ -88,14 +116,16 @@ class ActorCritic(StochasticPolicy, ValuingPolicy):
         self.critic = (
             None if settings.shared_network else Trunk(settings, self.preprocess, encoder, lstm_size)
         )
-        self.value = nn.Linear(self.actor.size, 1)
-        orthogonal_(self.value, 1.0)
+        self.value_head = nn.Linear(self.actor.size, 1)
+        orthogonal_(self.value_head, 1.0)
         self.training_rnn_state_size = self.rnn_state_size * (1 if self.critic is None else 2)
+        self.value_state_size = self.training_rnn_state_size - self.rnn_state_size
         self.values_can_wait = not (self.critic is None or self.rnn_state_size or spaces.has_images)
 
     def forward(
         self, inputs: Inputs, rnn_state: Tensor, first: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
+        given = inputs
         inputs = self.preprocess(inputs)
         if self.critic is None:
             features, rnn_state = self.actor(inputs, rnn_state, first)
@@ -107,4 +137,4 @@ class ActorCritic(StochasticPolicy, ValuingPolicy):
             features, actor_state = self.actor(inputs, actor_state, first)
             critic_features, critic_state = self.critic(inputs, critic_state, first)
             rnn_state = torch.cat([actor_state, critic_state], dim=1)
-        return self.head(features), self.value(critic_features).view(-1), rnn_state
+        return self._masked(self.head(features), given), self.value_head(critic_features).view(-1), rnn_state

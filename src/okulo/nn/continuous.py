@@ -12,24 +12,36 @@ from okulo.core.spaces import Spaces
 from okulo.core.trainer import CustomEncoder
 from okulo.nn.dense import MLP, normal
 from okulo.nn.distributions import squashed_sample
-from okulo.nn.encoders import make_encoder
+from okulo.nn.encoders import Encoder, make_encoder
 from okulo.nn.policy import AgentPolicy
 
+FEATURES = "(features)"
+"""With a shared encoder, an update computes this input once, for the actor and the critics."""
+_PROJECTED = 50
 
-class _Actor(AgentPolicy):
+
+def _projection(features: int) -> nn.Module:
+    """It keeps a shared encoder's features in a fixed range while they are learned (Yarats et al., 2022)."""
+    return nn.Sequential(nn.Linear(features, _PROJECTED), nn.LayerNorm(_PROJECTED), nn.Tanh())
+
+
+class ContinuousActor(AgentPolicy):
     outputs_per_action: int
 
     def __init__(self, settings: ContinuousSettings, spaces: Spaces, encoder: CustomEncoder | None) -> None:
         super().__init__(settings, spaces)
         self.encoder = make_encoder(settings.encoder, self.preprocess, encoder, bfloat16=settings.bfloat16)
-        self.dense = MLP(self.encoder.size, settings.hidden_sizes, settings.activation)
+        self.projection = _projection(self.encoder.size) if settings.shared_encoder else None
+        size = _PROJECTED if self.projection else self.encoder.size
+        self.dense = MLP(size, settings.hidden_sizes, settings.activation)
         self.head = nn.Linear(self.dense.size, self.outputs_per_action * spaces.actions.size)
 
     def outputs(self, inputs: Inputs) -> Tensor:
-        return self.head(self.dense(self.encoder(inputs)))
+        features = inputs[FEATURES] if FEATURES in inputs else self.encoder(inputs)
+        return self.head(self.dense(self.projection(features) if self.projection else features))
 
 
-class DeterministicPolicy(_Actor):
+class DeterministicPolicy(ContinuousActor):
     outputs_per_action = 1
 
     def forward(self, inputs: Inputs) -> Tensor:
@@ -44,7 +56,7 @@ class DeterministicPolicy(_Actor):
         return self(self.preprocess(inputs)), rnn_state
 
 
-class SquashedPolicy(_Actor):
+class SquashedPolicy(ContinuousActor):
     outputs_per_action = 2
 
     def forward(
@@ -67,20 +79,25 @@ class Critics(nn.Module):
     """Several estimates of Q(s, a). They share one encoder, which the actor's loss does not train."""
 
     def __init__(
-        self, count: int, settings: ContinuousSettings, actor: _Actor, encoder: CustomEncoder | None
+        self, count: int, settings: ContinuousSettings, actor: ContinuousActor, encoder: CustomEncoder | None
     ) -> None:
         super().__init__()
-        self.encoder = make_encoder(settings.encoder, actor.preprocess, encoder, bfloat16=settings.bfloat16)
+        self.encoder: Encoder = (
+            actor.encoder
+            if settings.shared_encoder
+            else make_encoder(settings.encoder, actor.preprocess, encoder, bfloat16=settings.bfloat16)
+        )
+        self.projection = _projection(self.encoder.size) if settings.shared_encoder else None
+        size = _PROJECTED if self.projection else self.encoder.size
         self.estimates = nn.ModuleList()
         for _ in range(count):
-            dense = MLP(
-                self.encoder.size + actor.spaces.actions.size, settings.hidden_sizes, settings.activation
-            )
+            dense = MLP(size + actor.spaces.actions.size, settings.hidden_sizes, settings.activation)
             self.estimates.append(nn.Sequential(dense, nn.Linear(dense.size, 1)))
 
     def forward(self, inputs: Inputs, actions: Tensor, only_first: bool = False) -> Tensor:
         """Q [count, B] of preprocessed inputs."""
-        joined = torch.cat([self.encoder(inputs), actions], dim=1)
+        features = self.projection(inputs[FEATURES]) if self.projection else self.encoder(inputs)
+        joined = torch.cat([features, actions], dim=1)
         estimates = [self.estimates[0]] if only_first else self.estimates
         return torch.stack([estimate(joined).view(-1) for estimate in estimates])
 

@@ -12,12 +12,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from okulo.core.spaces import Actions
+from okulo.core.actions import Actions
 from okulo.nn.dense import normal
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _LOG_STD_RANGE = (-20.0, 2.0)
-_IMPOSSIBLE = -1e9  # not -inf, whose 0 * -inf would make the entropy NaN
+IMPOSSIBLE = -1e9  # not -inf, whose 0 * -inf would make the entropy NaN
 
 
 def gumbel(rng: np.random.Generator, shape: Sequence[int], device: torch.device) -> Tensor:
@@ -29,6 +29,8 @@ class Categorical(nn.Module):
     """Independent choices. Its parameters are logits [B, size, most choices], padded where fewer."""
 
     padding: Tensor
+    places: Tensor
+    """Where each logit's option stands in a mask."""
 
     def __init__(self, features: int, counts: Sequence[int]) -> None:
         super().__init__()
@@ -36,11 +38,17 @@ class Categorical(nn.Module):
         self._is_padded = min(counts) < max(counts)
         self.linear = nn.Linear(features, math.prod(self._shape))
         unused = torch.arange(max(counts)) >= torch.tensor(counts)[:, None]
-        self.register_buffer("padding", unused * _IMPOSSIBLE, persistent=False)
+        self.register_buffer("padding", unused * IMPOSSIBLE, persistent=False)
+        firsts = torch.tensor([0, *counts[:-1]]).cumsum(0)[:, None]
+        self.register_buffer("places", (firsts + torch.arange(max(counts))) * ~unused, persistent=False)
 
     def forward(self, features: Tensor) -> Tensor:
         logits = self.linear(features).view(-1, *self._shape)
         return logits + self.padding if self._is_padded else logits
+
+    def masked(self, logits: Tensor, mask: Tensor) -> Tensor:
+        """An illegal action has no chance, no entropy and no gradient (Huang and Ontañón, 2022)."""
+        return logits.masked_fill(mask[:, self.places] == 0, IMPOSSIBLE)
 
     def noise(self, rng: np.random.Generator, *batch: int) -> Tensor:
         return gumbel(rng, (*batch, *self._shape), self.padding.device)
@@ -70,10 +78,10 @@ class Gaussian(nn.Module):
     Samples are not clipped here. The env gets clipped ones, and the log-probability is of the sample.
     """
 
-    def __init__(self, features: int, size: int) -> None:
+    def __init__(self, features: int, size: int, initial_std: float = 1.0) -> None:
         super().__init__()
         self.linear = nn.Linear(features, size)
-        self.log_std = nn.Parameter(torch.zeros(size))
+        self.log_std = nn.Parameter(torch.full((size,), math.log(initial_std)))
 
     def forward(self, features: Tensor) -> Tensor:
         return self.linear(features)
@@ -125,9 +133,9 @@ class BoundedGaussian(nn.Module):
 Head = Categorical | Gaussian | BoundedGaussian
 
 
-def head_for(actions: Actions, features: int) -> Categorical | Gaussian:
+def head_for(actions: Actions, features: int, initial_std: float = 1.0) -> Categorical | Gaussian:
     if actions.kind == "continuous":
-        return Gaussian(features, actions.size)
+        return Gaussian(features, actions.size, initial_std)
     return Categorical(features, actions.counts)
 
 

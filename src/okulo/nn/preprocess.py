@@ -18,17 +18,18 @@ _IMAGES_PER_UPDATE = 64  # successive frames are nearly alike, so a sample of a 
 
 
 class Preprocess(nn.Module):
-    """Images become [N, C, H, W] in 0..1, categories one-hot, and vectors floats.
+    """Images become [N, C, H, W] in 0..1, categories one-hot, and vectors floats. A mask is left out.
 
     With `normalize`, images and vectors are then standardised by running statistics.
     """
 
     def __init__(self, spaces: Spaces, normalize: bool = False) -> None:
         super().__init__()
-        if normalize and all(part.kind == "categories" for part in spaces.parts.values()):
+        parts = {name: part for name, part in spaces.parts.items() if part.kind != "mask"}
+        if normalize and all(part.kind == "categories" for part in parts.values()):
             raise UsageError("--normalize-observations has no effect: this env observes only categories.")
         self._steps: dict[str, _Image | _Categories | _Vector] = {}
-        for name, part in spaces.parts.items():
+        for name, part in parts.items():
             if part.kind == "categories":
                 self._steps[name] = _Categories(part)
             else:
@@ -38,7 +39,7 @@ class Preprocess(nn.Module):
         self.images = [name for name, part in spaces.parts.items() if part.kind == "image"]
         self.is_identity = not normalize and all(
             (x.kind, x.dtype, x.scale, len(x.stacked_shape)) == ("vector", "float32", 1, 1)
-            for x in spaces.parts.values()
+            for x in parts.values()
         )
 
     def forward(self, inputs: Inputs) -> Inputs:

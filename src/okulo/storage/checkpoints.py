@@ -36,6 +36,7 @@ Weights = dict[str, Tensor]
 
 _NAME = re.compile(r"(\d+)-step-\d+")
 _FILE = re.compile(r"(chunks/)?\w[\w.-]*")  # a manifest cannot point outside its run
+_LISTED = 8
 _POLICY_FILES = (
     "policy.json",
     "last.safetensors",
@@ -91,6 +92,10 @@ class Checkpoint:
 
     def state_dict(self, rank: int) -> State:
         return self._unpacked(f"worker-{rank}")
+
+    def without_chunks(self) -> "Checkpoint":
+        """For a reader that needs no replay buffer, which an older checkpoint may no longer have."""
+        return replace(self, lost=frozenset(name for name in self.checksums if "/" in name))
 
     def statistics(self, which: str) -> State:
         """What the user's wrappers had gathered when those weights were taken."""
@@ -166,8 +171,31 @@ def newest(run: Path, *, policy_only: bool = False) -> Checkpoint | None:
     return None
 
 
-def required(run: Path) -> Checkpoint:
-    """The newest checkpoint whose policy is intact."""
+def _step_of(folder: Path) -> int:
+    return int(folder.name.rpartition("-")[2])
+
+
+def _at_step(run: Path, step: int) -> Checkpoint:
+    kept = {_step_of(path): path for path in _folders(run / CHECKPOINTS).values()}
+    if step not in kept:
+        nearest = sorted(sorted(kept, key=lambda x: abs(x - step))[:_LISTED])
+        raise UsageError(
+            f"{run} has no checkpoint at step {step}. The nearest are at {', '.join(map(str, nearest))}. "
+            "A run keeps more with --keep-checkpoints."
+        )
+    try:
+        checkpoint = _open(kept[step])
+        checkpoint.read("last.safetensors")
+        checkpoint.about_policy()
+    except Damaged as damage:
+        raise UsageError(f"{kept[step]} is damaged: {damage}.") from None
+    return checkpoint
+
+
+def required(run: Path, which: int | str = "last") -> Checkpoint:
+    """The newest checkpoint whose policy is intact; or, given a step, the one from there."""
+    if isinstance(which, int) and _folders(run / CHECKPOINTS):
+        return _at_step(run, which)
     if (checkpoint := newest(run, policy_only=True)) is None:
         check_not_deleted(run)
         raise UsageError(f"{run} has no checkpoint yet. To train it: okulo resume {quoted(run)}")
@@ -223,7 +251,9 @@ def empty_staging(root: Path) -> None:
 class CheckpointWriter:
     """Every worker calls `save` together, and writes its own state."""
 
-    def __init__(self, run: Path, workers: Workers, previous: Checkpoint | None) -> None:
+    def __init__(self, run: Path, workers: Workers, previous: Checkpoint | None, keeps: int = 2) -> None:
+        """It `keeps` the policies of so many steps, or with 0 of all. The last two can always be resumed."""
+        self._keeps = keeps
         self._root = run / CHECKPOINTS
         self._workers = workers
         self._previous = previous
@@ -303,8 +333,12 @@ class CheckpointWriter:
         sync_folder(self._root)
 
         previous = self._previous or Checkpoint(path, {})
+        # Any that are newer than the one that the run went on from are damaged.
+        by_step = {_step_of(x): x for x in older.values() if _step_of(x) <= _step_of(previous.path)}
+        by_step[step] = path
+        kept = list(by_step.values())[-self._keeps :]
         for folder in older.values():
-            if folder.name != previous.path.name:
+            if folder.name != previous.path.name and folder not in kept:
                 shutil.rmtree(folder.rename(staging))  # renamed first, so that none is ever seen half gone
         for chunk in (self._root / "chunks").iterdir():
             if (name := f"chunks/{chunk.name}") not in checksums and name not in previous.checksums:

@@ -20,6 +20,7 @@ from okulo.core import media
 from okulo.core.errors import UsageError
 from okulo.core.settings.base import flag
 from okulo.core.settings.run import RunSettings
+from okulo.core.settings.values import checkpoint_named_by
 from okulo.core.spec import MethodSpec, resolve
 from okulo.core.usercode import is_users
 from okulo.envs.footage import Footage
@@ -102,7 +103,7 @@ def _closed_envs(job: Job) -> list[GymEnv]:
     """The layers of one env. A factory's code may name its env only by an id."""
     if isinstance(job.game, Footage) or job.source.is_built_in:
         return []
-    return list(replace(job, wrappers=()).source.layers().values())
+    return list(job.source.unwrapped_layers().values())
 
 
 def _attributes(layers: list[GymEnv]) -> dict[str, str]:
@@ -156,7 +157,7 @@ def _users_method(method: MethodSpec, run: RunSettings) -> Description:
         else:
             description.add_callable(code)
     for group in method.all_settings.__mro__:
-        for member in vars(group).values() if is_users(group.__module__) else ():
+        for member in list(vars(group).values()) if is_users(group.__module__) else ():
             if isinstance(function := getattr(member, "fget", member), types.FunctionType):
                 description.follow(function)
     return description
@@ -188,6 +189,8 @@ def _footage(path: Path) -> str:
 
 def _weights(run: str) -> str | None:
     with contextlib.suppress(UsageError):
-        checksums = checkpoints.required(folder.single(run)[0]).checksums
-        return f"#{checksums.get('best.safetensors', checksums['last.safetensors']):08x}"
+        path, which = checkpoint_named_by(run)
+        checkpoint = checkpoints.required(folder.single(path)[0], which)
+        weights = loading.weights_named(checkpoint.about_policy(), which)
+        return f"#{checkpoint.checksums[f'{weights}.safetensors']:08x}"
     return None

@@ -32,7 +32,7 @@ def evaluator(config: Config, policy: Policy) -> Evaluator:
 
 
 def load_policy(
-    config: Config, checkpoint: Checkpoint, which: str = "best", encoder: CustomEncoder | None = None
+    config: Config, checkpoint: Checkpoint, which: int | str = "best", encoder: CustomEncoder | None = None
 ) -> tuple[Policy, dict[str, Any]]:
     """The policy, and the checkpoint and step that it is from."""
     with reading(checkpoint, which) as (_, origin):
@@ -43,12 +43,17 @@ def load_policy(
     return policy.eval(), origin
 
 
+def weights_named(about: dict[str, Any], which: int | str) -> str:
+    """Of a checkpoint that was chosen by its step, the weights of that step."""
+    return "last" if about["best_step"] is None or isinstance(which, int) else which
+
+
 @contextlib.contextmanager
-def reading(checkpoint: Checkpoint, which: str) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+def reading(checkpoint: Checkpoint, which: int | str) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
     """Networks that are built here draw on no stream of the caller's, and a misfit is explained."""
     try:
         about = checkpoint.about_policy()
-        which = "last" if about["best_step"] is None else which
+        which = weights_named(about, which)
         with torch.random.fork_rng(devices=[]):
             yield about, {"checkpoint": which, "step": about["step" if which == "last" else "best_step"]}
     except UsageError:

@@ -5,36 +5,40 @@ from pathlib import Path
 from okulo.config.run_config import Config
 from okulo.core.errors import UsageError
 from okulo.core.settings.base import flag
+from okulo.core.settings.values import checkpoint_named_by
 from okulo.core.trainer import Pretrained
 from okulo.storage import checkpoints, folder, loading
 
 
 def read_all(config: Config) -> dict[str, Pretrained]:
-    """The best checkpoint of every run that a setting names."""
+    """The checkpoint of every run that a setting names."""
     pretrained = {}
     for name, run in config.pretrained.items():
+        if name == "init_from":  # the trainer does not read that one itself
+            continue
         try:
-            pretrained[name] = _read(*folder.single(run))
+            path, which = checkpoint_named_by(run)
+            pretrained[name] = _read(*folder.single(path), which)
         except UsageError as error:
             raise UsageError(f"{flag(name)}: {error}") from None
     return pretrained
 
 
-def _read(path: Path, config: Config) -> Pretrained:
-    checkpoint = checkpoints.required(path)
+def _read(path: Path, config: Config, which: int | str) -> Pretrained:
+    checkpoint = checkpoints.required(path, which)
     try:
         about = checkpoint.about_policy()
         if stage := about.get("stage"):
             raise UsageError(
                 f"{path} is still in its {stage}. To finish it: okulo resume {folder.quoted(path)}"
             )
-        weights = checkpoint.weights("last" if about["best_step"] is None else "best")
+        weights = checkpoint.weights(loading.weights_named(about, which))
         return Pretrained(
             str(path),
             dict(config.agent),
             checkpoint.spaces(),
             weights,
-            lambda: loading.load_policy(config, checkpoint)[0],
+            lambda: loading.load_policy(config, checkpoint, which)[0],
         )
     except (KeyError, TypeError) as error:
         raise checkpoint.misfit(error) from error

@@ -18,7 +18,7 @@ from okulo.training.logging import Logger, diverged
 from okulo.training.state import LoopState
 from okulo.training.validation import Validation
 
-_FORMAT_1_NAMES = {"filmed": "recorded"}
+_FORMAT_1_NAMES = {"filmed": "recorded", "train_score": ""}
 
 
 @dataclass
@@ -33,22 +33,24 @@ class Checkpointer:
     saved_at: int = 0
     """The steps of the last checkpoint, simulated ones included."""
     _saved_state: dict[str, Any] | None = None
+    _was_over: bool = False
 
     def start(self, checkpoint: Checkpoint | None) -> None:
         if checkpoint:
             self._restore(checkpoint)
+            self._was_over = checkpoint.about_policy()["standing"][2]
         status = self.trainer.status
         self.saved_at = status.steps + status.simulated_steps
         # A job with a budget leaves a checkpoint even if it takes no step.
         self._saved_state = asdict(self.state) if checkpoint or not self.job.budget else None
 
-    def save(self, writer: CheckpointWriter, is_over: bool) -> None:
-        """Unless nothing has happened since the last."""
+    def save(self, writer: CheckpointWriter, is_over: bool) -> bool:
+        """Unless nothing has happened since the last. Returns whether it has saved."""
         self.logger.sync()
         status = self.trainer.status
         now = status.steps + status.simulated_steps, asdict(self.state)
-        if not self.workers.total(now != (self.saved_at, self._saved_state)):
-            return
+        if not self.workers.total(now != (self.saved_at, self._saved_state)) and is_over == self._was_over:
+            return False
         weights = {"last": self.trainer.policy.state_dict()}
         if not all(tensor.isfinite().all() for tensor in weights["last"].values()):
             raise diverged(status.steps, "a weight is not finite")
@@ -59,6 +61,8 @@ class Checkpointer:
         of_wrappers = {"last": self.envs.statistics(), "best": self.validation.best_statistics}
         writer.save(status.steps, state, self._about(is_over), weights, of_wrappers)
         self.saved_at, self._saved_state = now
+        self._was_over = is_over
+        return True
 
     def _about(self, is_over: bool) -> dict[str, Any]:
         """What readers of the run need, without the trainer's state."""
@@ -87,7 +91,8 @@ class Checkpointer:
             raise UsageError(f"{config.env} no longer has the observations and actions that the run had.")
         try:
             saved = checkpoint.state_dict(self.workers.rank)
-            own = LoopState(**{_FORMAT_1_NAMES.get(name, name): x for name, x in saved["ledger"].items()})
+            ledger = {_FORMAT_1_NAMES.get(name, name): x for name, x in saved["ledger"].items()}
+            own = LoopState(**{name: x for name, x in ledger.items() if name})
             if self.job.budget and self.job.budget.branch not in (0, own.branch):
                 own.branch = self.job.budget.branch
                 saved = seeding.reseeded(saved, seeding.derive(own.branch, self.workers.rank))

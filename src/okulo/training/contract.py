@@ -81,9 +81,7 @@ class _CheckedTrainer:
             raise OkuloError(f"The episodes of {where} must be those that `envs.step` gave.")
         self._idle_calls = self._idle_calls + 1 if self.status == before else 0
         if self._idle_calls == _IDLE_CALLS:
-            warn(
-                f"{self._name}.status has not changed in {_IDLE_CALLS:,} calls of train_step. Count its steps."
-            )
+            warn(f"{self._name}.status is the same after {_IDLE_CALLS:,} calls of train_step. Count steps.")
         metrics = _floats(result.metrics, where, _OF_EPISODES)
         return result._replace(metrics=metrics, gauges=_floats(result.gauges, where, _OF_EPISODES))
 
@@ -99,8 +97,8 @@ class _CheckedTrainer:
         )
         if ours != theirs:
             raise UsageError(
-                f"The policy of {self._name} has other weights than the one that its spec makes, so a run of it "
-                "could not be loaded."
+                f"The policy of {self._name} has other weights than the one that its spec makes, so a run "
+                "of it could not be loaded."
             )
         envs = context.envs
         inputs = to_inputs(envs.observation, torch.device("cpu"))
@@ -163,8 +161,8 @@ def _savable(state: State, owner: str) -> State:
         serial.pack(state, {}, lambda path, chunk: path)
     except TypeError as error:
         raise OkuloError(
-            f"Cannot save what {owner}.state_dict gives: {error}. Use dicts, lists, numbers, text, arrays and "
-            "tensors. Any earlier checkpoint is whole."
+            f"Cannot save what {owner}.state_dict gives: {error}. Use dicts, lists, numbers, text, arrays "
+            "and tensors. Any earlier checkpoint is whole."
         ) from None
     return state
 

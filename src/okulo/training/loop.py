@@ -1,6 +1,7 @@
 """The one training loop. It decides when to log, evaluate, save and stop; a trainer only learns."""
 
 import math
+import statistics
 import time
 from pathlib import Path
 
@@ -15,11 +16,12 @@ from okulo.core.trainer import Trainer
 from okulo.core.workers import Workers
 from okulo.storage.checkpoints import Checkpoint, CheckpointWriter
 from okulo.storage.metrics import mark_diverged
+from okulo.training.callbacks import Callbacks
 from okulo.training.checkpointing import Checkpointer
 from okulo.training.logging import Logger
 from okulo.training.progress import ProgressLine, Report
 from okulo.training.state import LoopState
-from okulo.training.validation import Validation
+from okulo.training.validation import Evaluated, Validation
 
 _SECONDS_BETWEEN_REPORTS = 0.2
 
@@ -44,21 +46,27 @@ class Loop:
         torch.default_generator.manual_seed(seeding.derive(self._settings.seed, "torch", workers.rank))
         self._checkpointer.start(checkpoint)
         self._status = trainer.status
+        self._has_reached_target = workers.gather(self._validation.has_reached_target)[0]
+        has_target = self._settings.target_score is not None
+        self._may_end_early = bool(self._validation.evaluator.patience or has_target or job.callbacks)
 
     def run(self, path: Path, report: Report, stop: Stop) -> int:
         """Train to the end of the run or its budget and return 0, or until a stop and return its signal."""
-        writer = CheckpointWriter(path, self._workers, self._checkpoint)
+        self._writer = CheckpointWriter(
+            path, self._workers, self._checkpoint, self._settings.keep_checkpoints
+        )
+        self._callbacks = Callbacks(self._job, self._trainer, self._workers, self._state, path)
         if self._workers.rank == 0 and not self._checkpoint:
             self._validation.write_first_pictures(path / "media")
         try:
-            with self._logger.opened(path, self._status.steps):
-                return self._train(writer, path / "media", report, stop)
+            with self._logger.opened(path, self._status.steps, self._job.config):
+                return self._train(path / "media", report, stop)
         except Diverged as error:
             if self._workers.rank == 0:
                 mark_diverged(path, error.step)
             raise
 
-    def _train(self, writer: CheckpointWriter, media: Path, report: Report, stop: Stop) -> int:
+    def _train(self, media: Path, report: Report, stop: Stop) -> int:
         workers = self._workers
         callback = self._job.callback
         reported = -math.inf
@@ -69,17 +77,20 @@ class Loop:
             # A round is saved before its evaluation and after it, so that neither is ever repeated.
             saves_round = status.ended_round is not None and self._settings.checkpoint_every > 0
             if saves_round:
-                self._checkpointer.save(writer, self._is_over)
-            news = self._evaluate_if_due(media, stop)
+                self._save()
+            evaluated = self._evaluate_if_due(media, stop)
 
             stopping = workers.total(bool(stop)) > 0
-            leaving = stopping or self._is_over or self._has_spent_budget()
+            was_over = self._is_over
+            leaving = stopping or was_over or self._has_spent_budget()
             is_due = self._is_due(self._settings.checkpoint_every, self._checkpointer.saved_at, all_steps)
-            calls_back = callback and workers.total(news is not None)
+            calls_back = callback and workers.total(evaluated is not None)
             if leaving or is_due or saves_round or calls_back:
-                self._checkpointer.save(writer, self._is_over)
-            if callback and news is not None:
-                callback.function(news, status.ended_round or self._state.evaluations)
+                self._save()
+            if callback and evaluated:
+                callback.function(evaluated.news, status.ended_round or self._state.evaluations)
+            if self._job.callbacks and self._is_over and not was_over:  # one has ended it at that checkpoint
+                continue
             if leaving or time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
                 report(self._progress_line())
                 reported = time.monotonic()
@@ -94,8 +105,13 @@ class Loop:
     @property
     def _is_over(self) -> bool:
         status = self._status
-        has_ended = status.steps >= self._settings.steps or status.is_done or self._validation.is_stale
-        return has_ended and status.can_pause
+        total = self._settings.steps
+        has_ended = status.steps >= total or status.is_done or self._state.ended_within == total
+        return (has_ended or self._validation.is_stale or self._has_reached_target) and status.can_pause
+
+    def _save(self) -> None:
+        has_saved = self._checkpointer.save(self._writer, self._is_over)
+        self._callbacks.tell("on_checkpoint", {} if has_saved else None)
 
     def _has_spent_budget(self) -> bool:
         is_spent = self._budget.is_done(self._status.steps, self._logger.seconds)
@@ -111,29 +127,37 @@ class Loop:
         status = self._status
         every = self._settings.log_every if status.ended_round is None else 1
         if self._is_due(every, self._state.logged, status.steps + status.simulated_steps):
-            self._logger.write_training_row(status)
+            self._callbacks.tell("on_log", self._logger.write_training_row(status))
 
-    def _evaluate_if_due(self, media: Path, stop: Stop) -> float | None:
-        """Returns the figure for the callback, if an evaluation was made."""
+    def _evaluate_if_due(self, media: Path, stop: Stop) -> Evaluated | None:
         state = self._state
-        news = None
+        steps = self._status.steps
+        evaluated = None
         if self._workers.rank == 0 and self._status.can_evaluate:
-            if self._is_due(self._settings.eval_every, state.evaluated, self._status.steps):
-                news = self._validation.evaluate(self._logger, stop)
-            if self._is_due(self._settings.video_every, state.recorded, self._status.steps) and not stop:
+            considered = state.evaluated if self._is_over else max(state.evaluated, state.skipped)
+            if self._is_due(self._settings.eval_every, considered, steps):
+                if self._is_over or self._validation.is_affordable:
+                    evaluated = self._validation.evaluate(self._logger, stop)
+                else:
+                    state.skipped = steps
+            if self._is_due(self._settings.video_every, state.recorded, steps) and not stop:
                 self._validation.write_video(media)
-        if self._validation.evaluator.patience:
-            state.stale = self._workers.gather(state.stale)[0]
-            self._log_if_due()  # the last row, if the run has just ended early
-        return news
+        self._callbacks.tell("on_evaluation", evaluated and evaluated.row)
+        if self._may_end_early:
+            own = state.stale, self._validation.has_reached_target
+            state.stale, self._has_reached_target = self._workers.gather(own)[0]
+            self._log_if_due()  # the last row, if the run has just ended
+        return evaluated
 
     def _progress_line(self) -> ProgressLine:
         state = self._state
-        scores = {"score": state.train_score, "eval": state.eval_score}
+        smoothed = statistics.fmean(state.latest_scores) if state.latest_scores else None
+        scores = {"score": smoothed, "eval": state.eval_score}
         notes = [f"{name} {score:.4g}" for name, score in scores.items() if score is not None]
         notes += ["(a bound: episodes were cut)"] * state.eval_is_cut
         notes += [f"{self._logger.speed:,.0f} steps/s"] if self._logger.speed else []
         notes += ["ended early, for want of gain (--patience)"] * self._validation.is_stale
+        notes += ["reached --target-score"] * self._has_reached_target
         label = f"{self._job.config.method.name} {self._job.config.env}"
         if phase := self._status.phase:
             return ProgressLine(label, phase.steps, phase.total, "  ".join([phase.name, *notes]))

@@ -14,7 +14,16 @@ class LoopState:
     """The step of the last video."""
     episodes: int = 0
     metrics_size: int = 0
-    train_score: float | None = None
+    latest_scores: list[float] = field(default_factory=list)
+    """Those that the progress line averages."""
+    longest_episode: int = 0
+    skipped: int = 0
+    """The step of the last evaluation that was left out to save time."""
+    eval_steps: int = 0
+    """What all evaluations have taken."""
+    last_eval_steps: int = 0
+    ended_within: int = 0
+    """If a callback has ended the run: its `steps` at that time."""
     eval_score: float | None = None
     best_score: float | None = None
     best_step: int | None = None

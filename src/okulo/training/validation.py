@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -24,6 +25,12 @@ from okulo.storage import loading
 from okulo.storage.checkpoints import Weights
 from okulo.training.logging import Logger
 from okulo.training.state import LoopState
+
+
+class Evaluated(NamedTuple):
+    row: dict[str, float]
+    news: float
+    """The figure for the job's `callback`."""
 
 
 class Validation:
@@ -48,28 +55,47 @@ class Validation:
         """Whether the evaluator's patience is used up."""
         return 0 < self.evaluator.patience <= self._state.stale
 
-    def evaluate(self, logger: Logger, stop: Stop) -> float | None:
-        """Returns the figure for the callback; or None if `stop` came first, and it stays due."""
+    @property
+    def has_reached_target(self) -> bool:
+        target = self._job.config.run.target_score
+        score = self._state.eval_score
+        if target is None or score is None or self._state.evaluated != self._trainer.status.steps:
+            return False
+        return score <= target if self._job.config.method.criterion_is_loss else score >= target
+
+    @property
+    def is_affordable(self) -> bool:
+        """Whether one more evaluation keeps within `eval_share`, and leaves room for the one at the end."""
+        settings = self._job.config.run
+        state = self._state
+        cost = max(state.last_eval_steps, settings.eval_episodes * state.longest_episode)
+        fits_now = state.eval_steps + cost <= settings.eval_share * self._trainer.status.steps
+        leaves_room = state.eval_steps + 2 * cost <= settings.eval_share * settings.steps
+        return not settings.eval_share or (fits_now and leaves_room)
+
+    def evaluate(self, logger: Logger, stop: Stop) -> Evaluated | None:
+        """Returns None if `stop` came first, and it stays due."""
         state = self._state
         status = self._trainer.status
         source = self._source()
-        with _evaluating(self._trainer.policy):
-            figures = self._figures(source, stop)
-        if figures is None:
-            return None
+        with evaluating(self._trainer.policy):
+            if (found := self._figures(source, stop)) is None:
+                return None
+        figures, state.last_eval_steps = found
+        state.eval_steps += state.last_eval_steps
         news = self._for_callback(figures)
-        logger.write_evaluation_row(status.steps, figures)
+        row = logger.write_evaluation_row(status.steps, figures)
         state.evaluated = status.steps
         state.eval_score = figures[self.criterion]
         state.eval_is_cut = "cut" in figures
         state.evaluations += 1
         if status.can_be_best:
             self._keep_if_best(state.eval_score, source.statistics)
-        return news
+        return Evaluated(row, news)
 
     def write_video(self, media: Path) -> None:
         step = self._trainer.status.steps
-        with _evaluating(self._trainer.policy):
+        with evaluating(self._trainer.policy):
             if own := self.evaluator.video(self._trainer):
                 video.write(media / f"{own.name}.mp4", own.frames, own.fps)
             else:
@@ -87,23 +113,25 @@ class Validation:
                 video.write_picture(media / f"{name}.png", picture)
 
     def _source(self) -> EnvSource:
-        return replace(self._job.source, statistics=self._envs.statistics())
+        return replace(self._job.for_validation().source, statistics=self._envs.statistics())
 
     def _eval_specs(self) -> list[EvalSpec]:
         return [scoring.settled(eval_spec, self._job.config) for eval_spec in self.evaluator.periodic()]
 
-    def _figures(self, source: EnvSource, stop: Stop) -> dict[str, float] | None:
-        """Those of the first EvalSpec have no prefix. The others are logged, and choose nothing."""
+    def _figures(self, source: EnvSource, stop: Stop) -> tuple[dict[str, float], int] | None:
+        """With the steps that they took. Only the first EvalSpec's have no prefix, and choose the best."""
         own = self._eval_specs()
         cases = [(eval_spec, source) for eval_spec in own]
         cases += [
             (replace(x, name=name), other) for x in own[:1] for name, other in source.held_out().items()
         ]
         figures: dict[str, float] = {}
+        steps = 0
         for index, (eval_spec, envs) in enumerate(cases):
             result = scoring.score(self._trainer.policy, envs, eval_spec, self._seed, stop)
             if result is None:
                 return None
+            steps += result.env_steps
             names = ["mean", "std", "median", "mean_length"]
             if result.cut:
                 warn(f"Evaluation cut episodes at {max(result.lengths):,} steps (--eval-max-steps).")
@@ -111,7 +139,7 @@ class Validation:
             prefix = f"{eval_spec.name}/" if index else ""
             figures |= {prefix + name: getattr(result, name) for name in (*names, *result.measures)}
         figures |= scoring.inspect(self.evaluator, source, self._seed)
-        return figures | self.evaluator.validate(self._trainer)
+        return figures | self.evaluator.validate(self._trainer), steps
 
     def _for_callback(self, figures: dict[str, float]) -> float:
         callback = self._job.callback
@@ -141,7 +169,7 @@ class Validation:
 
 
 @contextlib.contextmanager
-def _evaluating(policy: Policy) -> Iterator[None]:
+def evaluating(policy: Policy) -> Iterator[None]:
     """Dropout is off and batch norm learns nothing, as in a policy that was loaded."""
     modes = [(module, module.training) for module in policy.modules()]
     policy.eval()

@@ -24,5 +24,5 @@ def test_dqn_loss_by_hand(settings, errors, loss):
 def test_dueling_centres_the_advantages():
     policy = linear_trainer("dqn", dueling=True).policy
     set_linear(policy.actions, [[1.0], [3.0]], [0.0, 0.0])
-    set_linear(policy.value, [[10.0]], [0.0])
+    set_linear(policy.value_head, [[10.0]], [0.0])
     assert policy({"observation": T([[1.0], [2.0]])}).tolist() == [[9, 11], [18, 22]]

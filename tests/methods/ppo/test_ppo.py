@@ -13,7 +13,7 @@ def ppo_terms(count, value_clip=0, **columns):
     """Those of a policy that gives every action the chance 1/2, and values an observation as itself."""
     trainer = linear_trainer("ppo", value_clip=value_clip)
     set_linear(trainer.policy.head.linear, [[0.0], [0.0]], [0.0, 0.0])
-    set_linear(trainer.policy.value, [[1.0]], [0.0])
+    set_linear(trainer.policy.value_head, [[1.0]], [0.0])
     zeros = torch.zeros(count)
     inputs = {"observation": columns.pop("observations", zeros)[:, None]}
     batch = RolloutBatch(inputs, torch.empty(count, 0), zeros.bool(), zeros.long()[:, None], *[zeros] * 4)
@@ -38,7 +38,7 @@ def test_clipped_value_error_by_hand():
 def test_actor_critic_loss_by_hand(method):
     trainer = linear_trainer(method, normalize_advantages=False, entropy_coef=0.1, value_coef=0.5)
     set_linear(trainer.policy.head.linear, [[0.0], [0.0]], [0.0, math.log(3)])  # probabilities 1/4 and 3/4
-    set_linear(trainer.policy.value, [[1.0]], [0.0])
+    set_linear(trainer.policy.value_head, [[1.0]], [0.0])
     batch = RolloutBatch(
         inputs={"observation": T([[1.0], [2.0]])},
         rnn_state=torch.empty(2, 0),

@@ -11,9 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from okulo.config.planning import plan
+from okulo.core.actions import Actions
 from okulo.core.settings.optimizer import OptimizerSettings
 from okulo.core.settings.run import EnvSettings
-from okulo.core.spaces import Actions, Part, Spaces
+from okulo.core.spaces import Part, Spaces
 from okulo.core.workers import Workers
 from okulo.envs.source import EnvSource
 from okulo.methods.simple import scores

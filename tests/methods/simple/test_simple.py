@@ -348,7 +348,7 @@ def test_the_planner_bootstraps_and_can_trust_its_agent(exploration, action):
     )
     agent, rng = planner.policy.agent, np.random.default_rng(0)
     with torch.no_grad():  # it values every state at 8, and likes action 0
-        agent.value.weight.zero_(), agent.value.bias.fill_(8), agent.head.linear.bias[0].fill_(5)
+        agent.value_head.weight.zero_(), agent.value_head.bias.fill_(8), agent.head.linear.bias[0].fill_(5)
     assert planner.values(None, None, None, 0.0, rng)[0].tolist() == [2, 2, 2.5]
     assert planner.act_in_batch(envs.observation, envs.first, None, 0, rng)[0] == action
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, get_args
 
-from okulo.core.settings.base import setting
+from okulo.core.settings.base import Settings, setting
 from okulo.core.settings.optimizer import OptimizerSettings
 from okulo.core.settings.schedule import PositiveSchedule, ProbabilitySchedule
 from okulo.core.settings.values import AnyCase, Count, Number, Sizes
@@ -31,11 +31,15 @@ _PRIORITIZED = ("prioritized", True)
 
 class AgentSettings(OptimizerSettings):
     encoder: Annotated[Literal[BuiltInEncoder, "gnn", "custom"], AnyCase] = setting(
-        "auto", f"network for {ENCODERS}"
+        "auto", f"network for {ENCODERS}", of_network=True
     )
-    hidden_sizes: Sizes = setting((64, 64), "widths of the dense layers after the encoder", max_length=16)
-    activation: Activation = setting("tanh", "activation of the dense layers: relu or tanh")
-    normalize_observations: bool = setting(False, "standardise vectors and images by running statistics")
+    hidden_sizes: Sizes = setting(
+        (64, 64), "widths of the dense layers after the encoder", of_network=True, max_length=16
+    )
+    activation: Activation = setting("tanh", "activation of the dense layers: relu or tanh", of_network=True)
+    normalize_observations: bool = setting(
+        False, "standardise vectors and images by running statistics", of_network=True
+    )
     bfloat16: bool = setting(False, "convolve in 16 bits, for GPUs and CPUs that have them; weights keep 32")
     gamma: Number = setting(0.99, "discount of future rewards", live=True, ge=0, le=1)
 
@@ -54,12 +58,18 @@ class RolloutSettings(PolicyGradientSettings):
         0.0, "discount in those returns; 0: --gamma", live=True, needs=("normalize_rewards", True), ge=0, le=1
     )
     noise_hold: Count = setting(1, "steps for which the noise in sampled actions is kept", live=True, ge=1)
-    lstm: bool = setting(False, "remember with an LSTM after the dense layers")
-    lstm_size: Count = setting(64, "width of the LSTM", needs=WITH_LSTM, ge=1, le=16384)
+    lstm: bool = setting(False, "remember with an LSTM after the dense layers", of_network=True)
+    lstm_size: Count = setting(64, "width of the LSTM", needs=WITH_LSTM, of_network=True, ge=1, le=16384)
 
 
-class ActorCriticSettings(RolloutSettings):
-    shared_network: bool = setting(False, "policy and value share all but their last layer")
+class GaussianSettings(Settings):
+    initial_std: Number = setting(
+        1.0, "deviation of continuous actions at first, in half ranges", gt=0, le=100
+    )
+
+
+class ActorCriticSettings(GaussianSettings, RolloutSettings):
+    shared_network: bool = setting(False, "policy and value share all but their last layer", of_network=True)
 
 
 class OffPolicySettings(AgentSettings):
@@ -82,5 +92,20 @@ class OffPolicySettings(AgentSettings):
     )
 
 
-class ContinuousSettings(OffPolicySettings):
+class HindsightSettings(Settings):
+    her: bool = setting(False, "hindsight replay, for envs with goals")
+    her_share: Number = setting(
+        0.8,
+        "share of a batch whose goals are replaced by ones reached later",
+        needs=("her", True),
+        gt=0,
+        le=1,
+    )
+
+
+class ContinuousSettings(HindsightSettings, OffPolicySettings):
+    shared_encoder: bool = setting(
+        False, "the critics train one encoder of images, which the actor reads too", of_network=True
+    )
+    random_shift: Count = setting(0, "shift each replayed image by up to so many pixels", ge=0, le=64)
     actor_lr_scale: Number = setting(1.0, "the actor's learning rate as a multiple of --lr", live=True, gt=0)

@@ -22,6 +22,8 @@ class Traits:
     """It names another run, from which a new run takes a part."""
     stops: bool = False
     """Unless 0, it ends the run early. The run can go on with another value."""
+    of_network: bool = False
+    """It shapes the network, so a run that starts from another's weights takes that run's value."""
     of_env: bool = False
     """It is also the setting of that name for the env's frames."""
     format_1: Any = None

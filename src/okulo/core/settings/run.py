@@ -5,7 +5,21 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from okulo.core.settings.base import Settings, setting
-from okulo.core.settings.values import AnyCase, Count, Keywords, Number, Numbers, Seeds, Switch, parse_list
+from okulo.core.settings.values import (
+    AnyCase,
+    CheckpointName,
+    Count,
+    Keywords,
+    Names,
+    Number,
+    NumberOrNone,
+    Numbers,
+    RunPath,
+    Seeds,
+    Switch,
+    parse_list,
+)
+from okulo.core.settings.wrappers import WrapperNames
 
 MAX_LEVEL = 2**31 - 1
 ENDLESS_STEPS = 30_000
@@ -21,7 +35,8 @@ Label = Annotated[
     BeforeValidator(lambda x: " ".join(x.split()) if isinstance(x, str) else x),
     Field(max_length=60),
 ]
-Checkpoint = Annotated[Literal["best", "last"], AnyCase]
+Loggers = Annotated[tuple[Annotated[Literal["wandb", "mlflow"], AnyCase], ...], BeforeValidator(parse_list)]
+_ALL = BeforeValidator(lambda x: 0 if isinstance(x, str) and x.strip().lower() == "all" else x)
 
 
 class RunSettings(Settings):
@@ -30,6 +45,9 @@ class RunSettings(Settings):
     steps: Count = setting(100_000, "environment steps to train for, over all envs and workers", ge=1)
     seed: Count = setting(0, "seed of every random stream", ge=0)
     name: Label = setting("", "what a report calls the run's group")
+    init_from: RunPath = setting(
+        "", "start from the weights and normaliser of that run: RUN, or RUN@STEP", pretrained=True
+    )
     copies: Count = setting(1, "independent runs side by side, with seeds from --seed up", ge=1, le=1000)
     workers: Count = setting(1, "processes that train one agent, each with its own envs", ge=1, le=1024)
     device: Annotated[str, AnyCase, Field(max_length=20)] = setting("auto", "auto, cpu, cuda, cuda:N or mps")
@@ -38,8 +56,25 @@ class RunSettings(Settings):
         "auto", "compile acting and the update: on, off, or auto where the run is long enough to repay it"
     )
     log_every: Count = setting(1000, "steps between rows of metrics", ge=1)
+    logger: Loggers = setting((), "also log to wandb or mlflow, beside TensorBoard and metrics.jsonl")
+    keep_checkpoints: Annotated[Count, _ALL] = setting(
+        2, "latest checkpoints whose policies are kept; all or 0: every one", ge=0
+    )
     checkpoint_every: Count = setting(20_000, "steps between checkpoints; 0: only when stopping", ge=0)
     eval_every: Count = setting(5000, "steps between evaluations; 0 turns them off", ge=0)
+    eval_share: Number = setting(
+        0.0,
+        "skip evaluations, so that they take at most this share of training's steps; 0: skip none",
+        needs=("eval_every", True),
+        ge=0,
+    )
+    eval_env: str = setting("", "another env for the periodic evaluation", needs=("eval_every", True))
+    eval_env_kwargs: Keywords = setting(
+        {}, "arguments of the env in the periodic evaluation", needs=("eval_every", True)
+    )
+    target_score: NumberOrNone = setting(
+        None, "end the run when an evaluation reaches this", needs=("eval_every", True)
+    )
     eval_episodes: Count = setting(10, "episodes in each evaluation", ge=1, le=10**6)
     eval_max_steps: Count = setting(
         0,
@@ -55,7 +90,7 @@ class EvalSettings(Settings):
 
     episodes: Count = setting(20, "episodes for each run and seed", ge=1, le=10**6)
     seeds: Seeds = setting((0,), "each seed gives its own set of episodes", min_length=1)
-    checkpoint: Checkpoint = setting("best", "best or last")
+    checkpoint: CheckpointName = setting("best", "best, last, or the step of one that the run has kept")
     temperature: Numbers = setting(
         (),
         "0 takes the best action; 1 samples as in training. Several are scored in turn. "
@@ -75,7 +110,15 @@ class EvalSettings(Settings):
     )
     eval_max_steps: Count = setting(0, "cut an episode after this many steps; 0: as in the run", ge=0)
     env_kwargs: Keywords = setting({}, "arguments of the env, over those that the run saved")
+    wrapper: WrapperNames = setting((), "wrappers of the env, in place of the run's; repeatable")
+    log_info: Names = setting((), "also average this key of `info`, besides the run's; repeatable")
     bars: OtherBars = setting("", f"{_BARS}; by default the run's")
+
+
+class SweepSettings(Settings):
+    """The sweep"""
+
+    seeds: Seeds = setting((0,), "each combination runs with each of these", min_length=1)
 
 
 class EnvSettings(Settings):
@@ -87,7 +130,19 @@ class EnvSettings(Settings):
         600.0, "the run ends if an env process or a worker keeps it waiting for so long", ge=1, le=10**6
     )
     env_kwargs: Keywords = setting({}, "arguments of the env: name=value pairs or a JSON object")
-    frame_stack: Count = setting(1, "latest observations that the agent sees at once", ge=1, le=64)
+    wrapper: WrapperNames = setting(
+        (), "a Gymnasium wrapper: module:Class and its arguments as name=value; repeatable, innermost first"
+    )
+    action_mask: bool = setting(False, "take only the actions that the env marks as legal", of_network=True)
+    log_info: Names = setting((), "log this key of `info`, as it last was in each episode; repeatable")
+    from_pixels: bool = setting(False, "observe what the env renders, and nothing else", of_network=True)
+    pixel_size: Count = setting(
+        64, "side of that picture", needs=("from_pixels", True), of_network=True, ge=8, le=512
+    )
+    action_repeat: Count = setting(1, "steps of the env that one step lasts", of_network=True, ge=1, le=100)
+    frame_stack: Count = setting(
+        1, "latest observations that the agent sees at once", of_network=True, ge=1, le=64
+    )
     clip_rewards: bool = setting(False, "learn from the sign of the reward; scores stay raw")
     bars: Annotated[BarKind, AnyCase] = setting("none", f"distracting {_BARS}")
 

@@ -14,6 +14,7 @@ import types
 import typing
 import warnings
 from decimal import Decimal
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -84,6 +85,35 @@ def _parse_round(value: Any) -> int | str:
     raise ValueError("must be a round's number, or last")
 
 
+def _parse_checkpoint(value: Any) -> int | str:
+    with contextlib.suppress(ValueError):
+        if (word := str(value).strip().lower()) in ("best", "last"):
+            return word
+        if (step := parse_count(value)) >= 0:
+            return step
+    raise ValueError("must be best, last, or the step of a checkpoint")
+
+
+def checkpoint_named_by(text: str) -> tuple[Path, int | str]:
+    """`RUN` stands for its best checkpoint, and `RUN@STEP` or `RUN@last` for that one."""
+    run, _, which = text.rpartition("@")
+    with contextlib.suppress(ValueError):
+        if run and not Path(text).expanduser().exists():
+            return Path(run).expanduser(), _parse_checkpoint(which)
+    return Path(text).expanduser(), "best"
+
+
+def _parse_names(value: Any) -> Any:
+    """Only commas separate them, since a name may have spaces."""
+    if isinstance(value, str):
+        return [] if value.lower() == "none" else [x.strip() for x in value.split(",") if x.strip()]
+    return value
+
+
+def _none_from_text(value: Any) -> Any:
+    return None if isinstance(value, str) and value.strip().lower() in ("", "none") else value
+
+
 def steps_in(budget: int | str, total_steps: int) -> int:
     return budget if isinstance(budget, int) else math.ceil(float(budget[:-1]) * total_steps / 100)
 
@@ -106,7 +136,7 @@ def parse_list(value: Any) -> Any:
     return [value] if isinstance(value, numbers.Number) else value
 
 
-def _parse_keywords(value: Any) -> Any:
+def parse_keywords(value: Any) -> Any:
     """Plain data, from a dict, a JSON object, or words such as `size=8 slippery=false`."""
     try:
         if isinstance(value, str):
@@ -200,10 +230,9 @@ def parse_as(annotation: Any, text: str) -> Any:
     if origin is Literal:
         return next((x for x in arguments if str(x).lower() == word), text)
     if isinstance(origin, enum.EnumType):
-        return next(
-            (x for x in origin.__members__.values() if word in (str(x.value).lower(), x.name.lower())), text
-        )  # type: ignore[var-annotated]
-    parse = {list: parse_list, tuple: parse_list, dict: _parse_keywords, int: parse_count}.get(origin)
+        members: list[enum.Enum] = list(origin)
+        return next((x for x in members if word in (str(x.value).lower(), x.name.lower())), text)
+    parse = {list: parse_list, tuple: parse_list, dict: parse_keywords, int: parse_count}.get(origin)
     with contextlib.suppress(ValueError):
         return parse(text) if parse else text
     return text
@@ -216,7 +245,11 @@ Number = Annotated[float, BeforeValidator(_not_a_switch), AfterValidator(_not_hu
 Sizes = Annotated[tuple[Annotated[Count, Field(ge=1, le=16384)], ...], BeforeValidator(parse_list)]
 Seeds = Annotated[tuple[Annotated[Count, Field(ge=0)], ...], BeforeValidator(parse_list)]
 Numbers = Annotated[tuple[Annotated[Number, Field(ge=0)], ...], BeforeValidator(parse_list)]
-Keywords = Annotated[dict[str, Any], BeforeValidator(_parse_keywords)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_parse_names)]
+NumberOrNone = Annotated[Number | None, BeforeValidator(_none_from_text)]
+CheckpointName = Annotated[int | str, BeforeValidator(_parse_checkpoint)]
+Keywords = Annotated[dict[str, Any], BeforeValidator(parse_keywords)]
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 RunPath = Annotated[str, BeforeValidator(_parse_path)]
 Switch = Annotated[Literal["auto", "on", "off"], BeforeValidator(_parse_switch)]
+BestOrLast = Annotated[Literal["best", "last"], AnyCase]

@@ -24,6 +24,7 @@ class A2C(Agent[RolloutSettings]):
         self.collector = Collector(self.policy, context, weakly(self.step_envs), self.rng, self.compiled)
         self.optimizer = Optimizer(self.policy, self.workers)
         self.saved |= {"collector": self.collector, "optimizer": self.optimizer}
+        self.carried = {"collector": self.collector.start_from}
         self._update = self.compiled(self.update)
 
     def train_step(self) -> StepResult:

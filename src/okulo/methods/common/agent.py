@@ -52,6 +52,8 @@ class Agent(ABC, Generic[S]):
             policy = context.policy or self.policy_class(settings, self.envs.spaces, context.encoder)
         self.policy = cast(AgentPolicy, policy).to(self.device)
         self.saved: dict[str, Any] = {"envs": self.envs, "policy": self.policy}
+        self.carried: dict[str, Callable[[State], object]] = {}
+        """For each saved part that a fine-tuned run takes over: what loads it."""
 
     @property
     def status(self) -> Status:
@@ -67,6 +69,12 @@ class Agent(ABC, Generic[S]):
 
     def sync_target(self) -> None:
         """Catch up with a policy that something else has trained."""
+
+    def start_from(self, state: State) -> None:
+        for name, load in self.carried.items():
+            if name in state:
+                load(state[name])
+        self.sync_target()
 
     def now(self, schedule: Schedule) -> float:
         return schedule(self.steps, self.total_steps)

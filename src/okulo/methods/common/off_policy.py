@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from okulo.buffers import Replay
+from okulo.buffers.hindsight import HindsightReplay
 from okulo.core.errors import warn
 from okulo.core.metrics import Metrics, average
 from okulo.core.policy import Inputs, to_device, to_inputs
-from okulo.core.settings.agents import OffPolicySettings
+from okulo.core.settings.agents import HindsightSettings, OffPolicySettings
+from okulo.core.spaces import Observations
 from okulo.core.state import State
 from okulo.core.trainer import Context, StepResult
 from okulo.methods.common.agent import Agent
@@ -46,7 +48,13 @@ class OffPolicyAgent(Agent[S]):
     def __init__(self, settings: S, context: Context) -> None:
         super().__init__(settings, context)
         alpha = settings.priority_alpha if settings.prioritized else None
-        self.replay = Replay(self.envs.spaces, self.envs.num_envs, settings.buffer_size, alpha)
+        layout = self.envs.spaces, self.envs.num_envs, settings.buffer_size, alpha
+        self.replay: Replay
+        if isinstance(settings, HindsightSettings) and settings.her:
+            self.replay = HindsightReplay(*layout, settings.her_share, self.envs.goal_outcomes)
+            self.replay.try_env(self.envs.observation)
+        else:
+            self.replay = Replay(*layout)
         self.replay.cache_frames_on(self.device)
         self.saved["replay"] = self.replay
         self.updates = 0
@@ -89,7 +97,8 @@ class OffPolicyAgent(Agent[S]):
         while not (rounds := self.steps // every - before // every):
             observation = envs.observation
             first = envs.first
-            actions = self.explore() if self.steps >= settings.learning_starts else self.random_actions()
+            explores = self.steps >= settings.learning_starts or self.context.is_fine_tuning
+            actions = self.explore() if explores else self.random_actions()
             step = self.step_envs(actions)
             self.replay.add(observation, first, actions, step)
             episodes += step.episodes
@@ -101,7 +110,7 @@ class OffPolicyAgent(Agent[S]):
         return StepResult(average(updates) | self.schedules(), episodes)
 
     def random_actions(self) -> np.ndarray:
-        return self.envs.spaces.actions.random(self.envs.num_envs, self.rng)
+        return self.envs.spaces.random_actions(self.envs.observation, self.rng)
 
     def state_dict(self) -> State:
         return super().state_dict() | {"updates": self.updates}
@@ -117,11 +126,12 @@ class OffPolicyAgent(Agent[S]):
         actions, rewards, discounts, weights = self.on_device(
             drawn.actions, drawn.rewards, drawn.discounts, self.importance(drawn.slots)
         )
-        inputs, next_inputs = (
-            to_inputs(x, self.device) for x in (drawn.observations, drawn.next_observations)
-        )
+        inputs, next_inputs = map(self.replayed, (drawn.observations, drawn.next_observations))
         batch = ReplayBatch(inputs, actions, rewards, discounts, next_inputs, weights)
         return drawn.slots, *self._update(batch, self.update_context())
+
+    def replayed(self, observations: Observations) -> Inputs:
+        return to_inputs(observations, self.device)
 
     def update_context(self) -> UpdateContext:
         return UpdateContext(self.now(self.settings.lr), self.rng, self.updates % self.cycle == 0)

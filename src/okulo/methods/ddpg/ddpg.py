@@ -18,7 +18,7 @@ class DDPG(DeterministicAgent[DDPGSettings]):
     def update(self, batch: ReplayBatch, context: UpdateContext) -> tuple[Metrics, Tensor]:
         settings = self.settings
         lr = context.lr
-        inputs, next_inputs = map(self.policy.preprocess, (batch.inputs, batch.next_inputs))
+        inputs, actor_inputs, next_inputs = self.network_inputs(batch)
 
         with torch.no_grad():
             next_actions = self.target_actor.network(next_inputs)
@@ -26,7 +26,7 @@ class DDPG(DeterministicAgent[DDPGSettings]):
         metrics, errors = critic_loss(self.critics(inputs, batch.actions), targets, batch.weights)
         metrics["gradient_norm"] = self.critic_optimizer.step(metrics["value_loss"], lr, settings)
 
-        metrics["policy_loss"] = -self.critics(inputs, self.policy(inputs)).mean()
+        metrics["policy_loss"] = -self.critics(actor_inputs, self.policy(actor_inputs)).mean()
         self.actor_optimizer.step(metrics["policy_loss"], lr * settings.actor_lr_scale, settings)
         self.sync_targets()
         return metrics, errors

@@ -6,38 +6,29 @@ import numpy as np
 from torch import Tensor
 
 from okulo.core.policy import Inputs
-from okulo.core.trainer import Context, initialising
+from okulo.core.trainer import Context
+from okulo.methods.common.continuous import ContinuousAgent
 from okulo.methods.common.exploration import ActionNoise
-from okulo.methods.common.off_policy import OffPolicyAgent
 from okulo.methods.ddpg.settings import DDPGSettings
-from okulo.nn.continuous import Critics, DeterministicPolicy
-from okulo.nn.optimizer import Optimizer, Target
+from okulo.nn.continuous import DeterministicPolicy
+from okulo.nn.optimizer import Target
 
 S = TypeVar("S", bound=DDPGSettings)
 
 
-class DeterministicAgent(OffPolicyAgent[S]):
-    num_critics: int
+class DeterministicAgent(ContinuousAgent[S]):
     policy: DeterministicPolicy
     policy_class = DeterministicPolicy
 
     def __init__(self, settings: S, context: Context) -> None:
         super().__init__(settings, context)
-        with initialising(context.seed, "critics"):
-            self.critics = Critics(self.num_critics, settings, self.policy, context.encoder).to(self.device)
-        self.actor_optimizer = Optimizer(self.policy, self.workers)
-        self.critic_optimizer = Optimizer(self.critics, self.workers)
         self.target_actor = Target(self.policy, self.actor_optimizer)
-        self.target_critics = Target(self.critics, self.critic_optimizer)
         self.noise = ActionNoise(self.envs.num_envs, self.envs.spaces.actions.size)
-        self.saved |= {
-            "critics": self.critics,
-            "actor_optimizer": self.actor_optimizer,
-            "critic_optimizer": self.critic_optimizer,
-            "target_actor": self.target_actor,
-            "target_critics": self.target_critics,
-            "noise": self.noise,
-        }
+        self.saved |= {"target_actor": self.target_actor, "noise": self.noise}
+
+    def sync_target(self) -> None:
+        super().sync_target()
+        self.target_actor.sync(1.0)
 
     def propose(self, inputs: Inputs, rng: np.random.Generator) -> Tensor:
         return self.policy(self.policy.preprocess(inputs))

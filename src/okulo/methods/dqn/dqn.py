@@ -11,14 +11,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from okulo.core.metrics import Metrics
-from okulo.core.policy import Inputs
+from okulo.core.policy import Assessment, Inputs
 from okulo.core.spaces import Spaces
 from okulo.core.trainer import Context, CustomEncoder, StepResult
 from okulo.methods.common.exploration import RandomActions
 from okulo.methods.common.off_policy import OffPolicyAgent, ReplayBatch, UpdateContext
-from okulo.methods.dqn.settings import DQNSettings
+from okulo.methods.dqn.settings import QLearningSettings
 from okulo.nn.dense import MLP, Dense
-from okulo.nn.distributions import gumbel
+from okulo.nn.distributions import IMPOSSIBLE, gumbel
 from okulo.nn.encoders import make_encoder
 from okulo.nn.numpy_actor import NumpyActor, numpy_actor
 from okulo.nn.optimizer import Optimizer, Target
@@ -29,7 +29,7 @@ class QPolicy(AgentPolicy):
     """Takes the action of the highest value. At temperature T it samples softmax(Q / T)."""
 
     def __init__(
-        self, settings: DQNSettings, spaces: Spaces, encoder: CustomEncoder | None, head_inputs: int = 0
+        self, settings: QLearningSettings, spaces: Spaces, encoder: CustomEncoder | None, head_inputs: int = 0
     ) -> None:
         super().__init__(settings, spaces)
         noisy_std = settings.noisy_std if settings.noisy else 0.0
@@ -37,7 +37,7 @@ class QPolicy(AgentPolicy):
         self.dense = MLP(self.encoder.size, settings.hidden_sizes, settings.activation, noisy_std)
         self.actions = Dense(head_inputs or self.dense.size, spaces.actions.counts[0], noisy_std)
         # The two streams share the hidden layers, where Wang et al. (2016) give each its own last one.
-        self.value = Dense(self.actions.in_features, 1, noisy_std) if settings.dueling else None
+        self.value_head = Dense(self.actions.in_features, 1, noisy_std) if settings.dueling else None
 
     def forward(self, inputs: Inputs, rng: np.random.Generator | None = None) -> Tensor:
         """Q [B, actions] of preprocessed inputs. Noisy layers are silent without an `rng`."""
@@ -45,13 +45,13 @@ class QPolicy(AgentPolicy):
 
     def head(self, features: Tensor, rng: np.random.Generator | None) -> Tensor:
         q = self.actions(features, rng)
-        return q if self.value is None else self.value(features, rng) + q - q.mean(1, keepdim=True)
+        return q if self.value_head is None else self.value_head(features, rng) + q - q.mean(1, keepdim=True)
 
     def numpy_actor(self, rows: int) -> NumpyActor | None:
         """A state's value adds the same to every action."""
         return (
             None
-            if self.rnn_state_size
+            if self.rnn_state_size or self.spaces.is_masked
             else numpy_actor(self.preprocess, self.encoder, self.dense, self.actions, rows, self)
         )
 
@@ -66,14 +66,23 @@ class QPolicy(AgentPolicy):
     ) -> tuple[Tensor, Tensor]:
         q, rnn_state = self.values(self.preprocess(inputs), rnn_state, None)
         q = q + temperature * gumbel(rng, q.shape, q.device) if temperature else q
-        return q.argmax(1, keepdim=True), rnn_state
+        return self.legal(q, inputs).argmax(1, keepdim=True), rnn_state
+
+    def assess(self, inputs: Inputs, rnn_state: Tensor, value_state: Tensor) -> Assessment:
+        best = self.legal(self.values(self.preprocess(inputs), rnn_state, None)[0], inputs).max(1)
+        return Assessment(F.one_hot(best.indices[:, None], self.actions.out_features).float(), best.values)
+
+    def legal(self, q: Tensor, inputs: Inputs) -> Tensor:
+        """Q with the illegal actions at the bottom, given the inputs before preprocessing."""
+        mask = self.spaces.mask_in(inputs)
+        return q if mask is None else q.masked_fill(mask == 0, IMPOSSIBLE)
 
 
-class DQN(OffPolicyAgent[DQNSettings]):
+class DQN(OffPolicyAgent[QLearningSettings]):
     policy: QPolicy
     policy_class = QPolicy
 
-    def __init__(self, settings: DQNSettings, context: Context) -> None:
+    def __init__(self, settings: QLearningSettings, context: Context) -> None:
         super().__init__(settings, context)
         self.optimizer = Optimizer(self.policy, self.workers)
         self.target = Target(self.policy, self.optimizer)
@@ -94,6 +103,8 @@ class DQN(OffPolicyAgent[DQNSettings]):
     def explore(self) -> np.ndarray:
         epsilon = self.now(self.settings.epsilon)
         actions, is_random = self.random.draw(epsilon, self.settings.epsilon_hold, self.envs.first, self.rng)
+        if (mask := self.envs.spaces.mask_in(self.envs.observation)) is not None:
+            actions = np.where(mask[np.arange(len(mask)), actions], actions, self.random_actions()[:, 0])
         explorers = np.count_nonzero(is_random)
         # An LSTM must see the random steps too.
         if self.policy.rnn_state_size or explorers < len(actions):
@@ -106,7 +117,7 @@ class DQN(OffPolicyAgent[DQNSettings]):
         return actions[:, None]
 
     def propose(self, inputs: Inputs, rng: np.random.Generator) -> Tensor:
-        return self.policy(self.policy.preprocess(inputs), rng)
+        return self.policy.legal(self.policy(self.policy.preprocess(inputs), rng), inputs)
 
     def update(self, batch: ReplayBatch, context: UpdateContext) -> tuple[Metrics, Tensor]:
         online = self.policy
@@ -124,7 +135,8 @@ class DQN(OffPolicyAgent[DQNSettings]):
 
         In double Q-learning (van Hasselt et al., 2016) the online network's Q chooses, and else the target's.
         """
-        next_actions = (next_online_q() if self.settings.double else next_target_q).argmax(1, keepdim=True)
+        next_q = next_online_q() if self.settings.double else next_target_q
+        next_actions = self.policy.legal(next_q, batch.next_inputs).argmax(1, keepdim=True)
         return batch.targets(next_target_q.gather(1, next_actions).view(-1))
 
     def regress(self, batch: ReplayBatch, q: Tensor, targets: Tensor, lr: float) -> tuple[Metrics, Tensor]:

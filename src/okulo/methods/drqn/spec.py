@@ -21,5 +21,6 @@ DRQN_SPEC = agent_spec(
     presets=Presets.beside(__file__, base=NETWORK_PRESETS),
     actions=("discrete",),
     workload=_workload,
+    takes_action_masks=False,
 )
 METHODS = [DRQN_SPEC]

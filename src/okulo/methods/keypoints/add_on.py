@@ -3,8 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 import torch
@@ -12,11 +11,12 @@ from torch import Tensor
 
 from okulo.core.envs import Envs, Step
 from okulo.core.errors import UsageError
-from okulo.core.policy import Inputs, Policy, to_inputs
+from okulo.core.policy import Assessment, Inputs, Policy, to_inputs
+from okulo.core.settings.values import checkpoint_named_by
 from okulo.core.spaces import Observations, Part, Spaces
 from okulo.core.spec import MethodSpec, Workload, resolve
 from okulo.core.state import State
-from okulo.core.trainer import Context, CustomEncoder, Status, StepResult, Trainer
+from okulo.core.trainer import Context, CustomEncoder, StartsFrom, Status, StepResult, Trainer
 from okulo.envs import pictures
 from okulo.envs.wrappers import FrameStack, Wrapper
 from okulo.methods.keypoints.encoders import (
@@ -42,6 +42,8 @@ class KeypointExtractor:
         self._name, part = pictures.camera_of(spaces)
         self._part = replace(part, stack=1)
         self.stack = part.stack
+        if spaces.is_masked:
+            raise UsageError("--vision cannot be combined with --action-mask.")
         if settings.encoder not in ("gnn", "cnn", "custom"):
             raise UsageError(f"With --vision, --encoder must be gnn or cnn; got {settings.encoder}.")
         if settings.normalize_observations:
@@ -145,6 +147,7 @@ class KeypointAgentPolicy(VisionPolicy):
         self._extractor = extractor
         self.agent = agent
         self.rnn_state_size = agent.rnn_state_size
+        self.value_state_size = agent.value_state_size
 
     def train(self, mode: bool = True) -> "KeypointAgentPolicy":
         self.agent.train(mode)  # the vision stays frozen
@@ -153,11 +156,16 @@ class KeypointAgentPolicy(VisionPolicy):
     def decide(
         self, inputs: Inputs, rnn_state: Tensor, temperature: float, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
+        return self.agent.decide(self._seen(inputs, rnn_state.device), rnn_state, temperature, rng)
+
+    def assess(self, inputs: Inputs, rnn_state: Tensor, value_state: Tensor) -> Assessment:
+        return self.agent.assess(self._seen(inputs, rnn_state.device), rnn_state, value_state)
+
+    def _seen(self, inputs: Inputs, device: torch.device) -> Inputs:
         stack = self._extractor.stack
         raw = {name: (x if stack == 1 else x.flatten(0, 1)).cpu().numpy() for name, x in inputs.items()}
-        seen = to_inputs(self._extractor.look(raw), rnn_state.device)
-        seen = seen if stack == 1 else {name: x.unflatten(0, (-1, stack)) for name, x in seen.items()}
-        return self.agent.decide(seen, rnn_state, temperature, rng)
+        seen = to_inputs(self._extractor.look(raw), device)
+        return seen if stack == 1 else {name: x.unflatten(0, (-1, stack)) for name, x in seen.items()}
 
 
 class KeypointAgentTrainer:
@@ -180,6 +188,9 @@ class KeypointAgentTrainer:
     def train_step(self) -> StepResult:
         return self.agent.train_step()
 
+    def start_from(self, state: State) -> None:
+        cast(StartsFrom, self.agent).start_from(state)
+
     def state_dict(self) -> State:
         return self.agent.state_dict()
 
@@ -198,7 +209,9 @@ def with_vision(agent: MethodSpec, settings: Any, checkpoint: Callable[[], Check
     def vision() -> Vision:
         saved = checkpoint()
         try:
-            found, _ = vision_in(saved, "last") if saved else load_vision(Path(settings.vision).expanduser())
+            found, _ = (
+                vision_in(saved, "last") if saved else load_vision(*checkpoint_named_by(settings.vision))
+            )
         except UsageError as error:
             raise UsageError(f"--vision: {error}") from None
         return found.requires_grad_(False).eval()

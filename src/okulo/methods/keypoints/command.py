@@ -98,7 +98,9 @@ def _play(path: Path, env: str | None, settings: ShowSettings) -> Iterator[_Fram
             f"{path} plays with an encoder from Python. Name a picture or video to look at instead."
         )
     job = saved.job_for(config, env, {}, ()).with_values(bars=settings.bars or config.envs.bars)
-    policy, _ = loading.load_policy(config, checkpoints.required(path), settings.checkpoint)
+    policy, _ = loading.load_policy(
+        config, checkpoints.required(path, settings.checkpoint), settings.checkpoint
+    )
     job = saved.fit(policy, job)
     name, part = pictures.camera_of(policy.spaces)
     with contextlib.closing(job.source.for_evaluation(1, seed)) as envs:

@@ -12,7 +12,7 @@ from okulo.storage.checkpoints import Checkpoint
 from okulo.storage.loading import reading
 
 
-def load_vision(path: Path, which: str = "best") -> tuple[Vision, dict[str, Any]]:
+def load_vision(path: Path, which: int | str = "best") -> tuple[Vision, dict[str, Any]]:
     """The vision that a run trained or played with, and the checkpoint and step that it is from."""
     path, config = folder.single(path)
     if not (
@@ -22,10 +22,10 @@ def load_vision(path: Path, which: str = "best") -> tuple[Vision, dict[str, Any]
         raise UsageError(
             f"{path} is a run of {config.method.name}, which has no keypoints. Train permakey or transporter."
         )
-    return vision_in(checkpoints.required(path), which)
+    return vision_in(checkpoints.required(path, which), which)
 
 
-def vision_in(checkpoint: Checkpoint, which: str) -> tuple[Vision, dict[str, Any]]:
+def vision_in(checkpoint: Checkpoint, which: int | str) -> tuple[Vision, dict[str, Any]]:
     with reading(checkpoint, which) as (about, origin):
         vision = described(about["vision"])
         weights = checkpoint.weights(origin["checkpoint"])

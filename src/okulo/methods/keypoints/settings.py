@@ -7,8 +7,8 @@ from pydantic import model_validator
 from okulo.core.settings.agents import PolicyGradientSettings
 from okulo.core.settings.base import Settings, setting
 from okulo.core.settings.optimizer import OptimizerSettings
-from okulo.core.settings.run import Checkpoint, EvalSettings, OtherBars
-from okulo.core.settings.values import AnyCase, Count, Number, RunPath, Seeds, Sizes
+from okulo.core.settings.run import EvalSettings, OtherBars
+from okulo.core.settings.values import AnyCase, CheckpointName, Count, Number, RunPath, Seeds, Sizes
 
 _FOR_PLAYING = ("frame_stack", "clip_rewards")
 _VISION = ("vision", True)
@@ -106,8 +106,9 @@ class KeypointAgentSettings(Settings):
 
     vision: RunPath = setting(
         "",
-        "a run of permakey or transporter: play from its keypoints, with --encoder gnn or cnn",
+        "a run of permakey or transporter, or RUN@STEP: play from its keypoints, with --encoder gnn or cnn",
         pretrained=True,
+        of_network=True,
     )
     keypoint_std: Number = setting(
         0.15, "width of the blob around a keypoint, in half frames", needs=_VISION, ge=0.001, le=10
@@ -136,7 +137,7 @@ class ShowSettings(Settings):
         0, "how many; 0: all of an input or 300 of play, of which a .png shows 6", ge=0, le=10**7
     )
     seed: Count = setting(0, "seed of the play", ge=0)
-    checkpoint: Checkpoint = EvalSettings.with_default("checkpoint", "best")
+    checkpoint: CheckpointName = EvalSettings.with_default("checkpoint", "best")
     bars: OtherBars = EvalSettings.with_default("bars", "")
 
 

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from okulo.core import observing
 from okulo.core.errors import UsageError
-from okulo.core.policy import Inputs, Policy
+from okulo.core.policy import Assessment, Inputs, Policy
 from okulo.core.spaces import Observations, Spaces
 from okulo.core.trainer import CustomEncoder
 from okulo.methods.ltl.checking import Verdict, verdict_of
@@ -25,7 +26,8 @@ _UNTOLD: Any = object()
 class InstructedPolicy(Policy):
     """Call `instruct` with a formula, and then `act` with each observation. `reset` starts the task again.
 
-    It keeps track of the task by its own grounder, if it has learned one.
+    It keeps track of the task by its own grounder, if it has learned one. Without one, `act` must be told
+    the `proposition` that holds, or None.
     """
 
     def __init__(self, spaces: Spaces, grounder: Grounder | None, progression: str | None) -> None:
@@ -54,27 +56,23 @@ class InstructedPolicy(Policy):
     def verdict(self) -> Verdict:
         return verdict_of(self._remaining) if self._task else "pending"
 
-    def act(self, observation: Any, temperature: float = 0.0, *, proposition: str | None = _UNTOLD) -> Any:
-        """As `Policy.act`. A policy without a grounder must be told the `proposition` that holds, or None."""
-        self._told = proposition
-        return super().act(observation, temperature)
-
     def read(self, observation: Any) -> str | None:
         """The proposition that the grounder sees in one observation, or None."""
         if self.grounder is None:
             raise UsageError("This run has no grounder: it was trained on the env's own labels.")
-        batch = {
-            name: self._prepare(name, part, observation)[None] for name, part in self.spaces.parts.items()
-        }
+        frames, _ = observing.read(self.spaces, observation, None, self.wrapper_normalizer)
+        batch = observing.stacked(self.spaces, frames, self._stacks, np.array([not self._stacks]))
         return (*self.spaces.propositions, None)[self.grounder.read(batch)[0]]
 
-    def _complete(self, batch: Observations) -> Observations:
+    def _complete(self, batch: Observations, proposition: str | None = _UNTOLD) -> Observations:
         if self.progression is None:
             return batch
+        if len(next(iter(batch.values()))) > 1:
+            raise UsageError("A policy follows one task in one episode, so it takes no batch.")
         if self._task is None:
             raise UsageError('Give the policy a task first: policy.instruct("F(a & F b)").')
         if self._rnn_state is not None:  # a task starts after the first action
-            self._remaining = self._task.advance(self._remaining, self._symbol(batch))
+            self._remaining = self._task.advance(self._remaining, self._symbol(batch, proposition))
             self._open = self._open if self._remaining.is_constant else self._remaining
         return batch | {
             TASK: task_observation(
@@ -82,14 +80,14 @@ class InstructedPolicy(Policy):
             )
         }
 
-    def _symbol(self, batch: Observations) -> int:
-        if self._told is _UNTOLD and self.grounder:
+    def _symbol(self, batch: Observations, told: str | None) -> int:
+        if told is _UNTOLD and self.grounder:
             return int(self.grounder.read(batch)[0])
-        if self._told is _UNTOLD and self.progression != "none":
+        if told is _UNTOLD and self.progression != "none":
             raise UsageError('This policy has no grounder. Pass proposition=info["proposition"] to act.')
-        if self._told in (_UNTOLD, None, "", "_"):
+        if told in (_UNTOLD, None, "", "_"):
             return NOTHING
-        if (index := index_of(word := str(self._told), self.spaces.propositions)) is None:
+        if (index := index_of(word := str(told), self.spaces.propositions)) is None:
             raise UsageError(f"Unknown proposition {word!r}. {unknown(word, self.spaces.propositions)}")
         return index
 
@@ -108,3 +106,6 @@ class LTLPolicy(InstructedPolicy):
         self, inputs: Inputs, rnn_state: Tensor, temperature: float, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
         return self.network.decide(inputs, rnn_state, temperature, rng)
+
+    def assess(self, inputs: Inputs, rnn_state: Tensor, value_state: Tensor) -> Assessment:
+        return self.network.assess(inputs, rnn_state, value_state)

@@ -48,6 +48,7 @@ _LTL = replace(
     add_ons=(AUGMENTATION,),
     workload=_workload,
     takes_loss_terms=True,
+    takes_init_from=True,
     encoder_setting="encoder",
     has_policy=True,
     samples_actions=lambda settings: True,

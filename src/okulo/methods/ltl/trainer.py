@@ -148,6 +148,12 @@ class LTLTrainer:
                 grounding.buffer.close()
         return StepResult(metrics, result.episodes, gauges)
 
+    def start_from(self, state: State) -> None:
+        """Its task encoder and its grounder have had their first training."""
+        self.agent.start_from(state.get("learner", {}))
+        self.bootcamp = None
+        self.is_warming_up = False
+
     def state_dict(self) -> State:
         return {
             "counts": [self._simulated_steps, self._updates],

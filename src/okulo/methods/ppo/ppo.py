@@ -1,6 +1,7 @@
 """Proximal policy optimisation with the clipped objective (Schulman et al., 2017)."""
 
 import functools
+import itertools
 from dataclasses import replace
 
 import torch
@@ -29,6 +30,7 @@ class PPO(Agent[ProximalSettings]):
         self.loss_terms: list[LossTerm] = [make(settings, context) for make in context.loss_terms]
         self.saved |= {"collector": self.collector, "optimizer": self.optimizer}
         self.saved |= {f"extension{index or ''}": term for index, term in enumerate(self.loss_terms)}
+        self.carried = {"collector": self.collector.start_from}
         self._chunk_size = chunk_size(self.policy, self.device)
         self._update = self.compiled(self.update)
 
@@ -46,16 +48,22 @@ class PPO(Agent[ProximalSettings]):
 
         updates: list[Metrics] = []
         sequence_steps = settings.sequence_steps if self.policy.rnn_state_size else 1
-        for _ in range(settings.epochs):
-            for batch in rollout.minibatches(settings.batch_size, sequence_steps, self.rng):
-                for term in self.loss_terms:
-                    batch = term.prepare(batch)
-                updates += self._update(batch, clip_range, lr)
+        epochs = (
+            rollout.minibatches(settings.batch_size, sequence_steps, self.rng) for _ in range(settings.epochs)
+        )
+        for batch in itertools.chain.from_iterable(epochs):
+            for term in self.loss_terms:
+                batch = term.prepare(batch)
+            updates += (latest := self._update(batch, clip_range, lr))
+            if settings.target_kl and self._has_moved_too_far(latest):
+                break
         # Only now, or the first ratio of an update would not be 1.
         self.policy.preprocess.update(rollout.steps.inputs, self.workers)
 
         ratios = torch.cat([metrics.pop("ratios") for metrics in updates if "ratios" in metrics])
-        figures["approx_kl"] = float((ratios - 1 - ratios.clamp(min=1e-30).log()).mean())
+        figures["approx_kl"] = _approx_kl(ratios)
+        if settings.target_kl:
+            figures["gradient_steps"] = sum("gradient_norm" in metrics for metrics in updates)
         figures["clip_fraction"] = float(((ratios - 1).abs() > clip_range).float().mean())
         return StepResult(average(updates) | figures, rollout.episodes)
 
@@ -95,6 +103,16 @@ class PPO(Agent[ProximalSettings]):
             metrics |= term_metrics
         return loss, metrics
 
+    def _has_moved_too_far(self, latest: tuple[Metrics, ...]) -> bool:
+        """In any worker, since all must take the same number of steps."""
+        ratios = torch.cat([metrics["ratios"] for metrics in latest if "ratios" in metrics])
+        return self.workers.total(_approx_kl(ratios) > 1.5 * self.settings.target_kl) > 0
+
     def _standardized(self, batch: RolloutBatch, over: str) -> RolloutBatch:
         is_due = self.settings.normalize_advantages and self.settings.advantages_over == over
         return batch._replace(advantages=standardize(batch.advantages)) if is_due else batch
+
+
+def _approx_kl(ratios: Tensor) -> float:
+    ratios = ratios.detach()
+    return float((ratios - 1 - ratios.clamp(min=1e-30).log()).mean())

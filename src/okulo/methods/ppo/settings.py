@@ -18,6 +18,9 @@ class ProximalSettings(RolloutSettings):
     epochs: Count = setting(10, "passes over each rollout", live=True, ge=1, le=10_000)
     batch_size: Count = setting(64, "most steps in a minibatch", live=True, ge=1)
     clip_range: PositiveSchedule = setting(0.2, "free change of probability ratio, or a schedule", live=True)
+    target_kl: Number = setting(
+        0.0, "end an update once a batch's KL divergence passes 1.5 times this; 0: never", live=True, ge=0
+    )
     value_clip: Number = setting(0.0, "free change of a value in an update; 0: any", live=True, ge=0)
     advantages_over: Annotated[Literal["batch", "rollout"], AnyCase] = setting(
         "batch", "standardise them over each batch, or over the rollout", live=True, needs=_STANDARDISED

@@ -8,14 +8,15 @@ from torch import Tensor, nn
 
 from okulo.core.metrics import Metrics
 from okulo.core.policy import Inputs
-from okulo.core.trainer import Context, initialising
-from okulo.methods.common.off_policy import OffPolicyAgent, ReplayBatch, UpdateContext
+from okulo.core.trainer import Context
+from okulo.methods.common.continuous import ContinuousAgent
+from okulo.methods.common.off_policy import ReplayBatch, UpdateContext
 from okulo.methods.sac.settings import SACSettings
-from okulo.nn.continuous import Critics, SquashedPolicy, critic_loss
-from okulo.nn.optimizer import Optimizer, ParameterGroup, Target
+from okulo.nn.continuous import SquashedPolicy, critic_loss
+from okulo.nn.optimizer import Optimizer, ParameterGroup
 
 
-class SAC(OffPolicyAgent[SACSettings]):
+class SAC(ContinuousAgent[SACSettings]):
     """Entropy is that of the action in -1..1, so that the target does not depend on the env's units."""
 
     policy: SquashedPolicy
@@ -23,22 +24,12 @@ class SAC(OffPolicyAgent[SACSettings]):
 
     def __init__(self, settings: SACSettings, context: Context) -> None:
         super().__init__(settings, context)
-        with initialising(context.seed, "critics"):
-            self.critics = Critics(2, settings, self.policy, context.encoder).to(self.device)
         self.log_alpha = nn.ParameterList([torch.tensor([math.log(settings.entropy_coef)])]).to(self.device)
-        self.actor_optimizer = Optimizer(self.policy, self.workers)
-        self.critic_optimizer = Optimizer(self.critics, self.workers)
         undecayed = ParameterGroup(self.log_alpha.parameters(), weight_decay=0)
         self.alpha_optimizer = Optimizer(self.log_alpha, self.workers, [undecayed])
-        self.target_critics = Target(self.critics, self.critic_optimizer)
-        self.saved |= {
-            "critics": self.critics,
-            "log_alpha": self.log_alpha,
-            "actor_optimizer": self.actor_optimizer,
-            "critic_optimizer": self.critic_optimizer,
-            "alpha_optimizer": self.alpha_optimizer,
-            "target_critics": self.target_critics,
-        }
+        self.saved |= {"log_alpha": self.log_alpha, "alpha_optimizer": self.alpha_optimizer}
+        if settings.learn_entropy_coef:
+            self.carried["log_alpha"] = self.log_alpha.load_state_dict
 
     def propose(self, inputs: Inputs, rng: np.random.Generator) -> Tensor:
         return self.policy(self.policy.preprocess(inputs), rng)[0]
@@ -49,7 +40,7 @@ class SAC(OffPolicyAgent[SACSettings]):
     def update(self, batch: ReplayBatch, context: UpdateContext) -> tuple[Metrics, Tensor]:
         settings = self.settings
         lr = context.lr
-        inputs, next_inputs = map(self.policy.preprocess, (batch.inputs, batch.next_inputs))
+        inputs, actor_inputs, next_inputs = self.network_inputs(batch)
         log_alpha = self.log_alpha[0][0]
         alpha = log_alpha.detach().exp()
 
@@ -61,8 +52,8 @@ class SAC(OffPolicyAgent[SACSettings]):
         metrics, errors = critic_loss(self.critics(inputs, batch.actions), targets, batch.weights)
         metrics["gradient_norm"] = self.critic_optimizer.step(metrics["value_loss"], lr, settings)
 
-        actions, log_probs = self.policy(inputs, context.rng)
-        metrics["policy_loss"] = (alpha * log_probs - self.critics(inputs, actions).amin(0)).mean()
+        actions, log_probs = self.policy(actor_inputs, context.rng)
+        metrics["policy_loss"] = (alpha * log_probs - self.critics(actor_inputs, actions).amin(0)).mean()
         self.actor_optimizer.step(metrics["policy_loss"], lr * settings.actor_lr_scale, settings)
 
         entropy = -log_probs.detach().mean()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from okulo.core.policy import Inputs, Policy, to_inputs
+from okulo.core.policy import Assessment, Inputs, Policy, to_inputs
 from okulo.core.spaces import Observations, Spaces
 from okulo.core.trainer import CustomEncoder
 from okulo.methods.dqn.dqn import DQN, QPolicy
@@ -34,8 +34,13 @@ class SimplePolicy(Policy):
     def decide(
         self, inputs: Inputs, rnn_state: Tensor, temperature: float, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
-        seen = to_inputs(self.model.tokenizer.shown(self.stacks(inputs)), rnn_state.device)
-        return self.agent.decide(seen, rnn_state, temperature, rng)
+        return self.agent.decide(self._seen(inputs, rnn_state.device), rnn_state, temperature, rng)
+
+    def assess(self, inputs: Inputs, rnn_state: Tensor, value_state: Tensor) -> Assessment:
+        return self.agent.assess(self._seen(inputs, rnn_state.device), rnn_state, value_state)
+
+    def _seen(self, inputs: Inputs, device: torch.device) -> Inputs:
+        return to_inputs(self.model.tokenizer.shown(self.stacks(inputs)), device)
 
     def stacks(self, inputs: Inputs) -> np.ndarray:
         return self.model.tokenizer.look_at_stacks(

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import create_model, model_validator
 
 from okulo.core.settings.base import Settings, setting
-from okulo.core.settings.run import Checkpoint, EvalSettings
-from okulo.core.settings.values import AnyCase, Count, Number, Numbers, Round
+from okulo.core.settings.run import EvalSettings
+from okulo.core.settings.values import AnyCase, BestOrLast, Count, Number, Numbers, Round
 from okulo.methods.dqn.settings import DQNSettings
 from okulo.methods.ppo.settings import PPOSettings
 
 LEARNERS: dict[str, type[Settings]] = {"ppo": PPOSettings, "dqn": DQNSettings}
 # A dream starts from a stack of frames, with no RNN state.
-_LEFT_OUT = {"lstm", "lstm_size", "sequence_steps"}
+_LEFT_OUT = {"lstm", "lstm_size", "sequence_steps", "her", "her_share", "initial_std"}
 _OF_THE_ENCODER = ("encoder", "hidden_sizes", "activation", "normalize_observations", "shared_network")
 _STOCHASTIC = ("model", "stochastic")
 _SMALL = ("network", "small")
@@ -165,7 +165,7 @@ class DreamEvalSettings(_OfRounds):
 class DreamSettings(_OfRounds):
     """What is shown"""
 
-    checkpoint: Checkpoint = EvalSettings.with_default("checkpoint", "best")
+    checkpoint: BestOrLast = EvalSettings.with_default("checkpoint", "best")
     alone: bool = setting(False, "the agent plays inside the dream, with no reality beside it")
     temperature: Number = setting(1.0, "of the agent, alone or collecting; 0 takes the best action", ge=0)
     dreams: Count = setting(6, "how many, one after another", ge=1, le=1000)

@@ -14,8 +14,6 @@ from okulo.nn.dense import normal
 class TD3(DeterministicAgent[TD3Settings]):
     """The lower of two critics, at a smoothed action, sets the target; the actor learns less often."""
 
-    num_critics = 2
-
     @property
     def cycle(self) -> int:
         return self.settings.policy_delay
@@ -23,7 +21,7 @@ class TD3(DeterministicAgent[TD3Settings]):
     def update(self, batch: ReplayBatch, context: UpdateContext) -> tuple[Metrics, Tensor]:
         settings = self.settings
         lr = context.lr
-        inputs, next_inputs = map(self.policy.preprocess, (batch.inputs, batch.next_inputs))
+        inputs, actor_inputs, next_inputs = self.network_inputs(batch)
 
         with torch.no_grad():
             noise = settings.target_noise * normal(context.rng, batch.actions.shape, self.device)
@@ -34,7 +32,9 @@ class TD3(DeterministicAgent[TD3Settings]):
         metrics["gradient_norm"] = self.critic_optimizer.step(metrics["value_loss"], lr, settings)
 
         if context.ends_cycle:
-            metrics["policy_loss"] = -self.critics(inputs, self.policy(inputs), only_first=True).mean()
+            metrics["policy_loss"] = -self.critics(
+                actor_inputs, self.policy(actor_inputs), only_first=True
+            ).mean()
             self.actor_optimizer.step(metrics["policy_loss"], lr * settings.actor_lr_scale, settings)
             self.sync_targets()
         return metrics, errors

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from okulo.core.actions import Actions
 from okulo.core.envs import Episode
-from okulo.core.spaces import Actions
 from okulo.core.state import State
 from okulo.methods.ltl.grounding.buffer import EpisodeBuffer
 from okulo.methods.ltl.reward import LTLRewardWrapper

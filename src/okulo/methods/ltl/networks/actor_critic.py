@@ -83,12 +83,12 @@ class TaskActorCritic(ValuingPolicy):
             self.head = BoundedGaussian(self.actor.size, spaces.actions.size)
         else:
             self.head = Categorical(self.actor.size, spaces.actions.counts)
-        self.value = nn.Linear(self.critic.size, 1)
+        self.value_head = nn.Linear(self.critic.size, 1)
         for part in (self.dense, self.actor, *([self.encoder] if encoder is None else [])):
             orthogonal_(part, math.sqrt(2))
         orthogonal_(self.critic, 1.0)
         orthogonal_(self.head, 0.01)
-        orthogonal_(self.value, 0.1)
+        orthogonal_(self.value_head, 0.1)
 
     def distribution(self, inputs: Inputs, rnn_state: Tensor) -> tuple[Tensor, Tensor]:
         features, rnn_state = self._features(inputs, rnn_state, None)
@@ -98,7 +98,7 @@ class TaskActorCritic(ValuingPolicy):
         self, inputs: Inputs, rnn_state: Tensor, first: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         features, rnn_state = self._features(inputs, rnn_state, first)
-        values = self.value(self.critic(features)).view(-1)
+        values = self.value_head(self.critic(features)).view(-1)
         return self.head(self.actor(features)), values, rnn_state
 
     def tabulate(self, task_observations: Tensor) -> None:

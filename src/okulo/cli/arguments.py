@@ -13,7 +13,7 @@ from okulo.config.run_config import owners_of
 from okulo.core.errors import UsageError, suggest
 from okulo.core.registry import built_in_methods, further_commands
 from okulo.core.settings.base import flag
-from okulo.core.settings.report import ReportSettings
+from okulo.core.settings.report import FigureSettings, ReportSettings
 from okulo.core.settings.run import EnvSettings, EvalSettings, RunSettings
 from okulo.core.settings.tuning import ClusterSettings
 from okulo.core.settings.values import name_of
@@ -140,8 +140,14 @@ def _report(parser: Parser, words: Sequence[str]) -> None:
     parser.add_argument("--out", metavar="FILE", help="an .html file (default, if alone: report.html)")
     parser.add_argument("--json", action="store_true", dest="as_json", help="print the numbers as JSON")
     parser.add_argument("--csv", metavar="FILE", help="write the numbers into a .csv file")
-    parser.add_argument("--pdf", metavar="FOLDER", help="save each figure there as a PDF")
+    parser.add_argument("--pdf", metavar="FOLDER", help="save each figure of the page there as a PDF")
+    about = "draw one figure with a panel for each env, into a .pdf, .png or .svg file"
+    parser.add_argument("--figure", metavar="FILE", help=about)
+    parser.add_argument("--latex", metavar="FILE", help="write a table of the final scores into a .tex file")
+    about = "new names for groups and envs, such as 'ppo lr=0.001=PPO'"
+    parser.add_argument("--labels", metavar="OLD=NEW", nargs="+", action="extend", help=about)
     parser.add_settings(ReportSettings)
+    parser.add_settings(FigureSettings)
 
 
 def _export(parser: Parser, words: Sequence[str]) -> None:

@@ -66,14 +66,19 @@ def evaluate(as_json: bool = False, **arguments: Any) -> str:
 
 
 def report(run: list[str], as_json: bool = False, **arguments: Any) -> str:
-    if not (as_json or {"out", "csv", "pdf"} & arguments.keys()):
+    outputs = [name for name in ("out", "csv", "pdf", "figure", "latex") if name in arguments]
+    if not (as_json or outputs):
+        outputs = ["out"]
         arguments["out"] = "report.html"
+    if outputs == ["figure"] and "episodes" in arguments and not as_json:
+        raise okulo.UsageError("--episodes changes only final scores, and --figure shows none. Add --latex.")
     numbers = okulo.report(run, **arguments)
     if as_json:
         return json.dumps(numbers)
-    files = ", ".join(arguments[name] for name in ("out", "csv", "pdf") if name in arguments)
+    files = ", ".join(arguments[name] for name in outputs)
     count = sum(len(group["runs"]) for group in numbers["groups"])
-    return f"Reported on {count} run{'s' * (count > 1)}: {files}"
+    caption = f"\nCaption: {numbers['caption']}" if "caption" in numbers else ""
+    return f"Reported on {count} run{'s' * (count > 1)}: {files}{caption}"
 
 
 def export(run: str, out: str, **arguments: Any) -> str:

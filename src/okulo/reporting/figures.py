@@ -1,7 +1,6 @@
 """A report's figures."""
 
 import io
-import re
 import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
@@ -11,6 +10,8 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
+from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 from okulo.reporting.suites import AGGREGATES, MARKS, Numbers
@@ -29,9 +30,13 @@ _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "okulo",
     "pdf.fonttype": 42,  # journals refuse the default, Type 3
+    "savefig.bbox": "standard",  # the user's matplotlibrc must not change a figure's width
+    "savefig.dpi": "figure",
 }
 _WIDTH = 9
-_NAMES = {"iqm": "interquartile mean", "eval/mean": "score", "eval/unseen/mean": "score on unseen levels"}
+_NAMES = {"iqm": "interquartile mean"}
+_PLACES = {"unseen": " on unseen levels", "held_out": " on held-out tasks"}
+_UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
 def styled() -> Any:
@@ -41,17 +46,18 @@ def styled() -> Any:
 
 def saved(figure: Figure, kind: str) -> bytes:
     file = io.BytesIO()
-    undated = {"Date" if kind == "svg" else "CreationDate": None}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a browser has other fonts
-        figure.savefig(file, format=kind, metadata=undated)
+        figure.savefig(file, format=kind, metadata=_UNDATED.get(kind))
     return file.getvalue()
 
 
 def name_of(figure: str) -> str:
     """A figure of the metrics, in words."""
-    name = _NAMES.get(re.sub("^fresh", "eval", figure), figure.rpartition("/")[2].replace("_", " "))
-    name += " on held-out tasks" * ("/held_out/" in figure)
+    *headings, name = figure.split("/")
+    is_score = name == "mean" and headings[:1] in (["eval"], ["fresh"])
+    name = "score" if is_score else name.replace("_", " ")
+    name += "".join(_PLACES.get(heading, "") for heading in headings)
     return f"{name} in training" if figure.startswith("train/") else name
 
 
@@ -63,8 +69,8 @@ def _marked(label: str, marks: Numbers) -> str:
 class Plotter:
     """A group has one colour in all figures."""
 
-    def __init__(self, groups: list[Numbers]) -> None:
-        self._labels = list(dict.fromkeys(group["label"] for group in groups))
+    def __init__(self, labels: list[str]) -> None:
+        self._labels = labels
 
     def colour(self, label: str) -> str:
         return _COLOURS[self._labels.index(label) % len(_COLOURS)]
@@ -75,16 +81,22 @@ class Plotter:
         if not names:
             return None
         figure, panels = _figure(len(names), 2.9 + 0.1 * len(groups))
+        lines = {}
         for axes, name in zip(panels, names, strict=True):
-            for group in groups:
+            for group in sorted(groups, key=lambda group: self._labels.index(group["label"])):
                 if curve := group["curves"].get(name):
                     is_cut = any(x["cut"] for x in group["curves"].values())
-                    self._band(axes, group | {"cut": is_cut}, curve["steps"], curve)
-                    for row in curve["seeds"].values() if curve["low"] is None else ():
-                        axes.plot(curve["steps"], row, color=self.colour(group["label"]), lw=0.6, alpha=0.4)
+                    text = _marked(group["label"], group | {"cut": is_cut})
+                    lines[text] = self.curve(axes, group["label"], curve)
             axes.set(xlabel="environment steps", ylabel=name_of(name), xlim=(0, None))
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        return _with_legend(figure)
+        return _with_legend(figure, lines)
+
+    def curve(self, axes: Axes, label: str, curve: Numbers) -> Line2D:
+        """The mean with its band or, where the seeds are too few for one, with each of them."""
+        for row in curve["seeds"].values() if curve["low"] is None and len(curve["seeds"]) > 1 else ():
+            axes.plot(curve["steps"], row, color=self.colour(label), linewidth=0.5, alpha=0.4)
+        return self._band(axes, label, curve["steps"], curve)
 
     def suite(self, suite: Numbers) -> Iterator[tuple[str, Figure]]:
         groups = suite["groups"]
@@ -100,10 +112,12 @@ class Plotter:
         yield "aggregates", figure
 
         figure, (axes,) = _figure(1, 3.1 + 0.1 * len(groups))
-        for group in groups:
-            self._band(axes, group, suite["thresholds"], group["profile"])
+        lines = {
+            _marked(x["label"], x): self._band(axes, x["label"], suite["thresholds"], x["profile"])
+            for x in groups
+        }
         axes.set(xlabel="normalised score", ylabel="share of runs above it", ylim=(-0.02, 1.02))
-        yield "profiles", _with_legend(figure)
+        yield "profiles", _with_legend(figure, lines)
 
         if pairs := suite["improvements"]:
             figure, (axes,) = _figure(1, 0.7 + 0.36 * len(pairs))
@@ -114,15 +128,13 @@ class Plotter:
             axes.set(xlabel="probability of improvement", xlim=(-0.02, 1.02))
             yield "improvement", figure
 
-    def _band(self, axes: Axes, group: Numbers, xs: Sequence[float], estimate: Numbers) -> None:
-        label = group["label"]
-        text = _text(_marked(group["label"], group))
+    def _band(self, axes: Axes, label: str, xs: Sequence[float], estimate: Numbers) -> Line2D:
         dashes = _DASHES[self._labels.index(label) // len(_COLOURS) % len(_DASHES)]
         colour = self.colour(label)
         marker = "o" if len(xs) == 1 else ""
-        axes.plot(xs, estimate["value"], color=colour, linestyle=dashes, marker=marker, label=text)
         if estimate["low"] is not None:
             axes.fill_between(xs, estimate["low"], estimate["high"], color=colour, alpha=0.2, linewidth=0)
+        return axes.plot(xs, estimate["value"], color=colour, linestyle=dashes, marker=marker)[0]
 
     def _intervals(self, axes: Axes, estimates: list[tuple[str, Numbers]], labels: list[str]) -> None:
         axes.use_sticky_edges = False
@@ -130,7 +142,7 @@ class Plotter:
             if (low := estimate["low"]) is not None:
                 axes.barh(row, estimate["high"] - low, 0.55, low, color=self.colour(label), alpha=0.35)
             axes.plot(estimate["value"], row, "o", color=self.colour(label), markersize=5)
-        axes.set_yticks(range(len(labels)), [textwrap.fill(_text(label), 44) for label in labels])
+        axes.set_yticks(range(len(labels)), [textwrap.fill(printable(label), 44) for label in labels])
         axes.set_ylim(len(labels) - 0.5, -0.5)
 
 
@@ -139,16 +151,20 @@ def _figure(columns: int, height: float, shared: bool = False) -> tuple[Figure, 
     return figure, list(figure.subplots(1, columns, sharex=shared, sharey=shared, squeeze=False)[0])
 
 
-def _with_legend(figure: Figure) -> Figure:
-    handles: dict[str, Any] = {}
-    for axes in figure.axes:
-        lines, labels = axes.get_legend_handles_labels()
-        handles |= dict(zip(labels, lines, strict=True))
-    columns = max(1, 130 // (8 + max(map(len, handles))))
-    figure.legend(handles.values(), handles, loc="outside lower center", ncols=columns)
+def _with_legend(figure: Figure, lines: dict[str, Line2D]) -> Figure:
+    columns = max(1, 130 // (8 + max(map(len, lines))))
+    add_legend(figure, [*lines.values()], [*map(printable, lines)], loc="outside lower center", ncols=columns)
     return figure
 
 
-def _text(label: str) -> str:
-    """SVG has no place for control characters."""
+def add_legend(figure: Figure, lines: list[Line2D], texts: list[str], **options: Any) -> Legend:
+    """The texts go in afterwards, since matplotlib would drop one that starts with an underscore."""
+    legend = figure.legend(lines, ["-"] * len(lines), **options)
+    for entry, text in zip(legend.get_texts(), texts, strict=True):
+        entry.set_text(text)
+    return legend
+
+
+def printable(label: str) -> str:
+    """SVG and LaTeX have no place for control characters."""
     return "".join(x if x.isprintable() else " " for x in label)

@@ -18,9 +18,13 @@ from okulo.reporting.records import Record
 # These change how a run is carried out or watched, and not what it learns.
 _INCIDENTAL = {"seed", "device", "threads", "compile", "env_processes", "hang_seconds"}
 _INCIDENTAL |= {"log_every", "checkpoint_every", "eval_every", "video_every", "name", "first_format"}
+_INCIDENTAL |= {"log_info", "logger", "keep_checkpoints", "eval_share"}
+# With any of these, a score is not the env's usual one. So they are shown even if all groups agree on them.
+_ALWAYS_SHOWN = ["wrapper", "from_pixels", "pixel_size", "action_repeat", "action_mask"]
+_ALWAYS_SHOWN += ["eval_env", "eval_env_kwargs", "init_from", "target_score"]
 # Where these differ, two methods have not had the same task.
 _TERMS = ["steps", "env_kwargs", "bars", "eval_max_steps", "wrappers from Python"]
-_TERMS += ["sticky_actions", "frame_skip", "noop_max", *ProcgenSettings.model_fields]
+_TERMS += ["sticky_actions", "frame_skip", "noop_max", *ProcgenSettings.model_fields, *_ALWAYS_SHOWN]
 _EVENTS = ("extended_from", "changed_midway")
 _LONGEST_LABEL = 60
 
@@ -32,6 +36,8 @@ class Group:
     """The same on every env where the method and its telling settings are."""
     settings: dict[str, Any]
     """Those in which groups of its method differ, on any env of its suite; and any other terms."""
+    terms: dict[str, Any]
+    """What a caption must tell: how its task differs, and what a label that is a number stands for."""
     records: list[Record]
 
 
@@ -61,9 +67,21 @@ def grouped(records: list[Record]) -> list[Group]:
         others = [x[2] for x in examples if x[0] == env]
         of_task = [*_TERMS, *(name for record in records for name in record.config.method.task_settings)]
         terms = [x for x in _telling(others) if x in of_task or x.startswith(("env ", "wrapper ", "footage"))]
-        terms = _telling(others) if runs[0].config.run.name else terms  # a name hides what differs
-        groups.append(Group(env, label, own | {name: values.get(name) for name in terms}, runs))
+        unusual = _unusual(runs[0].config)
+        hidden = _telling(others) if runs[0].config.run.name else []  # a name hides what differs
+        listed = own | {name: values.get(name) for name in (*hidden, *terms, *unusual)}
+        told = [*own] * label.startswith(f"{method} #") + [x for x in terms if x not in _ALWAYS_SHOWN]
+        said = {name: listed[name] for name in (*told, *unusual) if listed[name] is not None}
+        groups.append(Group(env, label, listed, said, runs))
     return groups
+
+
+def _unusual(config: Config) -> list[str]:
+    """The settings that are always shown, where they do not have their default."""
+    fields = type(config.run).model_fields | type(config.envs).model_fields
+    values = config.values()
+    known = [name for name in _ALWAYS_SHOWN if name in fields]
+    return [name for name in known if values[name] != json.loads(_key(fields[name].default))]
 
 
 def _suite(record: Record) -> str:

@@ -1,11 +1,13 @@
 """The numbers of each group, as plain data: its runs, its final score and its curves."""
 
+import re
 import statistics
 from typing import Any
 
 import numpy as np
 
 from okulo.core.errors import OkuloError, warn
+from okulo.core.settings.report import ReportSettings
 from okulo.core.settings.run import ENDLESS_STEPS
 from okulo.core.spec import HELD_OUT
 from okulo.envs.atari import USUAL_FRAMES
@@ -21,29 +23,35 @@ MOST_POINTS = 200
 _LAST_SHARE = 0.1  # of a run without evaluations, whose training scores stand in for them
 
 
-def of_group(group: Group, episodes: int) -> dict[str, Any]:
+def of_group(group: Group, settings: ReportSettings) -> dict[str, Any]:
+    episodes = settings.episodes
     leader = max(group.records, key=lambda record: record.steps)
-    figure = leader.figure
-    standard = standard_for(leader.config)
+    figure = settings.metric or leader.figure
+    standard = standard_for(leader.config) if figure in (leader.figure, TRAINING) else None
+    lower_is_better = _is_lower_better(leader, settings)
+    worst = max if lower_is_better else min
     runs = [_of_run(record, figure, episodes) for record in group.records]
     seen = [x for record in group.records for x in record.curves.get(figure, {}).values()]
     seen += [run["score"] for run in runs if run["score"] is not None]
     for run in runs:
         if run["diverged"] and run["score"] is None and seen:
-            run["score"] = max(seen) if leader.config.method.criterion_is_loss else min(seen)
+            run["score"] = worst(seen)
     # A seed that is halfway would drag the finished ones down. One that diverged is a result, and counts.
     scored = [run for run in runs if run["score"] is not None]
     has_finished = any(run["finished"] for run in scored)
     counted = [run for run in scored if run["finished"] or run["diverged"] or not has_finished]
     scores = [run["score"] for run in counted]
-    curves = {name: _curve(group.records, name) for name in dict.fromkeys((figure, TRAINING))}
+    names = dict.fromkeys((figure, settings.metric or TRAINING))
+    curves = {name: _curve(group.records, name, lower_is_better) for name in names}
     return {
         "env": group.env,
         "label": group.label,
         "method": leader.config.method.name,
         "settings": group.settings,
+        "terms": group.terms,
         "figure": f"fresh/{leader.criterion}" if episodes else figure,
         "criterion": leader.criterion,
+        "lower_is_better": lower_is_better,
         "runs": runs,
         "scores": scores,
         "finished": bool(counted) and all(run["finished"] or run["diverged"] for run in counted),
@@ -52,6 +60,14 @@ def of_group(group: Group, episodes: int) -> dict[str, Any]:
         "standard": standard and standard._asdict() | {"bounds": list(standard.bounds)},
         "curves": {name: curve for name, curve in curves.items() if curve},
     }
+
+
+def _is_lower_better(record: Record, settings: ReportSettings) -> bool:
+    if settings.best != "auto":
+        return settings.best == "lowest"
+    if settings.metric in ("", record.figure):
+        return record.config.method.criterion_is_loss
+    return "loss" in re.split("[/_]", settings.metric)
 
 
 def _of_run(record: Record, figure: str, episodes: int) -> dict[str, Any]:
@@ -70,7 +86,7 @@ def _logged_score(record: Record, figure: str) -> dict[str, Any]:
     """The last evaluation and not the best, which was picked as a maximum."""
     if not (curve := record.curves.get(figure)):
         return {}
-    since = max(curve) * (1 - _LAST_SHARE * (figure == TRAINING))
+    since = max(curve) * (1 - _LAST_SHARE * (not figure.startswith("eval/")))
     return {
         "score": statistics.fmean(value for step, value in curve.items() if step >= since),
         "cut": max(curve) in _cut_steps(record, figure),
@@ -107,19 +123,21 @@ def _fresh_score(record: Record, episodes: int) -> dict[str, Any]:
     return {"score": score, "cut": result.cut > 0, "on_training_tasks": on_training_tasks}
 
 
-def _curve(records: list[Record], figure: str) -> dict[str, Any] | None:
-    """Over the steps that all seeds have reached. A long one is averaged down to `MOST_POINTS`.
+def _curve(records: list[Record], figure: str, lower_is_better: bool) -> dict[str, Any] | None:
+    """Over the steps that all unfinished seeds have reached. A long one is averaged down to `MOST_POINTS`.
 
-    A seed that diverged stays at its last value or, if it has none, at the worst of its group.
+    Each seed is a straight line between its own points, so seeds need not be measured at the same steps.
+    One that has ended stays at its last value. One that diverged without any stays at the worst of its group.
     """
     seeds = {x.config.run.seed: sorted(x.curves[figure].items()) for x in records if figure in x.curves}
     if not seeds:
         return None
     seen = [value for curve in seeds.values() for _, value in curve]
-    worst = max(seen) if records[0].config.method.criterion_is_loss else min(seen)
+    worst = max(seen) if lower_is_better else min(seen)
     seeds |= {x.config.run.seed: [(0, worst)] for x in records if x.has_diverged and figure not in x.curves}
     points = [np.array(curve).T for curve in seeds.values()]
-    ends = [max(x.curves[figure]) for x in records if figure in x.curves and not x.has_diverged]
+    going = [x for x in records if not (x.is_finished or x.has_diverged)]
+    ends = [max(x.curves[figure]) for x in going if figure in x.curves]
     end = min(ends, default=max(steps[-1] for steps, _ in points))
     start = min(end, max(steps[0] for steps, _ in points))
     grid = np.unique(np.concatenate([steps for steps, _ in points]).clip(start, end))
@@ -131,5 +149,7 @@ def _curve(records: list[Record], figure: str) -> dict[str, Any] | None:
         "steps": table[0].tolist(),
         **estimates.estimate(estimates.mean_curve, [table[1:]]),
         "seeds": each,
+        "measured": [len(curve) for curve in seeds.values()],
+        "held": any(x.steps < end for x in records if x.is_finished or x.has_diverged),
         "cut": any(_cut_steps(record, figure) for record in records),
     }

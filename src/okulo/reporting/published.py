@@ -23,8 +23,12 @@ class Standard(NamedTuple):
 
 
 def standard_for(config: Config) -> Standard | None:
-    """Another mode of a game has other scores, so an env with arguments has none."""
+    """Another mode of a game has other scores, so an env with arguments has none. Nor has a run that is
+    evaluated on another env.
+    """
     if config.envs.env_kwargs.keys() - {"obs_type", "full_action_space"} or not config.method.acts:
+        return None
+    if any(config.values().get(name) for name in ("eval_env", "eval_env_kwargs")):
         return None
     env = config.env.rpartition(":")[2]
     if config.atari and (match := _ATARI_ID.fullmatch(env)) and (scores := _scores("atari", match[1])):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from okulo.config.run_config import Config
-from okulo.core.errors import UsageError, warn
+from okulo.core.errors import UsageError, suggest, warn
 from okulo.core.spec import HELD_OUT
 from okulo.storage import checkpoints, folder
 from okulo.storage.folder import PathLike
@@ -21,6 +21,7 @@ from okulo.storage.run_progress import RunProgress
 TRAINING = "train/score"
 LONGEST_ROW = 1_000_000
 _RATE = "train/lr"
+_MOST_NAMED = 5
 _LARGEST = 1e100  # sums of such values stay finite
 
 
@@ -31,7 +32,9 @@ class Record:
     agent: Path
     """Its own folder; or for a population, its best member's."""
     curves: dict[str, dict[int, float]]
-    """The training score and each evaluated figure, by step."""
+    """The training score, each evaluated figure and the chosen metric, by step."""
+    columns: frozenset[str]
+    """The names of all that it has logged."""
     steps: int
     criterion: str
     is_finished: bool
@@ -51,7 +54,7 @@ class Record:
         return f"eval/{'unseen/' * bool(has_unseen)}{self.criterion}"
 
 
-def find(runs: PathLike | Sequence[PathLike]) -> list[Record]:
+def find(runs: PathLike | Sequence[PathLike], metric: str = "") -> list[Record]:
     """Each run once. A folder stands for all the runs in and below it."""
     found: dict[Path, Record] = {}
     for given in [runs] if isinstance(runs, str | os.PathLike) else runs:
@@ -64,11 +67,27 @@ def find(runs: PathLike | Sequence[PathLike]) -> list[Record]:
             for own, config in seeds:
                 with _leaving_out(own, unless=top):
                     found[own.resolve()] = found.get(own.resolve()) or _record(
-                        own, _with_own_records(own, config)
+                        own, _with_own_records(own, config), metric
                     )
     if not found:
         raise UsageError("There is no run to report on.")
+    if metric:
+        _check_metric(metric, list(found.values()))
     return list(found.values())
+
+
+def _check_metric(metric: str, records: list[Record]) -> None:
+    names = sorted({name for record in records for name in record.columns})
+    if metric not in names:
+        endings = [name for name in names if name.endswith(f"/{metric}")]
+        hint = f"Did you mean {' or '.join(endings)}?" if endings else suggest(metric, names, "")
+        listed = f"They have: {', '.join(names) or 'no metrics yet'}."
+        raise UsageError(" ".join(filter(None, [f"No run has the --metric {metric!r}.", hint, listed])))
+    if lacking := [str(x.path) for x in records if metric not in x.columns and not x.has_diverged]:
+        more = f" and {len(lacking) - _MOST_NAMED} more" * (len(lacking) > _MOST_NAMED)
+        warn(
+            f"The report leaves out the runs that have no {metric}: {', '.join(lacking[:_MOST_NAMED])}{more}."
+        )
 
 
 @contextlib.contextmanager
@@ -114,10 +133,11 @@ def _with_own_records(path: Path, config: Config) -> Config:
     )
 
 
-def _record(path: Path, config: Config) -> Record:
+def _record(path: Path, config: Config, metric: str) -> Record:
     journal = Journal.read(path) if config.tuning else None
     agent = folder.member_path(path, (journal and journal.best) or 0) if config.tuning else path
     curves: dict[str, dict[int, float]] = {}
+    columns: set[str] = set()
     steps = 0
     has_diverged = False
     rates = []
@@ -126,20 +146,23 @@ def _record(path: Path, config: Config) -> Record:
         has_diverged = DIVERGED in row
         rates += [row[_RATE]] if _is_number(row.get(_RATE)) else []
         for name, value in row.items():
-            if (name == TRAINING or name.startswith("eval/")) and _is_number(value):
-                curves.setdefault(name, {})[steps] = value
+            if _is_number(value) and name not in ("step", DIVERGED):
+                columns.add(name)
+                if name in (TRAINING, metric) or name.startswith("eval/"):
+                    curves.setdefault(name, {})[steps] = value
+    logged = curves, frozenset(columns)
     marks = has_diverged, config.run.first_format == 1 and not config.tuning and _rose_again(rates)
     checkpoint = checkpoints.newest(agent, policy_only=True)
     if checkpoint is None:
         is_finished = steps >= config.run.steps and checkpoints.were_deleted(agent) and not has_diverged
         criterion = config.method.criterion(config.agent)
-        return Record(path, config, agent, curves, steps, criterion, is_finished, *marks)
+        return Record(path, config, agent, *logged, steps, criterion, is_finished, *marks)
     about = checkpoint.about_policy()
     is_finished = RunProgress(about["step"], *about["standing"]).is_over and steps <= about["step"]
     if is_finished and about["step"] < config.run.steps:  # it ended early, or waits for its turn to go on
         is_finished = folder.read_config(agent).run.steps == config.run.steps
     steps = max(steps, about["step"])
-    return Record(path, config, agent, curves, steps, about["criterion"], is_finished, *marks)
+    return Record(path, config, agent, *logged, steps, about["criterion"], is_finished, *marks)
 
 
 def _rose_again(rates: list[float]) -> bool:

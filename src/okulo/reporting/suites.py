@@ -27,7 +27,7 @@ def of_groups(groups: list[Numbers]) -> list[Numbers]:
     """Atari, Procgen and the other envs apart, and each figure apart. A loss is no score, and is left out."""
     suites: dict[tuple[str, str], dict[str, dict[str, Numbers]]] = {}
     for group in groups:
-        if group["scores"] and group["criterion"] != "loss":
+        if group["scores"] and not group["lower_is_better"]:
             name = group["standard"]["suite"] if group["standard"] else "Across envs"
             by_env = suites.setdefault((name, group["figure"]), {}).setdefault(group["label"], {})
             by_env[group["env"]] = group

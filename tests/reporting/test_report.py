@@ -12,17 +12,15 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from helpers import METHODS, contents, train
+from helpers import contents, train
 from hypothesis import given
 from hypothesis import strategies as st
+from made_up_runs import made_up
 from scipy import stats
 
 import okulo
-from okulo.config import config_file
-from okulo.config.run_config import Config
 from okulo.core.errors import OkuloWarning
 from okulo.reporting import estimates
-from okulo.storage import checkpoints
 
 RUNS = st.integers(1, 6).flatmap(
     lambda count: st.lists(
@@ -58,16 +56,6 @@ def test_an_interval_is_scipys_and_needs_three_seeds():
     theirs = stats.bootstrap((runs,), np.mean, method="percentile", random_state=0).confidence_interval
     assert (own["low"], own["high"]) == pytest.approx(theirs, abs=0.02)
     assert estimates.estimate(estimates.mean, [runs, runs[:2]])["low"] is None
-
-
-def made_up(path, env, seed, scores, method="ppo", **settings):
-    """A run that has logged these evaluations, and has no checkpoint yet."""
-    suite = {"ALE": "atari", "procgen": "procgen"}.get(env.partition("/")[0], "")
-    checkpoints.expect_first(path := Path(path))
-    config = Config.of(METHODS[method], env, {"seed": seed} | settings, suite=suite)
-    (path / "config.toml").write_text(config_file.as_toml(config))
-    rows = [{"step": 100 * n, "eval/mean": x, "eval/unseen/mean": x - 1} for n, x in enumerate(scores, 1)]
-    (path / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
 class Page(HTMLParser):

@@ -1,5 +1,6 @@
 """What the figure and the table of a paper both say in words."""
 
+import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -9,6 +10,8 @@ from okulo.reporting.labels import Order
 from okulo.reporting.suites import Numbers
 
 INTERVAL = f"{estimates.CONFIDENCE:.0%} bootstrap interval"
+PLACES_TO_BREAK = re.compile(r"(?<=[ /_:,])|(?<=-)(?!v?\d)|(?<=[a-z])(?=[A-Z])")
+"""An env's id has no spaces, so it may also break between its words."""
 
 
 class Footnote(NamedTuple):

@@ -94,8 +94,9 @@ class Plotter:
 
     def curve(self, axes: Axes, label: str, curve: Numbers) -> Line2D:
         """The mean with its band or, where the seeds are too few for one, with each of them."""
+        marker = "_" if len(curve["steps"]) == 1 else ""
         for row in curve["seeds"].values() if curve["low"] is None and len(curve["seeds"]) > 1 else ():
-            axes.plot(curve["steps"], row, color=self.colour(label), linewidth=0.5, alpha=0.4)
+            axes.plot(curve["steps"], row, color=self.colour(label), linewidth=0.5, alpha=0.4, marker=marker)
         return self._band(axes, label, curve["steps"], curve)
 
     def suite(self, suite: Numbers) -> Iterator[tuple[str, Figure]]:
@@ -132,7 +133,9 @@ class Plotter:
         dashes = _DASHES[self._labels.index(label) // len(_COLOURS) % len(_DASHES)]
         colour = self.colour(label)
         marker = "o" if len(xs) == 1 else ""
-        if estimate["low"] is not None:
+        if estimate["low"] is not None and marker:  # a band of one point has no width
+            axes.vlines(xs, estimate["low"], estimate["high"], color=colour, alpha=0.3, linewidth=3)
+        elif estimate["low"] is not None:
             axes.fill_between(xs, estimate["low"], estimate["high"], color=colour, alpha=0.2, linewidth=0)
         return axes.plot(xs, estimate["value"], color=colour, linestyle=dashes, marker=marker)[0]
 

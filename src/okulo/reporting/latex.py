@@ -3,7 +3,6 @@
 import math
 import re
 import statistics
-import textwrap
 
 from okulo.core.errors import UsageError
 from okulo.reporting import captions, estimates
@@ -14,7 +13,7 @@ from okulo.reporting.suites import Numbers
 
 _MOST_COLUMNS = 5  # more would not fit on a page
 _MOST_IN_ONE_LINE = 2  # with more groups, an interval goes under its mean
-_HEADING = 12
+_HEADING = 14
 _TITLE = 26
 _GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi"
 _GREEK += " - pi rho varsigma sigma tau upsilon phi chi psi omega"
@@ -121,8 +120,13 @@ def _row(*cells: str) -> str:
 
 def _lines(text: str, length: int, align: str) -> str:
     """A long name takes several lines, since a cell does not wrap by itself."""
-    lines = textwrap.wrap(text, length, break_long_words=False, break_on_hyphens=False)
-    joined = r"\\".join(map(escaped, lines))
+    lines = [""]
+    for word in re.split("(?<= )", text):
+        for piece in captions.PLACES_TO_BREAK.split(word) if len(word.rstrip()) > length else [word]:
+            if lines[-1] and len((lines[-1] + piece).rstrip()) > length:
+                lines.append("")
+            lines[-1] += piece
+    joined = r"\\".join(escaped(line.strip()) for line in lines)
     return rf"\begin{{tabular}}[b]{{@{{}}{align}@{{}}}}{joined}\end{{tabular}}" if lines[1:] else joined
 
 

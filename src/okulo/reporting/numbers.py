@@ -14,6 +14,7 @@ from okulo.envs.atari import USUAL_FRAMES
 from okulo.evaluation import saved
 from okulo.reporting import estimates
 from okulo.reporting.groups import Group
+from okulo.reporting.metric import Metric
 from okulo.reporting.published import standard_for
 from okulo.reporting.records import TRAINING, Record
 from okulo.reporting.suites import MARKS
@@ -23,12 +24,13 @@ MOST_POINTS = 200
 _LAST_SHARE = 0.1  # of a run without evaluations, whose training scores stand in for them
 
 
-def of_group(group: Group, settings: ReportSettings) -> dict[str, Any]:
+def of_group(group: Group, settings: ReportSettings, metric: Metric) -> dict[str, Any]:
     episodes = settings.episodes
     leader = max(group.records, key=lambda record: record.steps)
-    figure = settings.metric or leader.figure
+    names = metric.columns(leader)
+    figure = names[0]
     standard = standard_for(leader.config) if figure in (leader.figure, TRAINING) else None
-    lower_is_better = _is_lower_better(leader, settings)
+    lower_is_better = _is_lower_better(leader, figure, settings)
     worst = max if lower_is_better else min
     runs = [_of_run(record, figure, episodes) for record in group.records]
     seen = [x for record in group.records for x in record.curves.get(figure, {}).values()]
@@ -41,7 +43,6 @@ def of_group(group: Group, settings: ReportSettings) -> dict[str, Any]:
     has_finished = any(run["finished"] for run in scored)
     counted = [run for run in scored if run["finished"] or run["diverged"] or not has_finished]
     scores = [run["score"] for run in counted]
-    names = dict.fromkeys((figure, settings.metric or TRAINING))
     curves = {name: _curve(group.records, name, lower_is_better) for name in names}
     return {
         "env": group.env,
@@ -57,17 +58,30 @@ def of_group(group: Group, settings: ReportSettings) -> dict[str, Any]:
         "finished": bool(counted) and all(run["finished"] or run["diverged"] for run in counted),
         **{mark: any(run[mark] for run in counted) for mark in MARKS},
         "score": estimates.estimate(estimates.mean, [np.array(scores)]) if scores else None,
+        "span": _span(group.records, figure),
         "standard": standard and standard._asdict() | {"bounds": list(standard.bounds)},
         "curves": {name: curve for name, curve in curves.items() if curve},
     }
 
 
-def _is_lower_better(record: Record, settings: ReportSettings) -> bool:
+def _is_lower_better(record: Record, figure: str, settings: ReportSettings) -> bool:
     if settings.best != "auto":
         return settings.best == "lowest"
-    if settings.metric in ("", record.figure):
+    if figure == record.figure:
         return record.config.method.criterion_is_loss
-    return "loss" in re.split("[/_]", settings.metric)
+    return "loss" in re.split("[/_]", figure)
+
+
+def _span(records: list[Record], figure: str) -> list[float] | None:
+    """The lowest and the highest value at any time."""
+    seen = [x for record in records for x in record.curves.get(figure, {}).values()]
+    for record in records:
+        run = record.config.run
+        # A run that skipped its first evaluations shows only in training where it began.
+        if run.eval_share and figure == "eval/mean" and not (run.eval_env or run.eval_env_kwargs):
+            first = min(record.curves.get(figure, ()), default=0)
+            seen += [x for step, x in record.curves.get(TRAINING, {}).items() if step < first]
+    return [min(seen), max(seen)] if seen else None
 
 
 def _of_run(record: Record, figure: str, episodes: int) -> dict[str, Any]:
@@ -124,7 +138,7 @@ def _fresh_score(record: Record, episodes: int) -> dict[str, Any]:
 
 
 def _curve(records: list[Record], figure: str, lower_is_better: bool) -> dict[str, Any] | None:
-    """Over the steps that all unfinished seeds have reached. A long one is averaged down to `MOST_POINTS`.
+    """From where all seeds have a value, and as far as the unfinished have come. A long one is averaged down.
 
     Each seed is a straight line between its own points, so seeds need not be measured at the same steps.
     One that has ended stays at its last value. One that diverged without any stays at the worst of its group.
@@ -135,11 +149,13 @@ def _curve(records: list[Record], figure: str, lower_is_better: bool) -> dict[st
     seen = [value for curve in seeds.values() for _, value in curve]
     worst = max(seen) if lower_is_better else min(seen)
     seeds |= {x.config.run.seed: [(0, worst)] for x in records if x.has_diverged and figure not in x.curves}
+    start = max(curve[0][0] for curve in seeds.values())
+    going = [x for x in records if figure in x.curves and not (x.is_finished or x.has_diverged)]
+    ends = {x.config.run.seed: max(x.curves[figure]) for x in going}
+    # To keep a seed that has not reached the others' first values would move those back in time.
+    seeds = {seed: curve for seed, curve in seeds.items() if ends.get(seed, start) >= start}
     points = [np.array(curve).T for curve in seeds.values()]
-    going = [x for x in records if not (x.is_finished or x.has_diverged)]
-    ends = [max(x.curves[figure]) for x in going if figure in x.curves]
-    end = min(ends, default=max(steps[-1] for steps, _ in points))
-    start = min(end, max(steps[0] for steps, _ in points))
+    end = min((x for x in ends.values() if x >= start), default=max(steps[-1] for steps, _ in points))
     grid = np.unique(np.concatenate([steps for steps, _ in points]).clip(start, end))
     table = np.array([grid, *(np.interp(grid, *own) for own in points)])
     if len(grid) > MOST_POINTS:
@@ -150,6 +166,8 @@ def _curve(records: list[Record], figure: str, lower_is_better: bool) -> dict[st
         **estimates.estimate(estimates.mean_curve, [table[1:]]),
         "seeds": each,
         "measured": [len(curve) for curve in seeds.values()],
-        "held": any(x.steps < end for x in records if x.is_finished or x.has_diverged),
+        "held": any(
+            x.steps < min(end, x.config.run.steps) for x in records if x.is_finished or x.has_diverged
+        ),
         "cut": any(_cut_steps(record, figure) for record in records),
     }

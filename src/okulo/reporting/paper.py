@@ -11,7 +11,6 @@ from okulo.core.settings.report import FigureSettings
 from okulo.reporting import captions, figures, sheet
 from okulo.reporting.captions import FOOTNOTES, Comparison
 from okulo.reporting.labels import Order
-from okulo.reporting.records import TRAINING
 from okulo.reporting.suites import Numbers
 
 FEWEST_EVALUATIONS = 10
@@ -39,34 +38,39 @@ def _panels(numbers: Numbers, order: Order) -> list[Comparison]:
     groups = [group for group in numbers["groups"] if group["curves"]]
     if not groups:
         raise UsageError("No run has logged a score yet, so --figure has nothing to show.")
-    in_training = not numbers["metric"] and _prefers_training(groups)
+    in_training = _prefers_training(groups)
 
     def figure_of(group: Numbers) -> str:
-        return TRAINING if in_training else next(iter(group["curves"]))
+        return (in_training and _column(group, "train/")) or next(iter(group["curves"]))
 
     if left := [group for group in numbers["groups"] if not group["curves"]]:
         warn(f"The figure leaves out what has no curve{captions.scope(left, numbers['groups'])}.")
     return captions.comparisons(groups, order, figure_of)
 
 
+def _column(group: Numbers, heading: str) -> str:
+    return next((name for name in group["curves"] if name.startswith(heading)), "")
+
+
 def _prefers_training(groups: list[Numbers]) -> bool:
     """All panels change together, so that they keep one meaning."""
-    if not all(TRAINING in group["curves"] for group in groups):
+    evaluated = [name for group in groups if (name := _column(group, "eval/"))]
+    if not evaluated or not all(_column(group, "train/") for group in groups):
         return False
     fewest = min(map(_evaluations, groups))
-    others = [name for group in groups for name in group["curves"] if name != TRAINING]
-    if fewest < FEWEST_EVALUATIONS and others:
+    if fewest < FEWEST_EVALUATIONS:
         warn(
-            f"The figure shows the score in training, since some runs have only {fewest} of the "
-            f"{FEWEST_EVALUATIONS} evaluations that a curve needs. --metric {others[0]} draws them anyway."
+            f"The figure shows the {figures.name_of(_column(groups[0], 'train/'))}, since a curve needs "
+            f"{FEWEST_EVALUATIONS} evaluations and one would have {fewest}. "
+            f"--metric {evaluated[0]} draws the evaluations anyway."
         )
     return fewest < FEWEST_EVALUATIONS
 
 
 def _evaluations(group: Numbers) -> int:
-    """Of a typical seed, since one that ended early has few."""
-    curves = [curve for name, curve in group["curves"].items() if name != TRAINING]
-    return statistics.median_high(curves[0]["measured"]) if curves else 0
+    """Of a typical seed, since one that ended early has few. But one that began late shortens the curve."""
+    curve = group["curves"].get(_column(group, "eval/"))
+    return min(statistics.median_high(curve["measured"]), len(curve["steps"])) if curve else 0
 
 
 def _marks(group: Numbers, figure: str) -> dict[str, bool]:
@@ -75,7 +79,7 @@ def _marks(group: Numbers, figure: str) -> dict[str, bool]:
         "cut": group["curves"][figure]["cut"],
         "diverged": any(run["diverged"] for run in group["runs"]),
         "unfinished": not all(run["finished"] or run["diverged"] for run in group["runs"]),
-        "on_training_tasks": group["on_training_tasks"] and figure != TRAINING,
+        "on_training_tasks": group["on_training_tasks"] and figure.startswith("eval/"),
     }
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from okulo.config.run_config import Config
-from okulo.core.errors import UsageError, suggest, warn
+from okulo.core.errors import UsageError, warn
 from okulo.core.spec import HELD_OUT
 from okulo.storage import checkpoints, folder
 from okulo.storage.folder import PathLike
@@ -21,7 +21,6 @@ from okulo.storage.run_progress import RunProgress
 TRAINING = "train/score"
 LONGEST_ROW = 1_000_000
 _RATE = "train/lr"
-_MOST_NAMED = 5
 _LARGEST = 1e100  # sums of such values stay finite
 
 
@@ -71,23 +70,7 @@ def find(runs: PathLike | Sequence[PathLike], metric: str = "") -> list[Record]:
                     )
     if not found:
         raise UsageError("There is no run to report on.")
-    if metric:
-        _check_metric(metric, list(found.values()))
     return list(found.values())
-
-
-def _check_metric(metric: str, records: list[Record]) -> None:
-    names = sorted({name for record in records for name in record.columns})
-    if metric not in names:
-        endings = [name for name in names if name.endswith(f"/{metric}")]
-        hint = f"Did you mean {' or '.join(endings)}?" if endings else suggest(metric, names, "")
-        listed = f"They have: {', '.join(names) or 'no metrics yet'}."
-        raise UsageError(" ".join(filter(None, [f"No run has the --metric {metric!r}.", hint, listed])))
-    if lacking := [str(x.path) for x in records if metric not in x.columns and not x.has_diverged]:
-        more = f" and {len(lacking) - _MOST_NAMED} more" * (len(lacking) > _MOST_NAMED)
-        warn(
-            f"The report leaves out the runs that have no {metric}: {', '.join(lacking[:_MOST_NAMED])}{more}."
-        )
 
 
 @contextlib.contextmanager
@@ -148,14 +131,15 @@ def _record(path: Path, config: Config, metric: str) -> Record:
         for name, value in row.items():
             if _is_number(value) and name not in ("step", DIVERGED):
                 columns.add(name)
-                if name in (TRAINING, metric) or name.startswith("eval/"):
+                if name in (TRAINING, metric, f"train/{metric}") or name.startswith("eval/"):
                     curves.setdefault(name, {})[steps] = value
     logged = curves, frozenset(columns)
     marks = has_diverged, config.run.first_format == 1 and not config.tuning and _rose_again(rates)
     checkpoint = checkpoints.newest(agent, policy_only=True)
     if checkpoint is None:
-        is_finished = steps >= config.run.steps and checkpoints.were_deleted(agent) and not has_diverged
         criterion = config.method.criterion(config.agent)
+        has_ended = steps >= config.run.steps or _reaches(config, curves.get(f"eval/{criterion}", {}), steps)
+        is_finished = has_ended and checkpoints.were_deleted(agent) and not has_diverged
         return Record(path, config, agent, *logged, steps, criterion, is_finished, *marks)
     about = checkpoint.about_policy()
     is_finished = RunProgress(about["step"], *about["standing"]).is_over and steps <= about["step"]
@@ -163,6 +147,13 @@ def _record(path: Path, config: Config, metric: str) -> Record:
         is_finished = folder.read_config(agent).run.steps == config.run.steps
     steps = max(steps, about["step"])
     return Record(path, config, agent, *logged, steps, about["criterion"], is_finished, *marks)
+
+
+def _reaches(config: Config, scores: dict[int, float], step: int) -> bool:
+    """Whether the evaluation at that step has reached the run's target."""
+    if (target := config.run.target_score) is None or step not in scores:
+        return False
+    return scores[step] <= target if config.method.criterion_is_loss else scores[step] >= target
 
 
 def _rose_again(rates: list[float]) -> bool:

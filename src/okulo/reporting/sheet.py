@@ -5,7 +5,6 @@ instead, and let a long title or legend run off the edge.
 """
 
 import math
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +17,7 @@ from matplotlib.textpath import text_to_path
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from okulo.core.errors import UsageError, warn
+from okulo.reporting.captions import PLACES_TO_BREAK
 from okulo.reporting.figures import add_legend, printable
 
 TEXT = 8
@@ -49,7 +49,6 @@ _HANDLE = 0.3
 _USUAL_CELL = 1.55
 _NARROWEST_PANEL = 0.55
 _TALLEST_PANEL = 2.2
-_PLACES_TO_BREAK = re.compile(r"(?<=[ /_:,])|(?<=-)(?!v?\d)|(?<=[a-z])(?=[A-Z])")
 
 
 class Sheet:
@@ -131,9 +130,9 @@ class Sheet:
 
 
 def wrapped(text: str, room: float, size: float = TEXT) -> str:
-    """An env's id has no spaces, so it may also break between its words, or at worst anywhere."""
+    """A word that is too long by itself breaks anywhere."""
     lines = [""]
-    for word in _PLACES_TO_BREAK.split(printable(text)):
+    for word in PLACES_TO_BREAK.split(printable(text)):
         for piece in [word] if _length(word.rstrip(), size) <= room else word:
             if lines[-1] and _length((lines[-1] + piece).rstrip(), size) > room:
                 lines.append("")

@@ -90,10 +90,7 @@ def _suite(name: str, figure: str, labels: dict[str, dict[str, Numbers]]) -> Num
 def _bounds(groups: tuple[Numbers, ...]) -> tuple[float, float]:
     if standard := groups[0]["standard"]:
         return standard["bounds"][0], standard["bounds"][1]
-    logged = groups[0]["figure"].replace("fresh/", "eval/")
-    curves = [group["curves"][logged] for group in groups if logged in group["curves"]]
-    seen = [value for curve in curves for row in curve["seeds"].values() for value in row]
-    seen += [score for group in groups for score in group["scores"]]
+    seen = [value for group in groups for value in (*(group["span"] or ()), *group["scores"])]
     return min(seen), max(seen)
 
 

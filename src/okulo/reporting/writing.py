@@ -15,11 +15,13 @@ from okulo.core.settings.report import FigureSettings, ReportSettings
 from okulo.reporting import figures, groups, numbers, page, paper, pictures, records, suites, table
 from okulo.reporting.labels import Labels, renamed
 from okulo.reporting.latex import latex_table
+from okulo.reporting.metric import Metric
 from okulo.storage.files import write_durably, write_table
 from okulo.storage.folder import PathLike
 from okulo.storage.outputs import footage_of, output_path
 from okulo.version import __version__
 
+_FIGURES = (".pdf", ".png", ".svg")
 _CAPTIONS = {
     "curves": "The mean over seeds and its band, as far as all have come. Too few are drawn singly. "
     "A seed that ended early stays at its last value.",
@@ -56,7 +58,8 @@ def report(
         episodes: Score each last checkpoint on so many fresh episodes. 0 takes its last evaluation.
         figure: A .pdf, .png or .svg file for one figure with a panel for each env.
         latex: A .tex file for a table of the final scores.
-        metric: A column of metrics.jsonl, which takes the place of the score everywhere.
+        metric: What takes the place of the score everywhere: a column of metrics.jsonl, with or without
+            its "eval/" or "train/", such as "success_rate" or "info/cost".
         best: Whether the "highest" or the "lowest" `metric` is best. By default the lowest only for a loss.
         labels: New names for groups and envs, as `{"ppo": "PPO"}` or `["ppo=PPO"]`.
         width: Of `figure`, in inches or as text such as "14cm" or "397pt". By default 6.75.
@@ -71,13 +74,16 @@ def report(
     pdf = None if pdf is None else output_path(Path(pdf, "figure.pdf"), "--pdf", (".pdf",)).parent
     latex = None if latex is None else output_path(latex, "--latex", (".tex",))
     files: dict[Path, bytes] = {}  # written last, so that a refusal leaves nothing behind
+    if figure is not None:
+        output_path(figure, "--figure", _FIGURES)  # before the runs are read, which may take long
     with figures.styled():
         with warnings.catch_warnings(record=True) as caught:  # a reader of the page must see them too
             warnings.simplefilter("always", OkuloWarning)
             read = records.find(runs, settings.metric)
             figure = None if figure is None else _figure_path(figure, read)
+            chosen = Metric(settings.metric, read)
             found, order = renamed(groups.grouped(read), labels or {})
-            own = [numbers.of_group(group, settings) for group in found]
+            own = [numbers.of_group(group, settings, chosen) for group in found]
             result: dict[str, Any] = {"okulo": __version__, "episodes": settings.episodes}
             result |= {"metric": settings.metric or None, "groups": own, "suites": suites.of_groups(own)}
             plotter = figures.Plotter(order.labels)
@@ -125,7 +131,7 @@ def _figure_path(given: PathLike, read: list[records.Record]) -> Path:
     """A run has pictures of its own, and may have learned from a folder of them."""
     inputs = [place / "media" for record in read for place in (record.path, record.agent)]
     inputs += footage_of(record.config for record in read)
-    return output_path(given, "--figure", (".pdf", ".png", ".svg"), inputs)
+    return output_path(given, "--figure", _FIGURES, inputs)
 
 
 def _drawn(result: dict[str, Any], found: list[groups.Group], plotter: figures.Plotter) -> dict[str, Any]:

@@ -29,7 +29,7 @@ class ReportSettings(Settings):
     episodes: Count = setting(
         0, "fresh episodes for each last checkpoint; 0 takes its last evaluation instead", ge=0, le=10**6
     )
-    metric: str = setting("", "a column of metrics.jsonl, such as train/value_loss, in place of the score")
+    metric: str = setting("", "in place of the score: success_rate, info/KEY, or any column of metrics.jsonl")
     best: Annotated[Literal["auto", "highest", "lowest"], AnyCase] = setting(
         "auto", "which value of --metric is the best: highest or lowest; auto: the lowest only for a loss"
     )

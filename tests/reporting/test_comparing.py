@@ -52,8 +52,8 @@ def test_a_name_labels_a_group_and_never_pools_other_settings():
     logged("b", SCORES, name="Ours", lr=0.1, seed=1)
     logged("c", SCORES, name="Theirs", lr=0.2)
     assert [(x["label"], x["settings"], len(x["runs"])) for x in groups()] == [
-        ("Ours", {"lr": "0.1"}, 2),
-        ("Theirs", {"lr": "0.2"}, 1),
+        ("Ours", {"lr": 0.1}, 2),
+        ("Theirs", {"lr": 0.2}, 1),
     ]
     logged("d", SCORES, name="Ours", lr=0.3)
     assert [x["label"] for x in groups()] == ["Ours lr=0.1", "Theirs", "Ours lr=0.3"]
@@ -108,7 +108,23 @@ def test_a_run_that_a_target_or_a_callback_ended_has_finished():
 
 def test_a_sweep_is_reported_as_it_is(cli, forking):
     settings = small("a2c", steps=256, eval_every=64, eval_episodes=1, eval_share=0.01, log_every=64)
-    words = ["sweep", "a2c", "--envs", "CartPole-v1", "--seeds", "0", "1", "--vary", "lr", "1e-2", "1e-3", "--threads", "1", "--out", "runs"]
+    words = [
+        "sweep",
+        "a2c",
+        "--envs",
+        "CartPole-v1",
+        "--seeds",
+        "0",
+        "1",
+        "--vary",
+        "lr",
+        "1e-2",
+        "1e-3",
+        "--threads",
+        "1",
+        "--out",
+        "runs",
+    ]
     assert cli(*words, *flags(settings))[0] == 0
     status, printed, errors = cli("report", "runs", "--figure", "curves.svg", "--latex", "scores.tex")
     assert (status, printed.splitlines()[0]) == (0, "Reported on 4 runs: curves.svg, scores.tex")

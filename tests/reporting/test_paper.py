@@ -19,7 +19,7 @@ from okulo.reporting import figures
 
 ENVS = ["CartPole-v1", "gymnasium_robotics:FetchPickAndPlaceDense-v4", "W" * 50, "dm_control/cheetah-run-v0"]
 ENVS += ["MiniGrid-ObstructedMaze-2Dlhb-v0", "Acrobot-v1", "MountainCarContinuous-v0"]
-ODD = r"_$\frac$ 5% & #{x}^~ <b> [é] α"
+ODD = r"_$\frac$ 5% & #{x}^~ <b> [é] " + "\N{GREEK SMALL LETTER ALPHA}"
 
 
 @pytest.fixture

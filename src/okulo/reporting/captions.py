@@ -46,10 +46,12 @@ def comparisons(groups: list[Numbers], order: Order, figure_of: Callable[[Number
     return [Comparison(*key, own) for key, own in found.items()]
 
 
-def seeds(counts: Iterable[int]) -> str:
-    """Such as `3 to 5 seeds`."""
+def over_seeds(counts: Iterable[int]) -> str:
+    """Such as `as the mean over 3 to 5 seeds`."""
     fewest, *others = sorted(set(counts))
-    return f"{fewest} to {others[-1]} seeds" if others else f"{fewest} seed{'s' * (fewest > 1)}"
+    if others:
+        return f"as the mean over {fewest} to {others[-1]} seeds"
+    return f"as the mean over {fewest} seeds" if fewest > 1 else "of 1 seed"
 
 
 def terms(groups: list[Numbers]) -> str:

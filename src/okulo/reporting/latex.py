@@ -137,9 +137,8 @@ def _caption(rows: list[Comparison], episodes: int, shows_seeds: bool) -> str:
     sources = dict.fromkeys(_source(row.figure, episodes) for row in rows)
     ends = {"lowest" if row.groups[0]["lower_is_better"] else "highest" for row in rows if row.groups[1:]}
     has_interval = [count >= estimates.FEWEST_SEEDS for count in counts]
-    mean = "of" if max(counts) == 1 else "as the mean over"
     sentences = [
-        f"Final {' or '.join(names)}, {mean} {captions.seeds(counts)}"
+        f"Final {' or '.join(names)}, {captions.over_seeds(counts)}"
         + " (their number is in parentheses)" * shows_seeds
         + f", with the {captions.INTERVAL} in brackets" * any(has_interval)
         + ".",

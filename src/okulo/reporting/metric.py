@@ -7,7 +7,7 @@ _MOST_NAMED = 5
 
 
 class Metric:
-    """A name without its heading, such as `info/cost`, is read where a run's score is. No name is the score."""
+    """A short name, such as `info/cost`, is read where the score is. An empty one means the score."""
 
     def __init__(self, name: str, records: list[Record]) -> None:
         self._name = name

@@ -118,7 +118,7 @@ def _caption(panels: list[Comparison]) -> str:
     counts = [len(curve["seeds"]) for curve in curves]
     names = " or ".join(dict.fromkeys(figures.name_of(panel.figure) for panel in panels))
     sentences = [
-        f"Each line is the {names}, {'of' if max(counts) == 1 else 'as the mean over'} {captions.seeds(counts)}.",
+        f"Each line is the {names}, {captions.over_seeds(counts)}.",
         f"A band is the {captions.INTERVAL}." * any(x["low"] for x in curves),
         "Thin lines are single seeds." * any(not x["low"] and len(x["seeds"]) > 1 for x in curves),
         "A seed that ended early stays at its last value." * any(x["held"] for x in curves),

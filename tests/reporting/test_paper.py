@@ -138,6 +138,17 @@ def test_the_lowest_can_be_the_best():
     assert r"CartPole-v1 & {\boldmath$1.00$} & $2.00$ \\" in Path("a.tex").read_text()
 
 
+def test_a_letter_that_the_font_or_latex_lacks_is_named():
+    three_seeds(name="\N{GREEK CAPITAL LETTER DELTA} 強")
+    with pytest.warns(OkuloWarning) as caught:
+        okulo.report("runs", latex="a.tex", figure="a.png")
+    assert [str(x.message).partition("強")[0] for x in caught] == [
+        "The figure's font has no ",
+        "The table has ",
+    ]
+    assert r"$\Delta$ 強" in Path("a.tex").read_text("utf-8")
+
+
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_latex_takes_the_table_and_it_fits_the_page():
     for env, index in itertools.product(ENVS[:2], range(7)):

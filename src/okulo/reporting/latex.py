@@ -4,7 +4,7 @@ import math
 import re
 import statistics
 
-from okulo.core.errors import UsageError
+from okulo.core.errors import UsageError, warn
 from okulo.reporting import captions, estimates
 from okulo.reporting.captions import FOOTNOTES, Comparison
 from okulo.reporting.figures import name_of, printable
@@ -17,11 +17,15 @@ _HEADING = 14
 _TITLE = 26
 _GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi"
 _GREEK += " - pi rho varsigma sigma tau upsilon phi chi psi omega"
+_CAPITALS = {"gamma", "delta", "theta", "lambda", "xi", "pi", "sigma", "upsilon", "phi", "psi", "omega"}
+_LAST_LATIN = "\u017f"
+_PUNCTUATION = "\u2013\u2014\u2018\u2019\u201c\u201d\u2026"
 _ESCAPES = {
     **{x: f"\\{x}" for x in "#$%&_{}"},
     **{x: f"{{{x}}}" for x in "[]*"},  # after a line break, these would be read as its options
     # pdfLaTeX stops at a Greek letter, and the names of settings often are one.
     **{chr(code): f"$\\{x}$" for code, x in enumerate(_GREEK.split(), 0x3B1) if x != "-"},
+    **{chr(code): f"$\\{x.title()}$" for code, x in enumerate(_GREEK.split(), 0x391) if x in _CAPITALS},
     "\\": r"\textbackslash{}",
     "^": r"\textasciicircum{}",
     "~": r"\textasciitilde{}",
@@ -57,7 +61,10 @@ def latex_table(numbers: Numbers, order: Order, name: str) -> str:
         "\n\\par\\medskip\n".join(blocks),
         r"\end{table}",
     ]
-    return "\n".join(lines) + "\n"
+    text = "\n".join(lines) + "\n"
+    if unknown := " ".join(sorted({x for x in text if x > _LAST_LATIN and x not in _PUNCTUATION})):
+        warn(f"The table has {unknown}, which pdfLaTeX may refuse. Choose other --labels, or use LuaLaTeX.")
+    return text
 
 
 def _title(row: Comparison, rows: list[Comparison]) -> str:

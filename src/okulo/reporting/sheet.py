@@ -61,7 +61,8 @@ class Sheet:
         self._columns = min(columns, count) or math.ceil(count / rows)
         self._width = width
         # A whole number of pixels makes a PNG exactly as wide, too.
-        self.figure = Figure((width, 1), dpi=round(width * _DPI) / width, layout="none")
+        self.figure = Figure((width, 1), dpi=round(width * _DPI) / width)
+        self.figure.set_layout_engine("none")
         self.panels = [self.figure.add_axes((0, 0, 1, 1)) for _ in range(count)]
 
     def arrange(
@@ -99,7 +100,8 @@ class Sheet:
         self.figure.set_figheight(height)
 
         def write(x: float, y: float, text: str, **style: Any) -> None:
-            self.figure.text(x / self._width, 1 - y / height, text, **{"ha": "center", "va": "top"} | style)
+            style = {"ha": "center", "va": "top"} | style
+            self.figure.text(x / self._width, 1 - y / height, text, **style)
 
         upright = {"rotation": 90, "rotation_mode": "anchor"}
         for index, axes in enumerate(self.panels):

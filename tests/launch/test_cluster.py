@@ -129,3 +129,9 @@ def test_a_cluster_that_cannot_be_used_is_refused_at_once(cli, tmp_path, monkeyp
             assert (status, says in error, list(tmp_path.iterdir())) == (2, True, []), error
     monkeypatch.setitem(sys.modules, "ray", None)
     assert "pip install ray" in cli("tune", "ppo", WALK, "--ray", "local")[2]
+
+
+def test_a_sweep_on_ray_gives_the_local_results(drive):
+    settings = small("ppo", steps=256, eval_every=128, eval_episodes=2, log_every=64)
+    finish(drive("sweep", "ppo", "--envs", WALK, "--seeds", 0, 1, "--out", "there", *flags(settings)))
+    assert_same_run("there/ppo-Walk-v0-s1", train("ppo", WALK, "here", seed=1))

@@ -62,18 +62,19 @@ def defaults_for(
     method: MethodSpec, tags: Collection[str], preset: str | None = None, by_kind: bool = False
 ) -> dict[str, Any]:
     """The tuned settings that those tags call for, and then the preset's."""
-    values = _ENV_PRESETS.tuned_for(tags) | method.presets.tuned_for(tags)
-    if by_kind:
-        values |= _ENV_PRESETS.kinds_for(tags) | method.presets.kinds_for(tags)
-    for add_on in method.add_ons:
-        values |= add_on.presets.tuned_for(tags)
-    if not preset:
-        return values
     known = method.presets.presets
-    if (key := str(preset).strip().lower()) not in known:
+    key = str(preset).strip().lower() if preset else ""
+    if preset and key not in known:
         hint = suggest(key, known, f"Choose from: {', '.join(known)}." if known else "It has none.")
         raise UsageError(f"{method.name} has no preset {preset!r}. {hint}")
-    return values | method.presets.preset_for(key, tags)
+    values = _ENV_PRESETS.tuned_for(tags) | method.presets.tuned_for(tags)
+    if by_kind:
+        values |= _ENV_PRESETS.kinds_for(tags)
+    if by_kind and (not key or known[key].get("by_kind")):
+        values |= method.presets.kinds_for(tags)
+    for add_on in method.add_ons:
+        values |= add_on.presets.tuned_for(tags)
+    return values | (method.presets.preset_for(key, tags) if key else {})
 
 
 def goes_by_kind(method: MethodSpec, names: Collection[str], given: Mapping[str, Any]) -> bool:

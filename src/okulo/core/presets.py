@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, Self
 
 Table = Mapping[str, Any]
+_NOT_SETTINGS = ("about", "by_kind")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +25,7 @@ class Presets:
     kinds: Table = field(default_factory=dict)
     """Further defaults, for an env that `tuned` has no table for."""
     presets: Mapping[str, Table] = field(default_factory=dict)
-    """What `--preset` offers. Each has an `about`."""
+    """What `--preset` offers. Each has an `about`, and takes the place of `kinds` unless it has `by_kind`."""
     space: Mapping[str, Table] = field(default_factory=dict)
     """What `okulo tune` searches without `--space`."""
     base: "Presets | None" = None
@@ -44,7 +45,7 @@ class Presets:
         return bool(_table_names(self.tuned) & {*names}) or bool(self.base and self.base.has_table_for(names))
 
     def preset_for(self, name: str, tags: Collection[str]) -> dict[str, Any]:
-        return {key: x for key, x in _applying(self.presets[name], tags).items() if key != "about"}
+        return {key: x for key, x in _applying(self.presets[name], tags).items() if key not in _NOT_SETTINGS}
 
     def names(self) -> list[str]:
         """Of every setting in any of its own tables."""
@@ -52,7 +53,7 @@ class Presets:
             name
             for table in (self.tuned, self.kinds, *self.presets.values())
             for name in _names(table)
-            if name != "about"
+            if name not in _NOT_SETTINGS
         ]
 
 

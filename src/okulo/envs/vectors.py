@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from okulo.core.errors import UsageError
@@ -59,6 +59,7 @@ class FirstOfVector(gymnasium.Env[Any, Any]):
         }
         self.render_mode = vector.render_mode
         self.spec = vector.spec
+        self._is_reset_by_caller = vector.metadata.get("autoreset_mode") == AutoresetMode.DISABLED
         self.max_episode_steps = vector.spec and vector.spec.max_episode_steps
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
@@ -73,6 +74,12 @@ class FirstOfVector(gymnasium.Env[Any, Any]):
         observations, rewards, terminated, truncated, infos = self.vector.step(actions)
         observation = self._first(observations)
         info = _first_info(infos)
+        if (
+            self._is_reset_by_caller
+            and (ended := np.logical_or(terminated, truncated)).any()
+            and not ended[0]
+        ):
+            self.vector.reset(options={"reset_mask": ended})
         if (terminated[0] or truncated[0]) and "final_obs" in info:  # it has reset in the same step
             observation = info["final_obs"]
             info = info.get("final_info", info)

@@ -37,6 +37,7 @@ _FIXED = {
     "pooled": [Layer(16, 5, 1, 2, True), Layer(32, 3, 1, 1, True), Layer(64, 3, 1, 1, True)],
     "planes": [Layer(16, 2), Layer(32, 2), Layer(64, 2)],  # Vaezipoor et al., 2021
     "simple": [Layer(32, 5, 2, 2), Layer(32, 5, 2, 2)],  # Kaiser et al., 2020
+    "grid": [Layer(16, 3)],  # Young and Tian, 2019
     "windows": [Layer(32, 5, 2, 2)],
     "wide": [Layer(64, 3, pooled=True), Layer(128, 3), Layer(128, 3, pooled=True)],  # Kuo et al., 2020
 }

@@ -19,6 +19,7 @@ BuiltInEncoder = Literal[
     "windows",
     "pooled",
     "planes",
+    "grid",
     "wide",
     "simple",
     "resnet",

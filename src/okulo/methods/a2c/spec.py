@@ -3,7 +3,7 @@
 from okulo.core import Presets, Spaces, Workload
 from okulo.methods.a2c.settings import A2CSettings
 from okulo.methods.common import workloads
-from okulo.methods.common.specs import NETWORK_PRESETS, agent_spec
+from okulo.methods.common.specs import AGENT_PRESETS, agent_spec
 
 
 def _workload(settings: A2CSettings, spaces: Spaces, num_envs: int) -> Workload:
@@ -17,7 +17,7 @@ A2C_SPEC = agent_spec(
     settings=A2CSettings,
     trainer="okulo.methods.a2c.a2c:A2C",
     policy="okulo.nn.actor_critic:ActorCritic",
-    presets=Presets.beside(__file__, base=NETWORK_PRESETS),
+    presets=Presets.beside(__file__, base=AGENT_PRESETS),
     workload=_workload,
     samples_actions=lambda settings: True,
 )

@@ -7,6 +7,8 @@ from okulo.core.errors import UsageError
 from okulo.core.settings.base import flag
 
 NETWORK_PRESETS = Presets.beside(__file__)
+AGENT_PRESETS = Presets.beside(__file__, "agents.toml", base=NETWORK_PRESETS)
+CONTINUOUS_PRESETS = Presets.beside(__file__, "continuous.toml", base=AGENT_PRESETS)
 
 
 def agent_spec(**fields: Any) -> MethodSpec:

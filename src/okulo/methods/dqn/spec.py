@@ -2,7 +2,7 @@
 
 from okulo.core import Presets
 from okulo.methods.common import workloads
-from okulo.methods.common.specs import NETWORK_PRESETS, agent_spec
+from okulo.methods.common.specs import AGENT_PRESETS, agent_spec
 from okulo.methods.dqn.settings import DQNSettings
 
 DQN_SPEC = agent_spec(
@@ -11,7 +11,7 @@ DQN_SPEC = agent_spec(
     settings=DQNSettings,
     trainer="okulo.methods.dqn.dqn:DQN",
     policy="okulo.methods.dqn.dqn:QPolicy",
-    presets=Presets.beside(__file__, base=NETWORK_PRESETS),
+    presets=Presets.beside(__file__, base=AGENT_PRESETS),
     actions=("discrete",),
     workload=workloads.of_replay,
 )

@@ -2,7 +2,7 @@
 
 from okulo.core import Presets, Spaces, Workload
 from okulo.methods.common import workloads
-from okulo.methods.common.specs import NETWORK_PRESETS, agent_spec
+from okulo.methods.common.specs import AGENT_PRESETS, agent_spec
 from okulo.methods.drqn.settings import DRQNSettings
 
 
@@ -18,7 +18,7 @@ DRQN_SPEC = agent_spec(
     settings=DRQNSettings,
     trainer="okulo.methods.drqn.drqn:DRQN",
     policy="okulo.methods.drqn.drqn:RecurrentQPolicy",
-    presets=Presets.beside(__file__, base=NETWORK_PRESETS),
+    presets=Presets.beside(__file__, base=AGENT_PRESETS),
     actions=("discrete",),
     workload=_workload,
     takes_action_masks=False,

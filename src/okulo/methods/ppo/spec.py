@@ -2,7 +2,7 @@
 
 from okulo.core import Presets, Spaces, Workload
 from okulo.methods.common import workloads
-from okulo.methods.common.specs import NETWORK_PRESETS, agent_spec
+from okulo.methods.common.specs import AGENT_PRESETS, agent_spec
 from okulo.methods.ppo.settings import PPOSettings
 
 
@@ -17,7 +17,7 @@ PPO_SPEC = agent_spec(
     settings=PPOSettings,
     trainer="okulo.methods.ppo.ppo:PPO",
     policy="okulo.nn.actor_critic:ActorCritic",
-    presets=Presets.beside(__file__, base=NETWORK_PRESETS),
+    presets=Presets.beside(__file__, base=AGENT_PRESETS),
     workload=_workload,
     samples_actions=lambda settings: True,
     takes_loss_terms=True,

@@ -2,7 +2,7 @@
 
 from okulo.core import Presets
 from okulo.methods.common import workloads
-from okulo.methods.common.specs import NETWORK_PRESETS, agent_spec
+from okulo.methods.common.specs import AGENT_PRESETS, agent_spec
 from okulo.methods.reinforce.settings import ReinforceSettings
 
 REINFORCE_SPEC = agent_spec(
@@ -11,7 +11,7 @@ REINFORCE_SPEC = agent_spec(
     settings=ReinforceSettings,
     trainer="okulo.methods.reinforce.reinforce:Reinforce",
     policy="okulo.nn.actor_critic:StochasticPolicy",
-    presets=Presets.beside(__file__, base=NETWORK_PRESETS),
+    presets=Presets.beside(__file__, base=AGENT_PRESETS),
     workload=lambda settings, spaces, num_envs: workloads.of_networks(settings, batch_size=1),
     samples_actions=lambda settings: True,
 )

@@ -2,7 +2,7 @@
 
 from okulo.core import Presets
 from okulo.methods.common import workloads
-from okulo.methods.common.specs import NETWORK_PRESETS, agent_spec
+from okulo.methods.common.specs import CONTINUOUS_PRESETS, agent_spec
 from okulo.methods.sac.settings import SACSettings
 
 SAC_SPEC = agent_spec(
@@ -11,7 +11,7 @@ SAC_SPEC = agent_spec(
     settings=SACSettings,
     trainer="okulo.methods.sac.sac:SAC",
     policy="okulo.nn.continuous:SquashedPolicy",
-    presets=Presets.beside(__file__, base=NETWORK_PRESETS),
+    presets=Presets.beside(__file__, base=CONTINUOUS_PRESETS),
     actions=("continuous",),
     workload=workloads.of_replay,
 )

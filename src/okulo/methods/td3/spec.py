@@ -2,7 +2,7 @@
 
 from okulo.core import Presets
 from okulo.methods.common import workloads
-from okulo.methods.common.specs import NETWORK_PRESETS, agent_spec
+from okulo.methods.common.specs import CONTINUOUS_PRESETS, agent_spec
 from okulo.methods.td3.settings import TD3Settings
 
 TD3_SPEC = agent_spec(
@@ -11,7 +11,7 @@ TD3_SPEC = agent_spec(
     settings=TD3Settings,
     trainer="okulo.methods.td3.td3:TD3",
     policy="okulo.nn.continuous:DeterministicPolicy",
-    presets=Presets.beside(__file__, base=NETWORK_PRESETS),
+    presets=Presets.beside(__file__, base=CONTINUOUS_PRESETS),
     actions=("continuous",),
     workload=workloads.of_replay,
 )

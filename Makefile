@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOWEST := .venv/lowest
 
-.PHONY: demo test test-lowest lint format bench
+.PHONY: demo test test-lowest lint format site bench
 
 demo: .venv/.base
 	$(BIN)/okulo train ltl okulo/GridWorld-v1 --tasks e31dup,ga211dup --steps 500k --warmup-steps 100k --out runs/demo
@@ -15,9 +15,13 @@ test: .venv/.dev
 test-lowest: | $(BIN)/python
 	$(BIN)/python -m pip install uv
 	$(BIN)/uv venv --clear -p $(BIN)/python $(LOWEST)
-	$(BIN)/uv pip install -p $(LOWEST) --resolution lowest-direct -r pyproject.toml --extra cluster --extra onnx --extra procgen
-	$(BIN)/uv pip install -p $(LOWEST) -e . hatchling hypothesis opencv-python-headless pytest pytest-timeout pytest-xdist
+	$(BIN)/uv pip install -p $(LOWEST) --resolution lowest-direct -r pyproject.toml --extra cluster --extra onnx --extra procgen \
+		--extra suites --extra wandb --extra mlflow
+	$(BIN)/uv pip install -p $(LOWEST) -e '.[docs]' hatchling hypothesis opencv-python-headless pytest pytest-timeout pytest-xdist
 	$(LOWEST)/bin/pytest -n auto --maxprocesses 8
+
+site: .venv/.dev
+	$(BIN)/mkdocs build
 
 bench: .venv/.bench
 	$(BIN)/python benchmarks/race.py

@@ -96,13 +96,6 @@ class ForkedChild:
         return self._process.exitcode
 
 
-def run_script(text):
-    """Its exit status."""
-    (process := _CONTEXT.Process(target=exec, args=(text, {}))).start()
-    process.join()
-    return process.exitcode
-
-
 def family(process):
     return psutil.Process(process.pid).children(recursive=True)
 

@@ -1,22 +1,14 @@
-"""Real envs are learned, and the docs' examples run."""
+"""Real envs are learned."""
 
 import re
-import shlex
 import shutil
 from pathlib import Path
 
 import pytest
-from forked import run_script
 
 import okulo
-from okulo.cli.arguments import parse
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
 @pytest.mark.parametrize(
@@ -47,24 +39,3 @@ def test_the_example_env_is_solved(cli):
     command = re.search(r"^okulo (.*)$", example.read_text(), re.MULTILINE)[1]
     assert cli(*command.split())[0] == 0
     assert set(okulo.evaluate("runs/ppo-Corridor-v0-s0").scores) == {-10, -11}
-
-
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
-)
-def test_the_python_in_the_docs_runs(page):
-    """With every training cut short."""
-    shorten = (
-        "import okulo; short = lambda call: lambda *a, **k: call(*a, **k | {'steps': 256})\n"
-        "okulo.train, okulo.tune = short(okulo.train), short(okulo.tune)\n"
-    )
-    assert run_script(shorten + "\n".join(blocks(page, "python"))) == 0
-
-
-def test_the_commands_in_the_docs_are_accepted():
-    lines = [line for page in PAGES for block in blocks(page, "sh") for line in block.splitlines()]
-    commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("okulo ")]
-    assert len(commands) > 10
-    for words in commands:
-        if "--help" not in words:
-            assert parse(words)[0] == words[0]

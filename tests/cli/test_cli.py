@@ -12,7 +12,7 @@ import av
 import numpy as np
 import pytest
 import toy_envs
-from helpers import OKULO, contents, flags, small, train
+from helpers import OKULO, assert_same_run, contents, flags, logged_step, small, train
 from PIL import Image, ImageSequence
 
 import okulo
@@ -217,6 +217,17 @@ def test_render_shows_every_frame(cli, monkeypatch):
     )
     assert cli("eval", "run", "--episodes", 1, "--render")[0] == 0
     assert [(frame == BALL_COLOUR).all(-1).any(0).argmax() for frame in shown] == list(range(0, 240, 20))
+
+
+def test_render_while_training_changes_nothing(monkeypatch):
+    import pygame
+
+    logged_when_shown = []
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    monkeypatch.setattr(pygame.display, "flip", lambda: logged_when_shown.append(logged_step("shown")))
+    monkeypatch.setattr("okulo.evaluation.saved.watch", lambda *_: None)
+    assert_same_run(train("ppo", "okulo/Catch-v0", "shown", render=True), train("ppo", "okulo/Catch-v0"))
+    assert logged_when_shown[0] < 256
 
 
 if sys.platform == "linux":  # other systems always have a display

@@ -1,6 +1,7 @@
 """The figure and the LaTeX table for a paper."""
 
 import itertools
+import os
 import re
 import shutil
 import subprocess
@@ -149,7 +150,7 @@ def test_a_letter_that_the_font_or_latex_lacks_is_named():
     assert r"$\Delta$ 強" in Path("a.tex").read_text("utf-8")
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+@pytest.mark.skipif(not (os.environ.get("CI") or shutil.which("pdflatex")), reason="needs pdflatex")
 def test_latex_takes_the_table_and_it_fits_the_page():
     for env, index in itertools.product(ENVS[:2], range(7)):
         three_seeds(env, name=f"{ODD} {index}", action_repeat=2, finals=[-123, 45, 6789][index % 2 :])

@@ -45,11 +45,14 @@ def tags_of(names: Collection[str], spaces: Spaces, given: Mapping[str, Any]) ->
     actions = "continuous" if spaces.actions.kind == "continuous" else "discrete"
     tags = {*names, "pixels" if spaces.has_images else "vectors", _observed(spaces), actions}
     tags |= {f"{name}={x.strip().lower()}" for name, x in given.items() if isinstance(x, str)}
-    return tags | {name for name, x in given.items() if _is_on(x) and name not in _KINDS}
+    return tags | {name for name, x in given.items() if _is_on(name, x) and name not in _KINDS}
 
 
-def _is_on(value: Any) -> bool:
-    return bool(value) and str(value).strip().lower() not in ("off", "no", "false", "none")
+def _is_on(name: str, value: Any) -> bool:
+    word = str(value).strip().lower()
+    if name == "target_score":  # where 0 is a target
+        return word != "none"
+    return bool(value) and word not in ("off", "no", "false", "none", "0")
 
 
 def _observed(spaces: Spaces) -> str:
@@ -79,7 +82,7 @@ def defaults_for(
 
 def goes_by_kind(method: MethodSpec, names: Collection[str], given: Mapping[str, Any]) -> bool:
     """Not if the method has settings for this very env, unless it now sees or replays it in another way."""
-    is_changed = any(_is_on(given.get(name)) for name in ("from_pixels", "her"))
+    is_changed = any(_is_on(name, given.get(name)) for name in ("from_pixels", "her"))
     return is_changed or not method.presets.has_table_for(names)
 
 

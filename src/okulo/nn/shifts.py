@@ -1,23 +1,19 @@
 """Random shifts of images (Kostrikov et al., 2021)."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from okulo.core.spaces import Part
 
-
-def shifted(images: Tensor, part: Part, most: int, rng: np.random.Generator) -> Tensor:
-    """Each stack of a batch, moved by up to `most` pixels each way, with the edges repeated."""
-    height, width, channels = part.plane_shape
-    depth = channels if part.channels_last else 1
-    planes = images.reshape(len(images), -1, height, width, depth)
-    count, frames = planes.shape[:2]
-    down, across = rng.integers(-most, most, (2, count, 1, 1), endpoint=True)
-    left, right = (planes[:, :, :, [x] * most] for x in (0, -1))
-    padded = torch.cat([left, planes, right], dim=3).view(-1)
+def shifted(images: Tensor, offsets: Tensor, most: int) -> Tensor:
+    """Each of [N, C, H, W], moved by its `offsets` [N, 2] of up to `most` pixels, with edges repeated."""
+    count, channels, height, width = images.shape
+    pixels = images.permute(0, 2, 3, 1)
+    left, right = (x.expand(-1, -1, most, -1) for x in (pixels[:, :, :1], pixels[:, :, -1:]))
+    padded = torch.cat([left, pixels, right], dim=2).reshape(-1)
     # Each row of the result is one run of that memory, and runs copy far faster than single pixels.
-    rows = np.arange(count * frames).reshape(count, frames, 1) * height
-    rows = rows + (np.arange(height) + down).clip(0, height - 1)
-    starts = torch.from_numpy(rows * (width + 2 * most) + most + across).to(images.device)
-    return padded.unfold(0, width * depth, depth).index_select(0, starts.view(-1)).view(images.shape)
+    down, across = offsets.split(1, dim=1)
+    rows = (torch.arange(height, device=images.device) + down).clamp_(0, height - 1)
+    rows += height * torch.arange(count, device=images.device)[:, None]
+    starts = rows * (width + 2 * most) + most + across
+    runs = padded.unfold(0, width * channels, channels).index_select(0, starts.view(-1))
+    return runs.view(count, height, width, channels).permute(0, 3, 1, 2)

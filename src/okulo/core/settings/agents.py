@@ -104,9 +104,12 @@ class HindsightSettings(Settings):
     )
 
 
-class ContinuousSettings(HindsightSettings, OffPolicySettings):
+class ShiftSettings(Settings):
+    random_shift: Count = setting(0, "shift each replayed image by up to so many pixels", ge=0, le=64)
+
+
+class ContinuousSettings(ShiftSettings, HindsightSettings, OffPolicySettings):
     shared_encoder: bool = setting(
         False, "the critics train one encoder of images, which the actor reads too", of_network=True
     )
-    random_shift: Count = setting(0, "shift each replayed image by up to so many pixels", ge=0, le=64)
     actor_lr_scale: Number = setting(1.0, "the actor's learning rate as a multiple of --lr", live=True, gt=0)

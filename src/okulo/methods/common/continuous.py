@@ -6,12 +6,10 @@ import torch
 
 from okulo.core.policy import Inputs
 from okulo.core.settings.agents import ContinuousSettings
-from okulo.core.spaces import Observations
 from okulo.core.trainer import Context, initialising
 from okulo.methods.common.off_policy import OffPolicyAgent, ReplayBatch
 from okulo.nn.continuous import FEATURES, ContinuousActor, Critics
 from okulo.nn.optimizer import Optimizer, ParameterGroup, Target
-from okulo.nn.shifts import shifted
 
 S = TypeVar("S", bound=ContinuousSettings)
 
@@ -41,17 +39,9 @@ class ContinuousAgent(OffPolicyAgent[S]):
     def sync_target(self) -> None:
         self.target_critics.sync(1.0)
 
-    def replayed(self, observations: Observations) -> Inputs:
-        inputs = super().replayed(observations)
-        for name in self.policy.preprocess.images if self.settings.random_shift else ():
-            inputs[name] = shifted(
-                inputs[name], self.envs.spaces.parts[name], self.settings.random_shift, self.rng
-            )
-        return inputs
-
     def network_inputs(self, batch: ReplayBatch) -> tuple[Inputs, Inputs, Inputs]:
         """Those for the critics' loss, for the actor's loss, and for the next state."""
-        inputs, next_inputs = map(self.policy.preprocess, (batch.inputs, batch.next_inputs))
+        inputs, next_inputs = map(self.preprocessed, (batch.inputs, batch.next_inputs))
         if not self.settings.shared_encoder:
             return inputs, inputs, next_inputs
         features = self.policy.encoder(inputs)

@@ -12,13 +12,15 @@ from okulo.buffers.hindsight import HindsightReplay
 from okulo.core.errors import warn
 from okulo.core.metrics import Metrics, average
 from okulo.core.policy import Inputs, to_device, to_inputs
-from okulo.core.settings.agents import HindsightSettings, OffPolicySettings
+from okulo.core.settings.agents import HindsightSettings, OffPolicySettings, ShiftSettings
 from okulo.core.spaces import Observations
 from okulo.core.state import State
 from okulo.core.trainer import Context, StepResult
 from okulo.methods.common.agent import Agent
+from okulo.nn.shifts import shifted
 
 S = TypeVar("S", bound=OffPolicySettings)
+_OFFSETS = "(offsets)"
 
 
 class ReplayBatch(NamedTuple):
@@ -58,6 +60,7 @@ class OffPolicyAgent(Agent[S]):
         self.replay.cache_frames_on(self.device)
         self.saved["replay"] = self.replay
         self.updates = 0
+        self._most_shift = settings.random_shift if isinstance(settings, ShiftSettings) else 0
         self._propose = self.compiled(self.propose)
         self._update = self.compiled(self.update)
         if settings.learning_starts > context.total_steps:
@@ -131,7 +134,19 @@ class OffPolicyAgent(Agent[S]):
         return drawn.slots, *self._update(batch, self.update_context())
 
     def replayed(self, observations: Observations) -> Inputs:
-        return to_inputs(observations, self.device)
+        """With the random numbers for `preprocessed`, since a compiled update cannot draw them."""
+        inputs = to_inputs(observations, self.device)
+        if most := self._most_shift:
+            size = len(next(iter(inputs.values()))), len(self.policy.preprocess.images), 2
+            (inputs[_OFFSETS],) = self.on_device(self.rng.integers(-most, most, size, endpoint=True))
+        return inputs
+
+    def preprocessed(self, replayed: Inputs) -> Inputs:
+        """Shifts come last. Else the normaliser would subtract a background that is in another place."""
+        inputs = self.policy.preprocess(replayed)
+        for index, name in enumerate(self.policy.preprocess.images if self._most_shift else ()):
+            inputs[name] = shifted(inputs[name], replayed[_OFFSETS][:, index], self._most_shift)
+        return inputs
 
     def update_context(self) -> UpdateContext:
         return UpdateContext(self.now(self.settings.lr), self.rng, self.updates % self.cycle == 0)

@@ -25,7 +25,7 @@ class Row(NamedTuple):
     published: str = ""
     """RL Baselines3 Zoo's score, unless it says otherwise."""
     flags: Mapping[str, Any] = {}
-    seeds: tuple[int, ...] = (0, 1, 2)  # the defaults were chosen on seeds from 100 up
+    seeds: tuple[int, ...] = (0, 1, 2)  # never those that the defaults were chosen on
     episodes: int = 100
 
     @property
@@ -38,8 +38,8 @@ class Row(NamedTuple):
 
 HER = {"her": True}
 ROWS = [
-    Row("MiniGrid-DoorKey-5x5-v0", "ppo", 150_000, 0.9, "0.96 at 100k"),
-    Row("MiniGrid-Unlock-v0", "ppo", 150_000, 0.9, "0.96 at 100k"),
+    Row("MiniGrid-DoorKey-5x5-v0", "ppo", 150_000, 0.9, "0.96 at 100k", seeds=(3, 4, 5)),
+    Row("MiniGrid-Unlock-v0", "ppo", 150_000, 0.9, "0.96 at 100k", seeds=(3, 4, 5)),
     Row("MinAtar/Breakout-v1", "ppo", 1_000_000, 15),
     Row("MinAtar/Breakout-v1", "dqn", 1_000_000, 15),
     Row("LunarLander-v3", "ppo", 500_000, 200, "242 at 1M (v2)"),
@@ -95,7 +95,7 @@ def cells(row: Row) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("words", nargs="*")
-    parser.add_argument("--seeds", nargs="*", type=int, default=[0, 1, 2])
+    parser.add_argument("--seeds", nargs="*", type=int, default=range(6))
     parser.add_argument("--out", type=Path, default=Path("runs"))
     arguments = parser.parse_args()
     for row in ROWS + IDENTITY_ROWS:

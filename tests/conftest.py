@@ -53,6 +53,12 @@ def without_probe(monkeypatch):
 
 
 @pytest.fixture
+def without_kinds(monkeypatch):
+    """For a test that needs a constant learning rate or raw rewards, which the defaults by kind lack."""
+    monkeypatch.setattr("okulo.config.defaults.goes_by_kind", lambda *_: False)
+
+
+@pytest.fixture
 def cli(capfd):
     """Run the command in this process. Gives its status, stdout and stderr."""
     from okulo.cli import main

@@ -83,7 +83,7 @@ def test_a_wrong_result_names_the_trainer(result, message):
 
 @pytest.mark.filterwarnings("error::okulo.OkuloWarning")
 def test_steps_that_never_advance_are_named():
-    with pytest.raises(okulo.OkuloWarning, match=r"mine\.Mine\.status has not changed"):
+    with pytest.raises(okulo.OkuloWarning, match=r"mine\.Mine\.status is the same after"):
         okulo.train(trainer_with("def train_step(self):", "    return StepResult({}, [])"), POLE, **QUICK)
 
 

@@ -130,6 +130,7 @@ def test_agents_store_no_step_across_an_end(method):
 
 
 @pytest.mark.parametrize("method", ["ppo", "a2c"])
+@pytest.mark.usefixtures("without_kinds")
 def test_rollout_returns_stop_at_an_end_and_bootstrap_from_the_true_last_observation(method):
     """The value is set to 100 x the step. At lambda 1, a return is then known from the episode alone."""
     trainer = make_trainer(method, Counter, hidden_sizes="none", frame_stack=2, gamma=0.5, gae_lambda=1)

@@ -166,7 +166,8 @@ def test_an_envs_failure_exits_1_and_the_run_goes_on_once_it_is_mended(cli):
     )
     Path("broken").unlink()
     status, _, progress = cli("resume", "run")
-    assert (status, progress.splitlines()[0][-15:]) == (0, "64 of 128 steps")
+    assert status == 0
+    assert "64 of 128 steps" in progress.splitlines()[0]
 
 
 def test_a_strangers_run_imports_nothing_until_it_is_named(cli, saved):

@@ -1,5 +1,6 @@
 """Settings as people write them: in flags, files and Python."""
 
+from okulo.config import defaults
 import codecs
 from pathlib import Path
 
@@ -206,16 +207,13 @@ def test_every_table_of_presets_holds_valid_settings(method):
                 yield from tag_sets(inner, {*tags, tag})
 
     own = METHODS[method].presets
-    layers = [
-        planning._ENV_PRESETS,
-        own,
-        *(x.presets for x in METHODS[method].add_ons),
-        *filter(None, [own.base]),
-    ]
-    tables = [table for layer in layers for table in (layer.tuned, *layer.presets.values())]
+    layers = [defaults._ENV_PRESETS, *(x.presets for x in METHODS[method].add_ons), own]
+    while layers[-1].base:
+        layers.append(layers[-1].base)
+    tables = [table for layer in layers for table in (layer.tuned, layer.kinds, *layer.presets.values())]
     for tags in [tags for table in tables for tags in tag_sets(table, set())]:
-        for name in METHODS[method].presets.presets:
-            values = defaults_for(METHODS[method], tags, name)
+        for name in (None, *METHODS[method].presets.presets):
+            values = defaults.defaults_for(METHODS[method], tags, name, by_kind=True)
             check_names(METHODS[method], values, {})
             Config.of(METHODS[method], "env", values, suite="atari")
     env = "Pendulum-v1" if method in CONTINUOUS else "ALE/Pong-v5"

@@ -140,6 +140,6 @@ def test_a_policy_prepares_raw_screens_as_training_did():
     screen = raw.reset(seed=0)[0]
     for _ in range(30):
         action = policy.act(screen, temperature=1)
-        assert np.array_equal(policy._stacks["observation"], envs.observation["observation"][0])
+        assert np.array_equal(policy._stacks["observation"], envs.observation["observation"])
         screen = raw.step(action)[0]
         envs.step(np.array([action]))

@@ -110,6 +110,7 @@ def test_an_env_that_cannot_be_replayed_starts_new_episodes_with_a_warning():
         assert np.array_equal(*restored.observation["observation"].swapaxes(0, 1))
 
 
+@pytest.mark.usefixtures("without_kinds")
 def test_processes_change_nothing():
     train("dqn", lambda: gymnasium.make("CartPole-v1"), "here", num_envs=3, train_every=3, steps=384)
     for steps, processes in [(129, 2), (258, 0), (384, 1)]:

@@ -73,6 +73,7 @@ class Dice(toy_envs.Toy):
 
 
 @pytest.mark.usefixtures("forking")
+@pytest.mark.usefixtures("without_kinds")
 def test_an_env_that_draws_from_global_streams_and_spaces_follows_the_seed():
     train("ppo", Dice, "plain", eval_every=0)
     train("ppo", Dice, "evaluated")
@@ -168,6 +169,7 @@ class OwnState(toy_envs.Toy):
         self.simulator.place, _ = state[0]
 
 
+@pytest.mark.usefixtures("without_kinds")
 def test_a_curriculum_resumes_exactly():
     wrappers = [NormalizeObservation, Bonus]
     train("ppo", Curriculum, "whole", wrappers=wrappers)

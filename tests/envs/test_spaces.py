@@ -191,6 +191,7 @@ def noisy_encoder(shape):
 
 @pytest.mark.filterwarnings("ignore:The encoder's dropout")
 @pytest.mark.parametrize("method", AGENTS)
+@pytest.mark.usefixtures("without_kinds")
 def test_a_custom_encoder_trains_and_resumes_exactly(method):
     """Batch norm has buffers, and dropout draws on torch's global stream."""
     env = functools.partial(AnySpaces, image(6, 6, 3), actions_for(method))

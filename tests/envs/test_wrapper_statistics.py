@@ -143,6 +143,7 @@ class CentresSteps(Centre):
 
 @pytest.mark.parametrize("processes", [0, 2])
 @pytest.mark.usefixtures("forking")
+@pytest.mark.usefixtures("without_kinds")
 def test_statistics_that_are_used_only_after_a_warm_up_reach_evaluation(processes):
     run = train("ppo", Gauge, wrappers=[WarmsUp], env_processes=processes, **QUICK)
     assert run.score == okulo.evaluate(run, 10).mean == 10
@@ -150,6 +151,7 @@ def test_statistics_that_are_used_only_after_a_warm_up_reach_evaluation(processe
         okulo.load(run)
 
 
+@pytest.mark.usefixtures("without_kinds")
 def test_a_run_whose_wrapper_warms_up_resumes_exactly():
     train("ppo", Gauge, "whole", wrappers=[WarmsUp], steps=640)
     for steps in (512, 640):

@@ -154,6 +154,7 @@ class Explodes(toy_envs.Toy):
 
 @pytest.mark.parametrize(("at", "score"), [(40, -5), (30, 1)])
 @pytest.mark.usefixtures("without_probe")
+@pytest.mark.usefixtures("without_kinds")
 def test_a_seed_that_diverged_counts_in_its_group(at, score):
     """With its last evaluation or, without any, as the worst of its group."""
     train("a2c", lambda: Explodes(0, at), "a")

@@ -41,6 +41,7 @@ def choice(trainer, observation):
 
 
 @pytest.mark.parametrize("method", WITH_VALUES)
+@pytest.mark.usefixtures("without_kinds")
 def test_one_step_that_pays_one_is_worth_one(method):
     assert value(trained(method, toy(toy_envs.PaysOne, method)), 1.0) == pytest.approx(1, abs=0.05)
 
@@ -52,6 +53,7 @@ def test_value_follows_the_observation(method):
 
 
 @pytest.mark.parametrize("method", WITH_VALUES)
+@pytest.mark.usefixtures("without_kinds")
 def test_a_later_reward_is_discounted(method):
     trainer = trained(method, toy(toy_envs.PaysLater, method), gamma=0.5)
     assert [value(trainer, -1.0), value(trainer, 1.0)] == pytest.approx([0.5, 1], abs=0.05)
@@ -77,6 +79,7 @@ def test_finds_the_arm_that_the_observation_names(method, actions, settings):
 @pytest.mark.parametrize(
     ("method", "settings"), [(method, {}) for method in WITH_VALUES] + [("dqn", ALL_OF_DQN)]
 )
+@pytest.mark.usefixtures("without_kinds")
 def test_a_time_limit_is_not_terminal(method, settings):
     """Reward 1 for ever at gamma 0.9 is worth 10. Ending at the limit of 5 would give less than 4.1."""
     trainer = trained(method, toy(toy_envs.TimeLimited, method), longer=3, **settings)

@@ -290,6 +290,7 @@ def test_a_loaded_policy_acts_the_same_in_a_new_process(monkeypatch):
 
 
 @pytest.mark.parametrize("method", AGENTS)
+@pytest.mark.usefixtures("without_kinds")
 def test_two_halves_equal_the_whole(method):
     settings = walk(method) | stateful(method) | ({"priority_beta": 0.5} if method in OFF_POLICY else {})
     whole = train(method, out="whole", steps=512, **settings)

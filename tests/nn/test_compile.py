@@ -95,6 +95,7 @@ def test_a_changed_setting_reaches_the_compiled_update(traced):
 
 
 @pytest.mark.compiler
+@pytest.mark.usefixtures("without_kinds")
 def test_a_really_compiled_run_matches_the_plain_one_and_resumes_exactly():
     plain, whole = (train("ppo", SWING, out=x, compile=x, num_envs=1, batch_size=16) for x in ("off", "on"))
     torch.testing.assert_close(*(flat(okulo.load(x, "last")) for x in (whole, plain)), rtol=0, atol=1e-5)

@@ -89,6 +89,7 @@ def test_a_run_whose_checkpoints_were_deleted_keeps_its_metrics(gone):
         lambda text: text.replace("\n", " \r\n\r\n").encode("utf-16"),
     ],
 )
+@pytest.mark.usefixtures("without_kinds")
 def test_metrics_that_an_editor_has_saved_lose_no_row(save):
     train("ppo", WALK, steps=128)
     file = Path("run/metrics.jsonl")
@@ -101,6 +102,7 @@ def damage(pattern):
     chunk.write_bytes(chunk.read_bytes()[:-1])
 
 
+@pytest.mark.usefixtures("without_kinds")
 def test_a_damaged_chunk_of_replay_costs_only_its_steps():
     settings = {
         "buffer_size": 400,

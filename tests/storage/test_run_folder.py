@@ -118,6 +118,7 @@ def test_a_crash_at_any_point_of_a_checkpoint_loses_nothing():
     assert at > 15
 
 
+@pytest.mark.usefixtures("without_kinds")
 def test_a_full_disk_is_reported_and_the_run_goes_on_later(cli):
     train("dqn", out="unbroken", **DQN)
     train("dqn", steps=128, **DQN)
@@ -236,6 +237,7 @@ def test_a_run_that_ends_before_learning_starts_says_so():
         train("dqn", learning_starts=1000, **DQN)
 
 
+@pytest.mark.usefixtures("without_kinds")
 def test_a_moved_run_goes_on():
     train("dqn", out="unbroken", **DQN)
     moved = train("dqn", steps=128, **DQN).path.rename("d\xe9j\xe0 vu [1]")

@@ -93,6 +93,7 @@ def test_resume_takes_another_patience_where_there_is_someone_to_wait_for(cli):
 def test_a_loss_that_is_no_longer_a_number(cli):
     Path("storm").touch()
     faulty = {"env": "toy_envs:Faulty-v0", "env_kwargs": "fault=huge at=100 while_exists=storm"}
+    faulty["normalize_rewards"] = False
     assert "Training diverged at step 448" in failure(Forked(*command("run", **faulty)))
     Path("storm").unlink()
     assert_goes_on(cli, **faulty)

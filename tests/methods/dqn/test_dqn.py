@@ -12,6 +12,7 @@ from by_hand import T, linear_trainer, set_linear, two_transitions
         ({"double": True, "loss": "squared"}, [-1.5, 5], (2.25 + 0.5 * 25) / 2),
     ],
 )
+@pytest.mark.usefixtures("without_kinds")
 def test_dqn_loss_by_hand(settings, errors, loss):
     trainer = linear_trainer("dqn", **settings)
     set_linear(trainer.policy.actions, [[1.0], [2.0]], [0.0, 0.0])  # Q = (s, 2s)

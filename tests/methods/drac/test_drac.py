@@ -256,6 +256,7 @@ def test_the_bandits_settings_act(change):
     assert choices[0] != choices[1]
 
 
+@pytest.mark.usefixtures("without_kinds")
 def test_it_trains_on_mixed_observations_with_memory_and_continuous_actions():
     parts = spaces.Dict({"eye": spaces.Box(0, 255, (9, 9), np.uint8), "arm": spaces.Box(-1, 1, (2,))})
     settings = {"augmentation": "ucb", "lstm": True, "encoder": "resnet-pooled", "epochs": 1, "eval_every": 0}

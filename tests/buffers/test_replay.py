@@ -198,7 +198,9 @@ def test_agents_replay_what_surprises_them(method):
     settings |= {"sequence_steps": 1} if method == "drqn" else {}
     trainer = make_trainer(method, toy(toy_envs.PaysLater, method), **settings)
     batches = []
-    trainer._update = trainer.regress = lambda batch, *_: batches.append(batch) or ({}, batch.rewards + 0.01)
+    trainer._update = lambda batch, *_: batches.append(batch) or ({}, batch.rewards + 0.01)
+    trainer.td_loss = lambda batch, *_: (None, *trainer._update(batch))  # drqn's way in
+    trainer.descend = lambda *_: {}
     work_until(trainer, 200)
     rewards, weights = (
         torch.cat([getattr(batch, name) for batch in batches[20:]]) for name in ("rewards", "weights")

@@ -137,7 +137,7 @@ MISTAKES = {
     "eval python": "Python factory",
     "eval run --env Acrobot-v1": "The policy is for",
     "eval run --episodes 0": "--episodes must be",
-    "eval run --checkpoint first": "'best' or 'last'",
+    "eval run --checkpoint first": "best, last, or the step",
     "eval run --temperature -1": "--temperature must be",
     "eval ddpg --temperature 1": "deterministic",
     "eval run --video notes/thesis.txt/clip.mp4": "Cannot write",

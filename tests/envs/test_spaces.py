@@ -227,7 +227,7 @@ def test_a_custom_module_gets_a_dict_and_keeps_frozen_weights():
     ("observations", "actions", "settings", "says"),
     [
         (spaces.Dict({"mission": spaces.Text(5)}), BOUNDED, {}, r"Text \(at mission\)"),
-        (VECTOR, spaces.Dict({"a": BOUNDED}), {}, "Actions of"),
+        (VECTOR, spaces.Dict({"a": spaces.Text(3)}), {}, "Actions of"),
         (VECTOR, ACTIONS[4], {}, "unbounded continuous"),
         (VECTOR, BOUNDED, {"encoder": "cnn"}, "needs images"),
         (image(24, 24, 3), BOUNDED, {"encoder": "atari"}, "too small"),

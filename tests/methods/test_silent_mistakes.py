@@ -4,6 +4,7 @@ Time limits and bounds are in test_probes, episode ends and priorities in test_r
 the tanh correction in test_losses.
 """
 
+import functools
 import itertools
 import json
 import subprocess
@@ -13,6 +14,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
+import task_envs
 import torch
 import toy_envs
 from helpers import (
@@ -145,6 +147,10 @@ OTHER_VALUES = {
     "target_entropy": 0.69, "epsilon_hold": 4, "num_envs": 3, "frame_stack": 2, "env_kwargs": "pay=1",
     "weight_decay": 0.5, "adam_betas": "0.5,0.9", "rmsprop_alpha": 0.5,
     "noise_hold": 4, "value_clip": 0.001, "reward_gamma": 0.5, "advantages_over": "rollout",
+    "initial_std": 0.2, "target_kl": 1e-5, "wrapper": "task_envs:Scale by=3", "action_repeat": 2, "her_share": 0.3,
+    "random_shift": 1, "random_brightness": 0.2, "pixel_size": 12, "replay_ratio": 2, "distribution": "c51",
+    "atoms": 5, "value_limit": 1, "target_std": 3, "n_step_start": 5, "gamma_start": 0.5, "anneal_steps": 20,
+    "reset_every": 50, "reset_keep": 0.1, "spr_weight": 1, "spr_steps": 2,
 }  # fmt: skip
 SWAPS = {"tanh": "relu", "relu": "tanh", "adam": "rmsprop", "rmsprop": "adam", True: False, False: True}
 SETTINGS = [
@@ -153,6 +159,7 @@ SETTINGS = [
     for name in [*METHODS[method].all_settings.model_fields, *EnvSettings.model_fields]
     # The first must change nothing: see test_envs. The others need images: see test_sighted, test_compile.
     if name not in ("env_processes", "hang_seconds", "bars", "bfloat16", *KeypointAgentSettings.model_fields)
+    and name not in ("log_info", "action_mask", "from_pixels")  # see test_adapters and test_masks
 ]
 
 
@@ -160,14 +167,33 @@ def other_value(name, trainer):
     return OTHER_VALUES[name] if name in OTHER_VALUES else SWAPS[getattr(trainer.settings, name, False)]
 
 
+OF_IMAGES = ("encoder", "shared_encoder", "random_shift", "random_brightness", "reset_keep")
+CONDITIONS = {
+    "atoms": {"distribution": "c51"},
+    "value_limit": {"distribution": "c51"},
+    "anneal_steps": {"gamma_start": 0.5},
+    "reset_keep": {"reset_every": 50},
+    "spr_steps": {"spr_weight": 1},
+    "pixel_size": {"from_pixels": True, "pixel_size": 8},
+    "her": {"n_step": 1},
+}
+
+
+def env_for(method, name):
+    if name in OF_IMAGES:
+        actions = toy(toy_envs.Walk, method)().action_space
+        return functools.partial(toy_envs.AnySpaces, gymnasium.spaces.Box(0, 255, (8, 8), np.uint8), actions)
+    if name in ("her", "her_share"):
+        return task_envs.Bits if method == "dqn" else task_envs.Reach
+    env = task_envs.Lamp if name == "pixel_size" else toy_envs.Walk
+    return toy(env, method, **{"continuous": True} if name == "initial_std" else {})
+
+
 def trainer_for(method, name, **settings):
     group = METHODS[method].all_settings
     needs = group.traits(name).needs if name in group.model_fields else None
-    env = toy(toy_envs.Walk, method)
-    if name == "encoder":
-        env = lambda: toy_envs.AnySpaces(gymnasium.spaces.Box(0, 255, (8, 8), np.uint8), actions)  # noqa: E731
-        actions = toy(toy_envs.Walk, method)().action_space
-    return make_trainer(method, env, **{"lr": 0.01} | dict([needs] if needs else []) | settings)
+    conditions = CONDITIONS.get(name) or dict([needs] if needs else [])
+    return make_trainer(method, env_for(method, name), **{"lr": 0.01} | conditions | settings)
 
 
 _HISTORIES = {}
@@ -175,7 +201,7 @@ _HISTORIES = {}
 
 def history(method, name, plain):
     """What becomes of the plain trainer, which most settings share."""
-    if (key := (method, name == "encoder", plain.settings)) not in _HISTORIES:
+    if (key := (method, repr(plain.envs.spaces), plain.settings)) not in _HISTORIES:
         twin = work_until(trainer_for(method, name), 64)
         _HISTORIES[key] = {"state at 64": twin.state_dict()}
         _HISTORIES[key] |= {steps: flat(work_until(plain, steps).policy) for steps in (128, 192)}

@@ -117,6 +117,14 @@ class Replay:
         returns = self._returns(slots[:steps], n_step, gamma)[:3]
         return Windows(slots[0], self._stacks(slots[exists]), places, exists[1 : steps + 1], *returns, ends)
 
+    def futures(self, slots: np.ndarray, steps: int) -> tuple[Observations, np.ndarray, np.ndarray]:
+        """What followed `slots`: the observations [steps * B], the actions before them, and which exist."""
+        reached = np.empty((steps, len(slots)), np.int64)
+        exist = np.empty(reached.shape, bool)
+        for time in range(steps):
+            reached[time], exist[time] = self._advance(reached[time - 1] if time else slots)
+        return self._stacks(reached.ravel()), self._ring.columns["action"][reached], exist
+
     def state_dict(self) -> State:
         priorities = self.priorities.state_dict() if self.priorities else None
         return {"ring": self._ring.state_dict(), "latest": self._latest, "priorities": priorities}

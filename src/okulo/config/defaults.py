@@ -77,7 +77,13 @@ def defaults_for(
         values |= method.presets.kinds_for(tags)
     for add_on in method.add_ons:
         values |= add_on.presets.tuned_for(tags)
+    if key and (protocol := known[key].get("protocol")):
+        values |= protocol_of(protocol, tags)
     return values | (method.presets.preset_for(key, tags) if key else {})
+
+
+def protocol_of(benchmark: str, tags: Collection[str]) -> dict[str, Any]:
+    return _ENV_PRESETS.preset_for(benchmark, tags)
 
 
 def goes_by_kind(method: MethodSpec, names: Collection[str], given: Mapping[str, Any]) -> bool:

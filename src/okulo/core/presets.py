@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, Self
 
 Table = Mapping[str, Any]
-_NOT_SETTINGS = ("about", "by_kind")
+_NOT_SETTINGS = ("about", "by_kind", "protocol")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +25,10 @@ class Presets:
     kinds: Table = field(default_factory=dict)
     """Further defaults, for an env that `tuned` has no table for."""
     presets: Mapping[str, Table] = field(default_factory=dict)
-    """What `--preset` offers. Each has an `about`, and takes the place of `kinds` unless it has `by_kind`."""
+    """What `--preset` offers. Each has an `about`, and takes the place of `kinds` unless it has `by_kind`.
+
+    Its `protocol` names a benchmark, whose settings apply first.
+    """
     space: Mapping[str, Table] = field(default_factory=dict)
     """What `okulo tune` searches without `--space`."""
     base: "Presets | None" = None

@@ -23,6 +23,13 @@ from okulo.envs.layers import GymEnv
 from okulo.envs.spaces import Sentence
 
 _MISSION_WORDS = 48
+_ATARI_100K = """
+Alien Amidar Assault Asterix BankHeist BattleZone Boxing Breakout ChopperCommand CrazyClimber DemonAttack
+Freeway Frostbite Gopher Hero Jamesbond Kangaroo Krull KungFuMaster MsPacman Pong PrivateEye
+Qbert RoadRunner Seaquest UpNDown
+"""
+ENV_SETS = {"atari100k": [f"ALE/{game}-v5" for game in _ATARI_100K.split()]}
+"""Names that a sweep takes in place of many ids."""
 
 
 class Suite(NamedTuple):

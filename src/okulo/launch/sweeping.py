@@ -23,6 +23,7 @@ from okulo.core.signals import Stop
 from okulo.core.spec import MethodSpec
 from okulo.envs.layers import EnvWrapper
 from okulo.envs.streams import numpy_state_kept
+from okulo.envs.suites import ENV_SETS
 from okulo.launch.cluster import RayExecutor
 from okulo.launch.executors import LocalExecutor
 from okulo.launch.preparing import cluster_in, explaining_full_disk, prepared
@@ -59,7 +60,7 @@ def sweep(
 
     Args:
         methods: One or several.
-        envs: Their ids.
+        envs: Their ids. `atari100k` stands for the 26 games of that benchmark.
         out: The folder for all runs. `okulo.report` takes it as it is.
         seeds: Each combination runs with each of them.
         vary: Values to try, such as `{"lr": [1e-3, 3e-4]}`. Several settings are crossed.
@@ -69,6 +70,7 @@ def sweep(
     specs = [find_method(x) for x in ([methods] if isinstance(methods, str | MethodSpec) else methods)]
     ids = [envs] if isinstance(envs, str) else list(envs)
     varied = _checked(specs, ids, settings, vary or {})
+    ids = [env for name in ids for env in ENV_SETS.get(name.strip().lower(), [name])]
     all_seeds = list(dict.fromkeys(SweepSettings.of({"seeds": seeds}).seeds))
     root = Path(out).expanduser()
     if (root / folder.CONFIG).exists():

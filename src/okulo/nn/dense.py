@@ -47,14 +47,26 @@ class Dense(nn.Linear):
 class MLP(nn.Module):
     """Dense layers, each followed by the activation."""
 
-    def __init__(self, inputs: int, sizes: Sequence[int], activation: str, noisy_std: float = 0.0) -> None:
+    def __init__(
+        self,
+        inputs: int,
+        sizes: Sequence[int],
+        activation: str,
+        noisy_std: float = 0.0,
+        layer_norm: bool = False,
+    ) -> None:
         super().__init__()
         widths = (inputs, *sizes)
         self.layers = nn.ModuleList(Dense(*pair, noisy_std) for pair in itertools.pairwise(widths))
+        self.norms = nn.ModuleList(map(nn.LayerNorm, sizes)) if layer_norm else None
         self.size = widths[-1]
         self.activation = activation
 
     def forward(self, x: Tensor, rng: np.random.Generator | None = None) -> Tensor:
+        if self.norms is not None:
+            for layer, norm in zip(self.layers, self.norms, strict=True):
+                x = _ACTIVATIONS[self.activation](norm(layer(x, rng)))
+            return x
         for layer in self.layers:
             if not is_plain(layer, Dense):
                 x = _ACTIVATIONS[self.activation](layer(x, rng) if isinstance(layer, Dense) else layer(x))

@@ -34,6 +34,7 @@ class Layer(NamedTuple):
 _FIXED = {
     "atari": [Layer(32, 8, 4), Layer(64, 4, 2), Layer(64, 3)],  # Mnih et al., 2015
     "atari-small": [Layer(16, 8, 4), Layer(32, 4, 2)],  # Mnih et al., 2013
+    "compact": [Layer(32, 4, 4), Layer(32, 3, 2, 1), Layer(32, 3, 1, 1)],
     "pooled": [Layer(16, 5, 1, 2, True), Layer(32, 3, 1, 1, True), Layer(64, 3, 1, 1, True)],
     "planes": [Layer(16, 2), Layer(32, 2), Layer(64, 2)],  # Vaezipoor et al., 2021
     "simple": [Layer(32, 5, 2, 2), Layer(32, 5, 2, 2)],  # Kaiser et al., 2020
@@ -54,6 +55,8 @@ class Encoder(nn.Module):
     """Length of the features."""
     cells = 1
     """If the features are those of one image, the places that they describe, one after another."""
+    sides = (1, 1)
+    """Likewise the rows and columns of those places, if they form a map."""
     is_identity = False
     """Whether it only hands on one vector."""
     at_once = 0
@@ -100,6 +103,7 @@ class _BuiltIn(Encoder):
         self.is_identity = [len(shape) for shape in preprocess.shapes.values()] == [1]
         if len(images) == 1 and not flat:
             self.cells = self._cnns[images[0]].cells
+            self.sides = self._cnns[images[0]].sides
 
     def forward(self, inputs: Inputs) -> Tensor:
         if self.is_identity:
@@ -119,7 +123,9 @@ class _BuiltIn(Encoder):
 
 def _network(kind: str, shape: tuple[int, ...], strongest: bool) -> "_CNN | _Points | ResNet":
     if kind.startswith("resnet"):
-        return ResNet(shape, pooled=strongest or kind == "resnet-pooled")
+        return ResNet(
+            shape, pooled=strongest or kind == "resnet-pooled", width=4 if kind == "resnet-wide" else 1
+        )
     return _Points(shape) if kind == "points" else _CNN(kind, shape, strongest)
 
 
@@ -141,7 +147,8 @@ class _CNN(nn.Module):
             # Pooling first gives the same result, and leaves the ReLU a quarter of the work.
             self.layers.extend([nn.MaxPool2d(2)] * pooled + [nn.ReLU(inplace=True)])
             channels = out
-        self.cells = 1 if strongest else rows * columns
+        self.sides = (1, 1) if strongest else (rows, columns)
+        self.cells = math.prod(self.sides)
         self.size = channels * self.cells
         self._strongest = strongest
         self._is_single = len(layers) == 1
@@ -174,6 +181,7 @@ class _Points(nn.Module):
     """
 
     cells = 2
+    sides = (1, 1)
     size = 2 * _POINTS
     places: Tensor
 

@@ -73,7 +73,7 @@ def numpy_actor(
     """None unless these are small, plain layers on one vector. Hooks anywhere in `policy` count too."""
     layers: list[Any] = [*dense.layers, last]
     is_plain = all(type(x) is nn.Linear or (type(x) is Dense and not x.is_noisy) for x in layers)
-    if not (encoder.is_identity and is_plain and last.weight.is_cpu):
+    if not (encoder.is_identity and is_plain and dense.norms is None and last.weight.is_cpu):
         return None
     if rows * max(layer.weight.numel() for layer in layers) > _MOST_PRODUCTS:
         return None

@@ -38,18 +38,19 @@ class _Block(nn.Module):
 class ResNet(nn.Module):
     """`pooled` averages each channel over the image (Trumpp et al., 2025), which leaves 32 features."""
 
-    def __init__(self, shape: tuple[int, ...], pooled: bool) -> None:
+    def __init__(self, shape: tuple[int, ...], pooled: bool, width: int = 1) -> None:
         super().__init__()
-        channels, height, width = shape
+        channels, rows, columns = shape
         self.layers = nn.Sequential()
         self._pooled = pooled
-        self.at_once = max(1, _PIXELS_AT_ONCE // (height * width))
-        for out in _CHANNELS:
+        self.at_once = max(1, _PIXELS_AT_ONCE // (rows * columns))
+        for out in (width * x for x in _CHANNELS):
             self.layers.extend([XavierConv(channels, out), nn.MaxPool2d(3, 2, 1), _Block(out), _Block(out)])
             channels = out
-            height = (height + 1) // 2
-            width = (width + 1) // 2
-        self.cells = 1 if pooled else height * width
+            rows = (rows + 1) // 2
+            columns = (columns + 1) // 2
+        self.sides = (1, 1) if pooled else (rows, columns)
+        self.cells = self.sides[0] * self.sides[1]
         self.size = channels * self.cells
 
     def forward(self, images: Tensor) -> Tensor:

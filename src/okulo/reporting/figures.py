@@ -1,13 +1,13 @@
 """A report's figures."""
 
 import io
+import itertools
 import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import matplotlib
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.legend import Legend
@@ -107,7 +107,7 @@ class Plotter:
         for axes, name in zip(panels, AGGREGATES, strict=True):
             self._intervals(axes, [(group["label"], group[name]) for group in groups], labels)
             for row, other in enumerate(published, len(groups)):
-                axes.plot(other.get(name, np.nan), row, "D", color="#777777", markersize=4)
+                axes.plot(other[name], row, "D", color="#777777", markersize=4)
             axes.set(title=_NAMES.get(name, name), xlabel="normalised score")
             axes.locator_params("x", nbins=4)
         yield "aggregates", figure
@@ -117,6 +117,11 @@ class Plotter:
             _marked(x["label"], x): self._band(axes, x["label"], suite["thresholds"], x["profile"])
             for x in groups
         }
+        for other, dashes in zip((x for x in published if "profile" in x), itertools.cycle(_DASHES)):
+            style: Numbers = {"color": "#777777", "linewidth": 0.8, "linestyle": dashes}
+            (lines[f"{other['label']} (published)"],) = axes.plot(
+                suite["thresholds"], other["profile"], **style
+            )
         axes.set(xlabel="normalised score", ylabel="share of runs above it", ylim=(-0.02, 1.02))
         yield "profiles", _with_legend(figure, lines)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from okulo.core.errors import warn
-from okulo.reporting import estimates
+from okulo.reporting import estimates, published
 
 Numbers = dict[str, Any]
 
@@ -72,6 +72,7 @@ def _suite(name: str, figure: str, labels: dict[str, dict[str, Numbers]]) -> Num
                 "label": label,
                 "seeds": min(map(len, own)),
                 "finished": all(group["finished"] for group in table[label]),
+                "differences": _differences(table[label]),
                 **{mark: any(group[mark] for group in table[label]) for mark in MARKS},
                 **{name: estimates.estimate(statistic, own) for name, statistic in AGGREGATES.items()},
                 "profile": estimates.estimate(profile, own),
@@ -82,7 +83,7 @@ def _suite(name: str, figure: str, labels: dict[str, dict[str, Numbers]]) -> Num
             {"label": x, "over": y, **estimates.estimate(estimates.improvement, scores[x] + scores[y])}
             for x, y in pairs
         ],
-        "published": _published(standards, bounds) if standards[0] else [],
+        "published": _published(name, standards, bounds, thresholds) if standards[0] else [],
         "source": standards[0] and standards[0]["source"],
     }
 
@@ -100,10 +101,23 @@ def _normalized(scores: list[list[float]], bounds: list[tuple[float, float]]) ->
     ]
 
 
-def _published(standards: list[Numbers], bounds: list[tuple[float, float]]) -> list[Numbers]:
-    """On the same games. An interquartile mean would need their single runs."""
+def _differences(groups: list[Numbers]) -> list[str]:
+    return list(
+        dict.fromkeys(x for group in groups if group["standard"] for x in group["standard"]["differences"])
+    )
+
+
+def _published(
+    suite: str, standards: list[Numbers], bounds: list[tuple[float, float]], thresholds: np.ndarray
+) -> list[Numbers]:
+    """On the same games. Each game's mean stands for its runs, unless the true IQM is known."""
     rows = []
     for name in standards[0]["scores"]:
         scores = _normalized([[standard["scores"][name]] for standard in standards], bounds)
-        rows.append({"label": name, **{key: float(AGGREGATES[key](scores)) for key in ("median", "mean")}})
+        row: Numbers = {"label": name, **{key: float(x(scores)) for key, x in AGGREGATES.items()}}
+        iqm = published.known_iqm(suite, name, len(standards))
+        row |= {"iqm": iqm or row["iqm"], "iqm_is_rough": iqm is None}
+        if name in published.profiled(suite):
+            row["profile"] = estimates.profile(scores, thresholds=thresholds).tolist()
+        rows.append(row)
     return rows

@@ -57,7 +57,7 @@ def _of_suite(suite: Numbers) -> Iterator[Numbers]:
     for pair in suite["improvements"]:
         yield shared | pair | {"kind": "improvement", "group": pair["label"], "other": pair["over"]}
     for other in suite["published"]:
-        for name in ("median", "mean"):
+        for name in AGGREGATES:
             yield shared | {"kind": name, "group": f"{other['label']} (published)", "value": other[name]}
 
 

@@ -14,6 +14,7 @@ BuiltInEncoder = Literal[
     "cnn",
     "atari",
     "atari-small",
+    "compact",
     "patches",
     "points",
     "windows",
@@ -24,6 +25,7 @@ BuiltInEncoder = Literal[
     "simple",
     "resnet",
     "resnet-pooled",
+    "resnet-wide",
 ]
 ENCODERS = f"images: {', '.join(get_args(BuiltInEncoder))}; cnn fits any size"
 WITH_LSTM = ("lstm", True)
@@ -84,6 +86,9 @@ class OffPolicySettings(AgentSettings):
     learning_starts: Count = setting(1000, "steps of random play before the first update", ge=0)
     train_every: Count = setting(1, "steps between rounds of updates", live=True, ge=1, le=10**6)
     gradient_steps: Count = setting(1, "updates in a round", live=True, ge=1, le=10**6)
+    replay_ratio: Number = setting(
+        0.0, "updates for each step, in place of --gradient-steps; 0: use that", live=True, ge=0, le=1000
+    )
     tau: Number = setting(0.005, "share of the way that a sync moves the target", live=True, gt=0, le=1)
     n_step: Count = setting(1, "rewards summed before the target bootstraps", live=True, ge=1, le=1000)
     prioritized: bool = setting(False, "replay surprising transitions more often")
@@ -91,6 +96,13 @@ class OffPolicySettings(AgentSettings):
     priority_beta: ProbabilitySchedule = setting(
         "linear:0.4:1", "exponent of the importance weights, or a schedule", live=True, needs=_PRIORITIZED
     )
+
+    def why_idle(self, name: str) -> str | None:
+        return (
+            "with --replay-ratio"
+            if name == "gradient_steps" and self.replay_ratio
+            else super().why_idle(name)
+        )
 
 
 class HindsightSettings(Settings):
@@ -106,6 +118,9 @@ class HindsightSettings(Settings):
 
 class ShiftSettings(Settings):
     random_shift: Count = setting(0, "shift each replayed image by up to so many pixels", ge=0, le=64)
+    random_brightness: Number = setting(
+        0.0, "scale each replayed image by 1 plus normal noise of this deviation", ge=0, le=0.5
+    )
 
 
 class ContinuousSettings(ShiftSettings, HindsightSettings, OffPolicySettings):

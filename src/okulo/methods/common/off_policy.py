@@ -9,6 +9,7 @@ from torch import Tensor
 
 from okulo.buffers import Replay
 from okulo.buffers.hindsight import HindsightReplay
+from okulo.buffers.replay import Transitions
 from okulo.core.errors import warn
 from okulo.core.metrics import Metrics, average
 from okulo.core.policy import Inputs, to_device, to_inputs
@@ -17,14 +18,27 @@ from okulo.core.spaces import Observations
 from okulo.core.state import State
 from okulo.core.trainer import Context, StepResult
 from okulo.methods.common.agent import Agent
+from okulo.nn.dense import normal
 from okulo.nn.shifts import shifted
 
 S = TypeVar("S", bound=OffPolicySettings)
 _OFFSETS = "(offsets)"
+_GAINS = "(gains)"
+
+
+class Futures(NamedTuple):
+    """The K steps that followed each member of a batch."""
+
+    inputs: Inputs
+    """[K * B]"""
+    actions: Tensor
+    """[K, B, size]"""
+    exist: Tensor
+    """[K, B]: False after the episode's end."""
 
 
 class ReplayBatch(NamedTuple):
-    """Transitions on the device. All but `inputs`, `next_inputs` and `actions` are [B]."""
+    """Transitions on the device. The rewards, discounts and weights are [B]."""
 
     inputs: Inputs
     actions: Tensor
@@ -32,6 +46,7 @@ class ReplayBatch(NamedTuple):
     discounts: Tensor
     next_inputs: Inputs
     weights: Tensor
+    futures: Futures | None = None
 
     def targets(self, next_values: Tensor) -> Tensor:
         assert next_values.shape == self.rewards.shape
@@ -60,7 +75,7 @@ class OffPolicyAgent(Agent[S]):
         self.replay.cache_frames_on(self.device)
         self.saved["replay"] = self.replay
         self.updates = 0
-        self._most_shift = settings.random_shift if isinstance(settings, ShiftSettings) else 0
+        self._augmenting = settings if isinstance(settings, ShiftSettings) else ShiftSettings()
         self._propose = self.compiled(self.propose)
         self._update = self.compiled(self.update)
         if settings.learning_starts > context.total_steps:
@@ -107,9 +122,11 @@ class OffPolicyAgent(Agent[S]):
             episodes += step.episodes
             if settings.normalize_observations:  # the buffer keeps raw ones, so old steps stay usable
                 self.policy.preprocess.update(to_inputs(observation, self.device), self.workers)
-        if self.steps < settings.learning_starts:
+        ratio = settings.replay_ratio
+        due = int(self.steps * ratio) - int(before * ratio) if ratio else rounds * settings.gradient_steps
+        if self.steps < settings.learning_starts or not due:
             return StepResult({}, episodes)
-        updates = [self._replay_once() for _ in range(rounds * settings.gradient_steps)]
+        updates = [self._replay_once() for _ in range(due)]
         return StepResult(average(updates) | self.schedules(), episodes)
 
     def random_actions(self) -> np.ndarray:
@@ -124,28 +141,38 @@ class OffPolicyAgent(Agent[S]):
 
     def learn(self) -> tuple[np.ndarray, Metrics, Tensor]:
         """Draw a batch and learn from it. Returns its slots, the metrics, and an error for each slot."""
-        settings = self.settings
-        drawn = self.replay.sample(settings.batch_size, settings.n_step, settings.gamma, self.rng)
+        drawn = self.replay.sample(self.settings.batch_size, *self.horizon(), self.rng)
+        return drawn.slots, *self._update(self.batch_of(drawn), self.update_context())
+
+    def horizon(self) -> tuple[int, float]:
+        """The rewards that a target sums, and their discount."""
+        return self.settings.n_step, self.settings.gamma
+
+    def batch_of(self, drawn: Transitions) -> ReplayBatch:
         actions, rewards, discounts, weights = self.on_device(
             drawn.actions, drawn.rewards, drawn.discounts, self.importance(drawn.slots)
         )
         inputs, next_inputs = map(self.replayed, (drawn.observations, drawn.next_observations))
-        batch = ReplayBatch(inputs, actions, rewards, discounts, next_inputs, weights)
-        return drawn.slots, *self._update(batch, self.update_context())
+        return ReplayBatch(inputs, actions, rewards, discounts, next_inputs, weights)
 
     def replayed(self, observations: Observations) -> Inputs:
         """With the random numbers for `preprocessed`, since a compiled update cannot draw them."""
         inputs = to_inputs(observations, self.device)
-        if most := self._most_shift:
-            size = len(next(iter(inputs.values()))), len(self.policy.preprocess.images), 2
-            (inputs[_OFFSETS],) = self.on_device(self.rng.integers(-most, most, size, endpoint=True))
+        size = len(self.policy.preprocess.images), len(next(iter(inputs.values())))
+        if most := self._augmenting.random_shift:
+            (inputs[_OFFSETS],) = self.on_device(self.rng.integers(-most, most, (*size, 2), endpoint=True))
+        if deviation := self._augmenting.random_brightness:
+            inputs[_GAINS] = 1 + deviation * normal(self.rng, (*size, 1, 1, 1), self.device).clamp_(-2, 2)
         return inputs
 
     def preprocessed(self, replayed: Inputs) -> Inputs:
         """Shifts come last. Else the normaliser would subtract a background that is in another place."""
         inputs = self.policy.preprocess(replayed)
-        for index, name in enumerate(self.policy.preprocess.images if self._most_shift else ()):
-            inputs[name] = shifted(inputs[name], replayed[_OFFSETS][:, index], self._most_shift)
+        for index, name in enumerate(self.policy.preprocess.images):
+            if _OFFSETS in replayed:
+                inputs[name] = shifted(inputs[name], replayed[_OFFSETS][index], self._augmenting.random_shift)
+            if _GAINS in replayed:
+                inputs[name] = inputs[name] * replayed[_GAINS][index]
         return inputs
 
     def update_context(self) -> UpdateContext:

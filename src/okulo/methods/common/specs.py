@@ -26,7 +26,7 @@ def _settle(settings: Any, spaces: Spaces) -> Settings:
     """Refuse what does not fit the env."""
     if getattr(settings, "initial_std", 1) != 1 and spaces.actions.kind != "continuous":
         raise UsageError("--initial-std has no effect: this env's actions are discrete.")
-    for name in ("shared_encoder", "random_shift"):
+    for name in ("shared_encoder", "random_shift", "random_brightness"):
         if getattr(settings, name, False) and not spaces.has_images:
             raise UsageError(f"{flag(name)} needs images, and this env observes none.")
     if getattr(settings, "her", False):

@@ -32,5 +32,5 @@ def of_replay(settings: OffPolicySettings, spaces: Spaces, num_envs: int, stacks
     return of_networks(settings, settings.batch_size)._replace(
         memory_bytes=buffer + batch,
         memory_flags="--buffer-size" if buffer > batch else "--batch-size",
-        updates_per_step=settings.gradient_steps / settings.train_every,
+        updates_per_step=settings.replay_ratio or settings.gradient_steps / settings.train_every,
     )

@@ -1,104 +1,75 @@
-"""Deep Q-learning (Mnih et al., 2015), with switches for five of Rainbow's parts (Hessel et al., 2018).
+"""Deep Q-learning (Mnih et al., 2015), with switches for the parts of Rainbow (Hessel et al., 2018).
 
-n-step returns and priorities come from the replay buffer, and noise from the dense layers.
+n-step returns and priorities come from the replay buffer, noise from the dense layers, and distributions from
+`values.py`. `efficient.py` adds the parts for learning from few steps.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
+from okulo.core.errors import UsageError
 from okulo.core.metrics import Metrics
-from okulo.core.policy import Assessment, Inputs
-from okulo.core.spaces import Spaces
-from okulo.core.trainer import Context, CustomEncoder, StepResult
+from okulo.core.policy import Inputs
+from okulo.core.state import State
+from okulo.core.trainer import Context, StepResult
 from okulo.methods.common.exploration import RandomActions
 from okulo.methods.common.off_policy import OffPolicyAgent, ReplayBatch, UpdateContext
+from okulo.methods.dqn.policy import QPolicy
 from okulo.methods.dqn.settings import QLearningSettings
-from okulo.nn.dense import MLP, Dense
-from okulo.nn.distributions import IMPOSSIBLE, gumbel
-from okulo.nn.encoders import make_encoder
-from okulo.nn.numpy_actor import NumpyActor, numpy_actor
+from okulo.methods.dqn.value_range import ValueRange
+from okulo.methods.dqn.values import Categorical
 from okulo.nn.optimizer import Optimizer, Target
-from okulo.nn.policy import AgentPolicy
-
-
-class QPolicy(AgentPolicy):
-    """Takes the action of the highest value. At temperature T it samples softmax(Q / T)."""
-
-    def __init__(
-        self, settings: QLearningSettings, spaces: Spaces, encoder: CustomEncoder | None, head_inputs: int = 0
-    ) -> None:
-        super().__init__(settings, spaces)
-        noisy_std = settings.noisy_std if settings.noisy else 0.0
-        self.encoder = make_encoder(settings.encoder, self.preprocess, encoder, bfloat16=settings.bfloat16)
-        self.dense = MLP(self.encoder.size, settings.hidden_sizes, settings.activation, noisy_std)
-        self.actions = Dense(head_inputs or self.dense.size, spaces.actions.counts[0], noisy_std)
-        # The two streams share the hidden layers, where Wang et al. (2016) give each its own last one.
-        self.value_head = Dense(self.actions.in_features, 1, noisy_std) if settings.dueling else None
-
-    def forward(self, inputs: Inputs, rng: np.random.Generator | None = None) -> Tensor:
-        """Q [B, actions] of preprocessed inputs. Noisy layers are silent without an `rng`."""
-        return self.head(self.dense(self.encoder(inputs), rng), rng)
-
-    def head(self, features: Tensor, rng: np.random.Generator | None) -> Tensor:
-        q = self.actions(features, rng)
-        return q if self.value_head is None else self.value_head(features, rng) + q - q.mean(1, keepdim=True)
-
-    def numpy_actor(self, rows: int) -> NumpyActor | None:
-        """A state's value adds the same to every action."""
-        return (
-            None
-            if self.rnn_state_size or self.spaces.is_masked
-            else numpy_actor(self.preprocess, self.encoder, self.dense, self.actions, rows, self)
-        )
-
-    def values(
-        self, inputs: Inputs, rnn_state: Tensor, rng: np.random.Generator | None
-    ) -> tuple[Tensor, Tensor]:
-        """Q of one step of each env, and the next RNN state."""
-        return self(inputs, rng), rnn_state
-
-    def decide(
-        self, inputs: Inputs, rnn_state: Tensor, temperature: float, rng: np.random.Generator
-    ) -> tuple[Tensor, Tensor]:
-        q, rnn_state = self.values(self.preprocess(inputs), rnn_state, None)
-        q = q + temperature * gumbel(rng, q.shape, q.device) if temperature else q
-        return self.legal(q, inputs).argmax(1, keepdim=True), rnn_state
-
-    def assess(self, inputs: Inputs, rnn_state: Tensor, value_state: Tensor) -> Assessment:
-        best = self.legal(self.values(self.preprocess(inputs), rnn_state, None)[0], inputs).max(1)
-        return Assessment(F.one_hot(best.indices[:, None], self.actions.out_features).float(), best.values)
-
-    def legal(self, q: Tensor, inputs: Inputs) -> Tensor:
-        """Q with the illegal actions at the bottom, given the inputs before preprocessing."""
-        mask = self.spaces.mask_in(inputs)
-        return q if mask is None else q.masked_fill(mask == 0, IMPOSSIBLE)
 
 
 class DQN(OffPolicyAgent[QLearningSettings]):
     policy: QPolicy
+    """The network that acts: the online one, or with `act_with_target` the target."""
     policy_class = QPolicy
 
     def __init__(self, settings: QLearningSettings, context: Context) -> None:
         super().__init__(settings, context)
-        self.optimizer = Optimizer(self.policy, self.workers)
-        self.target = Target(self.policy, self.optimizer)
+        self.online = self.policy
+        self.optimizer = Optimizer(self.online, self.workers)
+        self.target = Target(self.online, self.optimizer)
+        self.networks = self.online, self.target.network
         self.random = RandomActions(self.envs.num_envs, self.envs.spaces.actions.counts[0])
         self.saved |= {"optimizer": self.optimizer, "target": self.target, "random": self.random}
+        if settings.act_with_target:
+            self.policy = self.target.network
+            self.policy.preprocess = self.online.preprocess
+        self._range = None
+        if models := [x.value_model for x in self.networks if isinstance(x.value_model, Categorical)]:
+            self._range = self.saved["range"] = ValueRange(models, not settings.value_limit, self.workers)
         self._numpy_actor = self.policy.numpy_actor(self.envs.num_envs)
 
     def train_step(self, length: int = 0) -> StepResult:
         before = self.steps
+        updates = self.updates
         result = super().train_step(length)
         if (every := self.settings.target_every) and self.steps // every > before // every:
             self.target.sync(self.settings.tau)
+        if self._range and self.updates > updates:
+            self._range.watch(result.metrics["beyond_limit"], self.updates - updates)
         return result
 
     def sync_target(self) -> None:
         self.target.sync(1.0)
+
+    def start_from(self, state: State) -> None:
+        self.online.load_state_dict(self.policy.state_dict())
+        super().start_from(state)
+        if (
+            self._range
+            and (limit := self.settings.value_limit)
+            and not math.isclose(limit, self._range.limit, rel_tol=1e-6)
+        ):
+            raise UsageError(
+                f"--init-from: that run's atoms reach {self._range.limit:g}, and not --value-limit."
+            )
 
     def explore(self) -> np.ndarray:
         epsilon = self.now(self.settings.epsilon)
@@ -120,35 +91,57 @@ class DQN(OffPolicyAgent[QLearningSettings]):
         return self.policy.legal(self.policy(self.policy.preprocess(inputs), rng), inputs)
 
     def update(self, batch: ReplayBatch, context: UpdateContext) -> tuple[Metrics, Tensor]:
-        online = self.policy
+        online, target = self.networks
+        rng = context.rng
         with torch.no_grad():
-            next_inputs = online.preprocess(batch.next_inputs)
-            next_target_q = self.target.network(next_inputs, context.rng)
-            targets = self.td_targets(batch, next_target_q, lambda: online(next_inputs, context.rng))
-        q = online(online.preprocess(batch.inputs), context.rng)
-        return self.regress(batch, q, targets, context.lr)
+            next_inputs = self.preprocessed(batch.next_inputs)
+            of_target = target.outputs(target.features(next_inputs), rng)
+            next_outputs = self.of_best_action(batch, of_target, lambda: online(next_inputs, rng))
+        features = online.features(self.preprocessed(batch.inputs))
+        loss, metrics, errors = self.td_loss(batch, online.outputs(features, rng), next_outputs)
+        for name, term in self.further_losses(batch, features).items():
+            loss = loss + term
+            metrics[name] = term
+        return metrics | self.descend(loss, context.lr), errors
 
-    def td_targets(
-        self, batch: ReplayBatch, next_target_q: Tensor, next_online_q: Callable[[], Tensor]
-    ) -> Tensor:
-        """r + discount * Q_target(s', argmax Q(s', a)). The discount is 0 where the episode has terminated.
+    def of_best_action(self, batch: ReplayBatch, of_target: Tensor, online_q: Callable[[], Tensor]) -> Tensor:
+        """The target network's outputs for argmax Q(s', a).
 
         In double Q-learning (van Hasselt et al., 2016) the online network's Q chooses, and else the target's.
         """
-        next_q = next_online_q() if self.settings.double else next_target_q
-        next_actions = self.policy.legal(next_q, batch.next_inputs).argmax(1, keepdim=True)
-        return batch.targets(next_target_q.gather(1, next_actions).view(-1))
+        next_q = online_q() if self.settings.double else self.online.value_model.mean(of_target)
+        return _of_actions(of_target, self.online.legal(next_q, batch.next_inputs).argmax(1, keepdim=True))
 
-    def regress(self, batch: ReplayBatch, q: Tensor, targets: Tensor, lr: float) -> tuple[Metrics, Tensor]:
-        """One gradient step that brings Q of the actions taken nearer to their targets."""
-        settings = self.settings
-        q = q.gather(1, batch.actions).view(-1)
-        distance = F.huber_loss if settings.loss == "huber" else F.mse_loss
-        loss = (batch.weights * distance(q, targets, reduction="none")).mean()
-        norm = self.optimizer.step(loss, lr, settings)
-        if not settings.target_every:
-            self.target.sync(settings.tau)
-        return {"value_loss": loss, "q": q.detach().mean(), "gradient_norm": norm}, q.detach() - targets
+    def td_loss(
+        self, batch: ReplayBatch, outputs: Tensor, next_outputs: Tensor
+    ) -> tuple[Tensor, Metrics, Tensor]:
+        """How far Q(s, a) is from r + discount * Q'. The discount is 0 where the episode has terminated."""
+        model = self.online.value_model
+        outputs = _of_actions(outputs, batch.actions)
+        targets = batch.targets(model.mean(next_outputs))
+        losses = model.losses(outputs, batch, next_outputs, targets)
+        loss = (batch.weights * losses).mean()
+        q = model.mean(outputs.detach())
+        metrics = {"value_loss": loss, "q": q.mean()}
+        if self._range:
+            metrics["beyond_limit"] = self._range.share_beyond(targets)
+        return loss, metrics, losses.detach() if model.replays_by_loss else q - targets
+
+    def further_losses(self, batch: ReplayBatch, features: Tensor) -> Metrics:
+        return {}
+
+    def descend(self, loss: Tensor, lr: float) -> Metrics:
+        norm = self.optimizer.step(loss, lr, self.settings)
+        if not self.settings.target_every:
+            self.target.sync(self.settings.tau)
+        return {"gradient_norm": norm}
 
     def schedules(self) -> dict[str, float]:
-        return super().schedules() | {"epsilon": self.now(self.settings.epsilon)}
+        own = {"epsilon": self.now(self.settings.epsilon)}
+        return super().schedules() | own | ({"value_limit": self._range.limit} if self._range else {})
+
+
+def _of_actions(outputs: Tensor, actions: Tensor) -> Tensor:
+    """[B, actions, ...] and [B, 1] -> [B, ...]"""
+    index = actions if outputs.ndim == 2 else actions[:, :, None].expand(-1, -1, outputs.shape[2])
+    return outputs.gather(1, index).squeeze(1)

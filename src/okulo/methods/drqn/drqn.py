@@ -10,7 +10,8 @@ from okulo.core.spaces import Spaces
 from okulo.core.state import State
 from okulo.core.trainer import Context, CustomEncoder
 from okulo.methods.common.off_policy import ReplayBatch
-from okulo.methods.dqn.dqn import DQN, QPolicy
+from okulo.methods.dqn.dqn import DQN
+from okulo.methods.dqn.policy import QPolicy
 from okulo.methods.drqn.settings import DRQNSettings
 from okulo.nn.trunk import LSTM
 
@@ -21,10 +22,11 @@ class RecurrentQPolicy(QPolicy):
         self.lstm = LSTM(self.dense.size, settings.lstm_size)
         self.rnn_state_size = 2 * settings.lstm_size
 
-    def forward(
-        self, inputs: Inputs, rng: np.random.Generator | None = None, places: Tensor | None = None
-    ) -> Tensor:
-        """Q [T * B, actions] from a blank RNN state, along the inputs that `places` [T, B] lists.
+    def forward(self, inputs: Inputs, rng: np.random.Generator | None = None) -> Tensor:
+        return self.value_model.mean(self.unroll(inputs, rng))
+
+    def unroll(self, inputs: Inputs, rng: np.random.Generator | None, places: Tensor | None = None) -> Tensor:
+        """The outputs [T * B, actions] from a blank RNN state, along the inputs that `places` [T, B] lists.
 
         Without `places`, each input opens an episode.
         """
@@ -37,7 +39,7 @@ class RecurrentQPolicy(QPolicy):
         self, inputs: Inputs, rnn_state: Tensor, rng: np.random.Generator | None
     ) -> tuple[Tensor, Tensor]:
         features, rnn_state = self.lstm.unroll(self.dense(self.encoder(inputs), rng), rnn_state, None)
-        return self.head(features, rng), rnn_state
+        return self.value_model.mean(self.head(features, rng)), rnn_state
 
 
 class DRQN(DQN):
@@ -45,6 +47,7 @@ class DRQN(DQN):
 
     settings: DRQNSettings
     policy: RecurrentQPolicy
+    networks: tuple[RecurrentQPolicy, RecurrentQPolicy]
     policy_class = RecurrentQPolicy  # type: ignore[assignment]
 
     def __init__(self, settings: DRQNSettings, context: Context) -> None:
@@ -71,12 +74,14 @@ class DRQN(DQN):
             self.importance(drawn.slots)[windows],
         )
         inputs = self.policy.preprocess(to_inputs(drawn.observations, self.device))
-        with torch.no_grad():
-            next_q = self.target.network(inputs, self.rng, places)[ends]
-        q = self.policy(inputs, self.rng, places)
+        online, target = self.networks
         batch = ReplayBatch({}, actions, rewards, discounts, {}, weights)
-        targets = self.td_targets(batch, next_q, lambda: q.detach()[ends])
-        metrics, errors = self.regress(batch, q.index_select(0, starts), targets, self.update_context().lr)
+        with torch.no_grad():
+            of_target = target.unroll(inputs, self.rng, places)[ends]
+        outputs = online.unroll(inputs, self.rng, places)
+        best = self.of_best_action(batch, of_target, lambda: online.value_model.mean(outputs.detach()[ends]))
+        loss, metrics, errors = self.td_loss(batch, outputs.index_select(0, starts), best)
+        metrics |= self.descend(loss, self.update_context().lr)
         return drawn.slots, metrics, errors.new_zeros(count).scatter_reduce_(0, owners, errors.abs(), "amax")
 
     def state_dict(self) -> State:

@@ -10,7 +10,8 @@ from torch.nn import functional as F
 from okulo.core.policy import Assessment, Inputs, Policy, to_inputs
 from okulo.core.spaces import Observations, Spaces
 from okulo.core.trainer import CustomEncoder
-from okulo.methods.dqn.dqn import DQN, QPolicy
+from okulo.methods.dqn.dqn import DQN
+from okulo.methods.dqn.policy import QPolicy
 from okulo.methods.ppo.ppo import PPO
 from okulo.methods.simple.model import WorldModel
 from okulo.methods.simple.networks.layers import Encoder

@@ -8,12 +8,14 @@ from pydantic import create_model, model_validator
 from okulo.core.settings.base import Settings, setting
 from okulo.core.settings.run import EvalSettings
 from okulo.core.settings.values import AnyCase, BestOrLast, Count, Number, Numbers, Round
-from okulo.methods.dqn.settings import DQNSettings
+from okulo.methods.dqn.settings import DQNSettings, EfficiencySettings
 from okulo.methods.ppo.settings import PPOSettings
 
 LEARNERS: dict[str, type[Settings]] = {"ppo": PPOSettings, "dqn": DQNSettings}
 # A dream starts from a stack of frames, with no RNN state.
 _LEFT_OUT = {"lstm", "lstm_size", "sequence_steps", "her", "her_share", "initial_std"}
+# Two agents share one policy, and the one that dreams has no steady count of steps.
+_LEFT_OUT |= {"act_with_target", *EfficiencySettings.model_fields}
 _OF_THE_ENCODER = ("encoder", "hidden_sizes", "activation", "normalize_observations", "shared_network")
 _STOCHASTIC = ("model", "stochastic")
 _SMALL = ("network", "small")
@@ -124,6 +126,8 @@ class SimpleSettings(_LearnersSettings):
     def why_idle(self, name: str) -> str | None:
         if name in _LearnersSettings.model_fields and name not in LEARNERS[self.learner].model_fields:
             return f"with --learner {self.learner}"
+        if name in _LearnersSettings.model_fields and (reason := self.for_learner().why_idle(name)):
+            return reason
         if name in _OF_THE_ENCODER and self.share_encoder:
             return "with --share-encoder"
         if name == "feedback" and self.model_steps == 1:

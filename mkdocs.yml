@@ -25,7 +25,7 @@ nav:
   - Home: index.md
   - First steps: [getting-started.md, tutorial.md, sb3.md]
   - Daily work: [environments.md, games.md, agents.md, runs.md, experiments.md, reports.md, resuming.md, hardware.md]
-  - Research methods: [instructions.md, formulas.md, keypoints.md, world-model.md, generalization.md, tuning.md]
+  - Research methods: [atari100k.md, instructions.md, formulas.md, keypoints.md, world-model.md, generalization.md, tuning.md]
   - Measurements: [results.md, speed.md]
   - Extending: [own-method.md, architecture.md]
   - Reference: [api.md, settings.md, CHANGELOG.md]

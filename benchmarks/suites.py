@@ -53,7 +53,7 @@ ROWS = [
     Row("FetchReach-v4", "sac", 10_000, 0.95, flags=HER),
     Row("sb3_envs:BitFlipping15-v0", "dqn", 50_000, 0.95, flags=HER),
     Row(
-        "dm_control/cartpole-swingup-v0", "sac", 25_000, 626, "626 (DrQ-v2)", {"from_pixels": True}, (0,), 10
+        "dm_control/cartpole-swingup-v0", "sac", 12_500, 626, "626 (DrQ-v2)", {"from_pixels": True}, (0,), 10
     ),
 ]
 IDENTITIES = {

@@ -1,6 +1,5 @@
 """Settings as people write them: in flags, files and Python."""
 
-from okulo.config import defaults
 import codecs
 from pathlib import Path
 
@@ -11,8 +10,7 @@ from hypothesis import strategies as st
 
 from okulo import UsageError
 from okulo.cli.arguments import parse
-from okulo.config import config_file, planning
-from okulo.config.defaults import defaults_for
+from okulo.config import config_file, defaults
 from okulo.config.planning import plan
 from okulo.config.run_config import Config, check_names, groups_of
 from okulo.core.settings.files import MAX_BYTES, read_located

@@ -244,12 +244,12 @@ def test_what_does_not_fit_is_refused(tmp_path, observations, actions, settings,
 @pytest.mark.parametrize(
     ("observation", "says"),
     [
-        (np.zeros((2, 3)), r"shape \(3,\); got \(2, 3\)"),
+        (np.zeros((3, 2)), r"shape \(3,\).* got \(3, 2\)"),
         ([0, np.nan, 0], "NaN"),
         ((np.zeros(3), {}), "not an array"),
     ],
 )
-def test_act_refuses_what_is_not_one_observation(observation, says):
+def test_act_refuses_what_is_no_observation(observation, says):
     policy = make_trainer("ppo", functools.partial(AnySpaces, VECTOR, BOUNDED)).policy
     with pytest.raises(okulo.UsageError, match=says):
         policy.act(observation)

@@ -6,6 +6,8 @@ from forked import assert_all_end
 from helpers import assert_same_run, contents, flags, logged_step, small, start, train, wait_for_step
 
 import okulo
+from okulo.envs.suites import ENV_SETS
+from okulo.reporting import published
 
 WALK, BANDIT = "toy_envs:Walk-v0", "toy_envs:Bandit-v0"
 QUICK = {"steps": 256, "eval_every": 128, "eval_episodes": 2, "log_every": 64}
@@ -71,3 +73,12 @@ def test_a_bad_sweep_is_refused_before_any_run(cli, words, message):
     assert status == 2
     assert message in errors
     assert not Path("all").exists()
+
+
+def test_atari100k_stands_for_the_games_that_have_published_scores(monkeypatch):
+    asked = []
+    monkeypatch.setattr("okulo.launch.sweeping.plan", lambda _, env, *__, **___: asked.append(env) or 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        okulo.sweep("dqn", " Atari100k", out="all")
+    assert asked == ["ALE/Alien-v5"]
+    assert ENV_SETS["atari100k"] == [f"ALE/{game}-v5" for game in published._tables()["atari"]["games"]]

@@ -147,8 +147,9 @@ OTHER_VALUES = {
     "target_entropy": 0.69, "epsilon_hold": 4, "num_envs": 3, "frame_stack": 2, "env_kwargs": "pay=1",
     "weight_decay": 0.5, "adam_betas": "0.5,0.9", "rmsprop_alpha": 0.5,
     "noise_hold": 4, "value_clip": 0.001, "reward_gamma": 0.5, "advantages_over": "rollout",
-    "initial_std": 0.2, "target_kl": 1e-5, "wrapper": "task_envs:Scale by=3", "action_repeat": 2, "her_share": 0.3,
+    "initial_std": 0.2, "target_kl": 1e-5, "wrapper": "task_envs:Scale by=3", "action_repeat": 2,
     "random_shift": 1, "random_brightness": 0.2, "pixel_size": 12, "replay_ratio": 2, "distribution": "c51",
+    "her_share": 0.3,
     "atoms": 5, "value_limit": 1, "target_std": 3, "n_step_start": 5, "gamma_start": 0.5, "anneal_steps": 20,
     "reset_every": 50, "reset_keep": 0.1, "spr_weight": 1, "spr_steps": 2,
 }  # fmt: skip
@@ -176,6 +177,7 @@ CONDITIONS = {
     "spr_steps": {"spr_weight": 1},
     "pixel_size": {"from_pixels": True, "pixel_size": 8},
     "her": {"n_step": 1},
+    "loss": {"loss": "huber"},
 }
 
 

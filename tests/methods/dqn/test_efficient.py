@@ -9,7 +9,6 @@ from by_hand import T, linear_trainer, set_linear, two_transitions
 from gymnasium import spaces
 from gymnasium.wrappers import TransformReward
 from helpers import assert_same_run, flat, make_trainer, metrics, train, work_until
-from task_envs import Lamp
 from toy_envs import Counter, PaysObservation, TimeLimited
 
 import okulo
@@ -50,7 +49,7 @@ def test_hl_gauss_integrates_a_gaussian_over_the_bins():
 
 def test_the_loss_of_a_distribution_is_its_cross_entropy():
     """Uniform over three atoms; and for the second step, 2/3 on the atom that its reward is."""
-    trainer = linear_trainer("dqn", distribution="c51", atoms=3, value_limit=1)
+    trainer = linear_trainer("dqn", distribution="c51", atoms=3, value_limit=1, dueling=False)
     set_linear(trainer.policy.actions, [[0.0]] * 6, [0, 0, 0, math.log(4), 0.0, 0])
     _, losses = trainer.update(two_transitions([[0], [1]]), trainer.update_context())
     assert losses.tolist() == pytest.approx([math.log(3), math.log(1.5)])
@@ -107,14 +106,16 @@ def test_a_replay_ratio_is_updates_for_each_step(ratio, updates):
 
 
 def test_the_target_that_acts_is_the_one_that_is_saved_and_carried():
-    options = SWITCHES["ema"] | {"normalize_observations": True, "lr": 0.01}
-    options |= {"steps": 256}
-    trainer = work_until(make_trainer("dqn", WALK, **options), 256)
-    run = train("dqn", WALK, **options)
-    assert flat(okulo.load(run, "last")).equal(flat(trainer.target.network))
-    assert not flat(trainer.online).equal(flat(trainer.target.network))
-    tuned = train("dqn", WALK, "tuned", **options | {"lr": 1e-12}, init_from="run@256")
-    assert okulo.load(tuned).actions.weight.allclose(trainer.target.network.actions.weight)
+    """It hardly moves, and the online network does."""
+    options = SWITCHES["ema"] | {"tau": 1e-9, "lr": 0.01}
+    trainer = make_trainer("dqn", WALK, **options)
+    first = trainer.policy.actions.weight.clone()
+    assert not work_until(trainer, 64).online.actions.weight.allclose(first)
+    saved = okulo.load(train("dqn", WALK, **options), "last")
+    assert saved.actions.weight.allclose(first)
+    assert saved.preprocess.parts[0].moments.count == 256
+    tuned = train("dqn", WALK, "tuned", **options | {"lr": 1e-12, "tau": 1}, init_from="run", seed=1)
+    assert okulo.load(tuned).actions.weight.allclose(first)
 
 
 def test_what_spr_predicts_are_the_next_steps_of_the_same_episode():

@@ -1,8 +1,10 @@
 """The defaults on the field's suites, with no flag but the budget. It needs the extras `suites` and `bench`.
 
-    python benchmarks/suites.py                          every row; then the table and the curves
-    python benchmarks/suites.py Hopper ppo --seeds 0     the rows that hold all of these words
+    python benchmarks/suites.py                          measure every row
+    python benchmarks/suites.py Hopper ppo --seeds 0     only the rows that hold all of these words
+    python benchmarks/suites.py --seeds                  none
 
+Each then prints the tables, and draws the curves into runs/suites.png.
 A result that is in benchmarks/results/suites is not measured again.
 """
 
@@ -84,12 +86,24 @@ def cells(row: Row) -> list[str]:
     return [
         env,
         f"`{method}`",
-        f"{row.steps // 1000:,}k",
+        f"{row.steps / 1e6:g}M" if row.steps >= 1e6 else f"{row.steps / 1e3:g}k",
         f"{row.bar:g}",
         *scores,
         row.published,
         f"{minutes:.1f}",
     ]
+
+
+def show(picture: Path) -> None:
+    for row in filter(results_of, ROWS):
+        print(f"| {' | '.join(cells(row))} |")
+    print()
+    for method in dict.fromkeys(row.method for row in IDENTITY_ROWS if results_of(row)):
+        scores = {row.env: cells(row)[4] for row in IDENTITY_ROWS if row.method == method and results_of(row)}
+        print(
+            f"| `{method}` | {' | '.join(scores.get(f'sb3_envs:Identity{x}-v0', '') for x in IDENTITIES)} |"
+        )
+    recorded.draw({row.title: results_of(row) for row in filter(results_of, ROWS)}, picture)
 
 
 def main() -> None:
@@ -98,15 +112,13 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="*", type=int, default=range(6))
     parser.add_argument("--out", type=Path, default=Path("runs"))
     arguments = parser.parse_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
     for row in ROWS + IDENTITY_ROWS:
         if all(word.lower() in row.title.lower() for word in arguments.words):
             for seed in (x for x in row.seeds if x in arguments.seeds):
                 settings = {"seed": seed, "steps": row.steps, **row.flags}
                 recorded.measure(row.name(seed), arguments.out, row.method, row.env, row.episodes, **settings)
-            if results_of(row):
-                print(f"| {' | '.join(cells(row))} |", flush=True)
-    if not arguments.words:
-        recorded.draw({row.title: results_of(row) for row in ROWS}, arguments.out / "suites.png")
+    show(arguments.out / "suites.png")
 
 
 if __name__ == "__main__":

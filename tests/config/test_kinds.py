@@ -31,7 +31,7 @@ def of_kind(kind, actions=CHOICE):
 def test_ppo_normalises_features_and_not_categories():
     for kind, expected in (("features", True), ("categories", False)):
         own = values("ppo", of_kind(kind))
-        assert own["normalize_observations"] == own["normalize_rewards"] == expected
+        assert own["normalize_observations"] == own["normalize_advantages"] == expected
 
 
 @pytest.mark.parametrize("method", ["sac", "td3", "ddpg"])

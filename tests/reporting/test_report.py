@@ -20,7 +20,7 @@ from scipy import stats
 
 import okulo
 from okulo.core.errors import OkuloWarning
-from okulo.reporting import estimates
+from okulo.reporting import estimates, published
 
 RUNS = st.integers(1, 6).flatmap(
     lambda count: st.lists(
@@ -118,8 +118,28 @@ def test_atari_is_human_normalised_and_groups_are_told_apart():
     assert all(x in page.text for x in ("What differs", "SimPLe (published)", "so far", "1.1 ["))
     assert "too few seeds" not in page.text
     rows = list(csv.DictReader(Path("all.csv").read_text().splitlines()))
-    assert [float(x["value"]) for x in rows if x["kind"] == "iqm"] == pytest.approx([1.1, 0.1])
+    assert [float(x["value"]) for x in rows if x["kind"] == "iqm"][:2] == pytest.approx([1.1, 0.1])
     assert [x.read_bytes()[:4] for x in Path("figures").iterdir()] == [b"%PDF"] * 5
+
+
+def test_the_whole_of_atari_100k_stands_beside_the_published_agents():
+    """Its scores are those of DrQ(eps), whose mean is published as 0.465."""
+    protocol = {"steps": 100_000, "sticky_actions": 0, "fire_reset": False}
+    for game, scores in published._tables()["atari"]["games"].items():
+        made_up(f"runs/{game}", f"ALE/{game}-v5", 0, [scores[0], scores[4]], **protocol)
+    (suite,) = okulo.report("runs")["suites"]
+    (own,) = suite["groups"]
+    drq = next(x for x in suite["published"] if x["label"] == "DrQ(eps)")
+    assert own["mean"]["value"] == pytest.approx(drq["mean"]) == pytest.approx(0.465, abs=0.001)
+    assert (drq["iqm"], drq["iqm_is_rough"], drq["profile"]) == (0.28, False, own["profile"]["value"])
+    assert own["differences"] == []
+
+
+def test_a_report_names_how_a_protocol_differs_from_the_published_one():
+    made_up("runs/a", "ALE/Pong-v5", 0, [0, 1], steps=2_000_000, fire_reset=False)
+    okulo.report("runs", "page.html")
+    said = "--steps is 2,000,000, not 100,000; --sticky-actions is 0.25, not 0"
+    assert said in Page(Path("page.html").read_text()).text
 
 
 def test_procgen_is_scored_on_unseen_levels_and_other_envs_by_their_own_range():

@@ -77,6 +77,7 @@ def test_ppos_first_ratio_is_one_under_dropout_and_batch_norm():
 
 
 @pytest.mark.parametrize("method", OFF_POLICY)
+@pytest.mark.usefixtures("without_kinds")
 def test_only_a_sync_changes_a_target(method):
     trainer = make_trainer(method, toy(toy_envs.Walk, method), lr=0.01)
     online = {"target": "policy", "target_actor": "policy", "target_critics": "critics"}

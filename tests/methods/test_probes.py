@@ -47,6 +47,7 @@ def test_one_step_that_pays_one_is_worth_one(method):
 
 
 @pytest.mark.parametrize("method", WITH_VALUES)
+@pytest.mark.usefixtures("without_kinds")
 def test_value_follows_the_observation(method):
     trainer = trained(method, toy(toy_envs.PaysObservation, method))
     assert [value(trainer, -1.0), value(trainer, 1.0)] == pytest.approx([-1, 1], abs=0.05)

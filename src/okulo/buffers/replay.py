@@ -108,10 +108,7 @@ class Replay:
 
     def windows(self, count: int, steps: int, n_step: int, gamma: float, rng: np.random.Generator) -> Windows:
         """Any step is as likely to start one: an episode by its length, then a uniform start."""
-        slots = np.tile(self._draw(count, rng), (steps + n_step, 1))
-        exists = np.ones(slots.shape, bool)
-        for time in range(1, len(slots)):
-            slots[time], exists[time] = self._advance(slots[time - 1])
+        slots, exists = self._walk(self._draw(count, rng), steps + n_step - 1)
         places = np.where(exists, exists.cumsum().reshape(exists.shape) - 1, 0)
         ends = np.minimum(np.arange(steps)[:, None] + n_step, exists.sum(0) - 1)
         returns = self._returns(slots[:steps], n_step, gamma)[:3]
@@ -119,10 +116,7 @@ class Replay:
 
     def futures(self, slots: np.ndarray, steps: int) -> tuple[Observations, np.ndarray, np.ndarray]:
         """What followed `slots`: the observations [steps * B], the actions before them, and which exist."""
-        reached = np.empty((steps, len(slots)), np.int64)
-        exist = np.empty(reached.shape, bool)
-        for time in range(steps):
-            reached[time], exist[time] = self._advance(reached[time - 1] if time else slots)
+        reached, exist = (x[1:] for x in self._walk(slots, steps))
         return self._stacks(reached.ravel()), self._ring.columns["action"][reached], exist
 
     def state_dict(self) -> State:
@@ -164,6 +158,14 @@ class Replay:
         following = self._following[slots]
         goes_on = following != _NONE
         return np.where(goes_on, following % self._ring.size, slots), goes_on
+
+    def _walk(self, starts: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+        """`starts` and the slots of the next steps [1 + steps, B], and which of those steps exist."""
+        slots = np.tile(starts, (1 + steps, 1))
+        exists = np.ones(slots.shape, bool)
+        for time in range(steps):
+            slots[time + 1], exists[time + 1] = self._advance(slots[time])
+        return slots, exists
 
     def _returns(
         self, slots: np.ndarray, n_step: int, gamma: float

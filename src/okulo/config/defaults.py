@@ -10,7 +10,7 @@ from okulo.config import config_file
 from okulo.config.run_config import Config
 from okulo.core.errors import UsageError, suggest
 from okulo.core.presets import Presets
-from okulo.core.settings.run import EnvSettings
+from okulo.core.settings.run import EnvSettings, RunSettings
 from okulo.core.settings.values import checkpoint_named_by
 from okulo.core.spaces import Spaces
 from okulo.core.spec import MethodSpec
@@ -40,19 +40,15 @@ def env_names(draft: Config, game: Game) -> set[str]:
     return names
 
 
-def tags_of(names: Collection[str], spaces: Spaces, given: Mapping[str, Any]) -> set[str]:
+def tags_of(method: MethodSpec, names: Collection[str], spaces: Spaces, given: Mapping[str, Any]) -> set[str]:
     """The names of the tables of presets that apply."""
     actions = "continuous" if spaces.actions.kind == "continuous" else "discrete"
     tags = {*names, "pixels" if spaces.has_images else "vectors", _observed(spaces), actions}
     tags |= {f"{name}={x.strip().lower()}" for name, x in given.items() if isinstance(x, str)}
-    return tags | {name for name, x in given.items() if _is_on(name, x) and name not in _KINDS}
-
-
-def _is_on(name: str, value: Any) -> bool:
-    word = str(value).strip().lower()
-    if name == "target_score":  # where 0 is a target
-        return word != "none"
-    return bool(value) and word not in ("off", "no", "false", "none", "0")
+    for group in (RunSettings, EnvSettings, method.all_settings):
+        own = given.keys() & group.model_fields.keys() - set(_KINDS)
+        tags |= {name for name in own if group.is_on(name, given[name])}
+    return tags
 
 
 def _observed(spaces: Spaces) -> str:
@@ -86,10 +82,9 @@ def protocol_of(benchmark: str, tags: Collection[str]) -> dict[str, Any]:
     return _ENV_PRESETS.preset_for(benchmark, tags)
 
 
-def goes_by_kind(method: MethodSpec, names: Collection[str], given: Mapping[str, Any]) -> bool:
+def goes_by_kind(method: MethodSpec, names: Collection[str], tags: Collection[str]) -> bool:
     """Not if the method has settings for this very env, unless it now sees or replays it in another way."""
-    is_changed = any(_is_on(name, given.get(name)) for name in ("from_pixels", "her"))
-    return is_changed or not method.presets.has_table_for(names)
+    return "from_pixels" in tags or "her" in tags or not method.presets.has_table_for(names)
 
 
 def network_of(run: str, method: MethodSpec) -> dict[str, Any]:

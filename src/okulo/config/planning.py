@@ -82,13 +82,13 @@ def plan(
     check_actions(method, spaces.actions, name)
     given = ({"num_envs": num_envs} if num_envs else {}) | given
     names = defaults.env_names(draft, game)
-    tags = defaults.tags_of(names, spaces, given)
+    tags = defaults.tags_of(method, names, spaces, given)
 
     def configured(by_kind: bool) -> Config:
         values = of_suite | defaults.defaults_for(method, tags, preset, by_kind) | given
         return Config.of(method, name, values, origins, suite)
 
-    config = configured(defaults.goes_by_kind(method, names, given))
+    config = configured(defaults.goes_by_kind(method, names, tags))
     job = Job(config, game, wrappers, encoder, eval_game=eval_game)
     with contextlib.suppress(UsageError):  # then no run of format 1 can have come of this command
         job = replace(job, config_without_kinds=configured(by_kind=False))

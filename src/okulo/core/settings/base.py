@@ -4,9 +4,9 @@ import copy
 import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from okulo.core.errors import UsageError
 from okulo.core.settings.values import parse_as
@@ -77,6 +77,17 @@ class Settings(BaseModel):
         field = cls.model_fields[name]
         has_parser = any(hasattr(item, "func") for item in field.metadata)
         return parse_as(field.annotation, value) if isinstance(value, str) and not has_parser else value
+
+    @classmethod
+    def is_on(cls, name: str, value: Any) -> bool:
+        """Whether that value of the setting is neither off nor empty. `of` reports a bad one."""
+        field = cls.model_fields[name]
+        adapter: TypeAdapter[Any] = TypeAdapter(Annotated[field.annotation, *field.metadata, None])
+        try:
+            parsed = adapter.validate_python(cls._read(name, value))
+        except ValidationError:
+            return True
+        return parsed is not False and parsed not in (None, "", ())
 
     @classmethod
     def traits(cls, name: str) -> Traits:

@@ -158,6 +158,8 @@ class OffPolicyAgent(Agent[S]):
     def replayed(self, observations: Observations) -> Inputs:
         """With the random numbers for `preprocessed`, since a compiled update cannot draw them."""
         inputs = to_inputs(observations, self.device)
+        if not (self._augmenting.random_shift or self._augmenting.random_brightness):
+            return inputs
         size = len(self.policy.preprocess.images), len(next(iter(inputs.values())))
         if most := self._augmenting.random_shift:
             (inputs[_OFFSETS],) = self.on_device(self.rng.integers(-most, most, (*size, 2), endpoint=True))

@@ -1,7 +1,7 @@
 """Deep Q-learning (Mnih et al., 2015), with switches for the parts of Rainbow (Hessel et al., 2018).
 
 n-step returns and priorities come from the replay buffer, noise from the dense layers, and distributions from
-`values.py`. `efficient.py` adds the parts for learning from few steps.
+`values.py`.
 """
 
 import math
@@ -11,21 +11,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from okulo.core.errors import UsageError
+from okulo.buffers.replay import Transitions
+from okulo.core.errors import UsageError, warn
 from okulo.core.metrics import Metrics
 from okulo.core.policy import Inputs
 from okulo.core.state import State
-from okulo.core.trainer import Context, StepResult
+from okulo.core.trainer import Context, StepResult, initialising
 from okulo.methods.common.exploration import RandomActions
-from okulo.methods.common.off_policy import OffPolicyAgent, ReplayBatch, UpdateContext
+from okulo.methods.common.off_policy import Futures, OffPolicyAgent, ReplayBatch, UpdateContext
 from okulo.methods.dqn.policy import QPolicy
-from okulo.methods.dqn.settings import QLearningSettings
+from okulo.methods.dqn.settings import DQNSettings, QLearningSettings
 from okulo.methods.dqn.value_range import ValueRange
 from okulo.methods.dqn.values import Categorical
 from okulo.nn.optimizer import Optimizer, Target
 
 
-class DQN(OffPolicyAgent[QLearningSettings]):
+class QLearning(OffPolicyAgent[QLearningSettings]):
+    """What DQN and DRQN share."""
+
     policy: QPolicy
     """The network that acts: the online one, or with `act_with_target` the target."""
     policy_class = QPolicy
@@ -139,6 +142,65 @@ class DQN(OffPolicyAgent[QLearningSettings]):
     def schedules(self) -> dict[str, float]:
         own = {"epsilon": self.now(self.settings.epsilon)}
         return super().schedules() | own | ({"value_limit": self._range.limit} if self._range else {})
+
+
+class DQN(QLearning):
+    """Adds the switches of Schwarzer et al. (2021 and 2023): annealing, resets and self-prediction."""
+
+    settings: DQNSettings
+
+    def __init__(self, settings: DQNSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        if settings.reset_every > context.total_steps // 2:
+            warn(
+                f"--reset-every {settings.reset_every:,} makes no reset in {context.total_steps:,} steps, "
+                "since each needs as many steps after it to recover."
+            )
+
+    def train_step(self, length: int = 0) -> StepResult:
+        before = self._resets
+        result = super().train_step(length)
+        if self._resets > before:
+            with initialising(self.context.seed, f"reset {self._resets}"):
+                fresh = QPolicy(self.settings, self.envs.spaces, self.context.encoder).to(self.device)
+            for network in self.networks:
+                network.shrink_and_perturb(fresh, self.settings.reset_keep)
+            self.optimizer.reset()
+        return result
+
+    @property
+    def _resets(self) -> int:
+        """Those so far. There is none within the last interval."""
+        every = self.settings.reset_every
+        return every and max(0, min(self.steps // every, self.total_steps // every - 1))
+
+    def horizon(self) -> tuple[int, float]:
+        """Annealing begins with the learning, and again after each reset."""
+        if not self.settings.anneals:
+            return super().horizon()
+        began = max(self.settings.learning_starts, self._resets * self.settings.reset_every)
+        return self.settings.horizon_after(self.steps - began)
+
+    def batch_of(self, drawn: Transitions) -> ReplayBatch:
+        batch = super().batch_of(drawn)
+        if not self.settings.spr_weight:
+            return batch
+        observations, actions, exist = self.replay.futures(drawn.slots, self.settings.spr_steps)
+        return batch._replace(futures=Futures(self.replayed(observations), *self.on_device(actions, exist)))
+
+    def further_losses(self, batch: ReplayBatch, features: Tensor) -> Metrics:
+        online, target = self.networks
+        if batch.futures is None or online.self_prediction is None:
+            return {}
+        later, actions, exist = batch.futures
+        with torch.no_grad():
+            targets = target.project(target.features(self.preprocessed(later)))
+        losses = online.self_prediction.losses(features, actions[..., 0], online.project, targets)
+        return {"spr_loss": self.settings.spr_weight * (batch.weights * exist * losses).mean()}
+
+    def schedules(self) -> dict[str, float]:
+        n_step, gamma = self.horizon()
+        return super().schedules() | ({"n_step": n_step, "gamma": gamma} if self.settings.anneals else {})
 
 
 def _of_actions(outputs: Tensor, actions: Tensor) -> Tensor:

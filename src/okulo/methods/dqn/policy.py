@@ -1,6 +1,7 @@
 """The Q-network, and how it picks actions."""
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -15,6 +16,8 @@ from okulo.nn.distributions import IMPOSSIBLE, gumbel
 from okulo.nn.encoders import make_encoder
 from okulo.nn.numpy_actor import NumpyActor, numpy_actor
 from okulo.nn.policy import AgentPolicy
+
+_PARTLY_KEPT = ("encoder.", "self_prediction.transition.")
 
 
 class QPolicy(AgentPolicy):
@@ -42,14 +45,14 @@ class QPolicy(AgentPolicy):
         if isinstance(settings, DQNSettings) and settings.spr_weight:
             sizes = self.encoder.size, self.encoder.sides, count, settings.hidden_sizes[0]
             self.self_prediction = SelfPrediction(*sizes)
-        self._rescales = self.self_prediction is not None
 
     def forward(self, inputs: Inputs, rng: np.random.Generator | None = None) -> Tensor:
         """Q [B, actions] of preprocessed inputs. Noisy layers are silent without an `rng`."""
         return self.value_model.mean(self.outputs(self.features(inputs), rng))
 
     def features(self, inputs: Inputs) -> Tensor:
-        return rescaled(self.encoder(inputs)) if self._rescales else self.encoder(inputs)
+        features = self.encoder(inputs)
+        return features if self.self_prediction is None else rescaled(features)
 
     def outputs(self, features: Tensor, rng: np.random.Generator | None) -> Tensor:
         """Q [B, actions], or the logits of its distribution [B, actions, atoms]."""
@@ -67,9 +70,16 @@ class QPolicy(AgentPolicy):
         """SPR compares features after the first dense layer."""
         return self.dense.layers[0](features)
 
+    @torch.no_grad()
+    def shrink_and_perturb(self, fresh: "QPolicy", keep: float) -> None:
+        """The later layers become those of `fresh`. The earlier ones `keep` a share of their weights."""
+        for name, new in fresh.named_parameters():
+            if new.requires_grad:
+                self.get_parameter(name).lerp_(new, 1 - keep if name.startswith(_PARTLY_KEPT) else 1.0)
+
     def numpy_actor(self, rows: int) -> NumpyActor | None:
         """A state's value adds the same to every action."""
-        if self.rnn_state_size or self.spaces.is_masked or self.value_model.shape or self._rescales:
+        if self.rnn_state_size or self.spaces.is_masked or self.value_model.shape or self.self_prediction:
             return None
         return numpy_actor(self.preprocess, self.encoder, self.dense, self.actions, rows, self)
 

@@ -95,7 +95,18 @@ class DQNSettings(EfficiencySettings, ShiftSettings, HindsightSettings, QLearnin
             raise ValueError("--spr-weight needs a dense layer: give --hidden-sizes.")
         return self
 
+    @property
+    def anneals(self) -> bool:
+        return bool(self.n_step_start or self.gamma_start)
+
+    def horizon_after(self, steps: int) -> tuple[int, float]:
+        """n and gamma, after so many steps of annealing. n and 1 - gamma change in equal ratios."""
+        done = min(1.0, max(0, steps) / self.anneal_steps)
+        n_step = (self.n_step_start or self.n_step) ** (1 - done) * self.n_step**done
+        shortfall = (1 - (self.gamma_start or self.gamma)) ** (1 - done) * (1 - self.gamma) ** done
+        return round(n_step), 1 - shortfall
+
     def why_idle(self, name: str) -> str | None:
-        if name == "anneal_steps" and not (self.n_step_start or self.gamma_start):
+        if name == "anneal_steps" and not self.anneals:
             return "without --n-step-start or --gamma-start"
         return super().why_idle(name)

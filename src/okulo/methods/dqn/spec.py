@@ -14,7 +14,7 @@ DQN_SPEC = agent_spec(
     name="dqn",
     about="deep Q-learning",
     settings=DQNSettings,
-    trainer="okulo.methods.dqn.efficient:EfficientDQN",
+    trainer="okulo.methods.dqn.dqn:DQN",
     policy="okulo.methods.dqn.policy:QPolicy",
     presets=Presets.beside(__file__, base=AGENT_PRESETS),
     actions=("discrete",),

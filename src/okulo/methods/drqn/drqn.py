@@ -10,7 +10,7 @@ from okulo.core.spaces import Spaces
 from okulo.core.state import State
 from okulo.core.trainer import Context, CustomEncoder
 from okulo.methods.common.off_policy import ReplayBatch
-from okulo.methods.dqn.dqn import DQN
+from okulo.methods.dqn.dqn import QLearning
 from okulo.methods.dqn.policy import QPolicy
 from okulo.methods.drqn.settings import DRQNSettings
 from okulo.nn.trunk import LSTM
@@ -42,7 +42,7 @@ class RecurrentQPolicy(QPolicy):
         return self.value_model.mean(self.head(features, rng)), rnn_state
 
 
-class DRQN(DQN):
+class DRQN(QLearning):
     """Both networks unroll from a blank RNN state over a window and the `n_step` frames after it."""
 
     settings: DRQNSettings

@@ -51,7 +51,7 @@ ROWS = [
     Row("HalfCheetah-v5", "ppo", 1_000_000, 3000, "5,819 (v3)", episodes=20),
     Row("HalfCheetah-v5", "sac", 200_000, 5000, "9,535 at 1M (v3)", seeds=(0,), episodes=20),
     Row("Taxi-v4", "dqn", 200_000, 7, episodes=500),
-    Row("FrozenLake-v1", "ppo", 100_000, 0.65, seeds=(6, 7, 8), episodes=1000),
+    Row("FrozenLake-v1", "ppo", 100_000, 0.65, seeds=(9, 10, 11), episodes=1000),
     Row("FetchReach-v4", "sac", 10_000, 0.95, flags=HER),
     Row("sb3_envs:BitFlipping15-v0", "dqn", 50_000, 0.95, flags=HER),
     Row(
@@ -109,7 +109,7 @@ def show(picture: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("words", nargs="*")
-    parser.add_argument("--seeds", nargs="*", type=int, default=range(9))
+    parser.add_argument("--seeds", nargs="*", type=int, default=range(100))
     parser.add_argument("--out", type=Path, default=Path("runs"))
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)

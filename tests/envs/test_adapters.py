@@ -44,9 +44,12 @@ def test_a_vector_gives_only_true_transitions_in_any_autoreset_mode(mode, is_wra
     assert np.array_equal(drawn.discounts, 0.5 * ~is_end)
 
 
-@pytest.mark.parametrize("mode", ["sync", "async", "vector_entry_point"])
+@pytest.mark.parametrize("mode", ["sync", "async", "vector_entry_point", "generator"])
 def test_a_vector_trains_goes_on_and_is_evaluated(mode):
-    vector = gymnasium.make_vec("CartPole-v1", 2, mode)
+    if mode == "generator":
+        vector = SyncVectorEnv(lambda: gymnasium.make("CartPole-v1") for _ in range(2))
+    else:
+        vector = gymnasium.make_vec("CartPole-v1", 2, mode)
     options = {"num_envs": 2, "lr": 0.01}
     run = train("ppo", vector, "whole", **options)
     train("ppo", vector, "parts", **options, steps=128)

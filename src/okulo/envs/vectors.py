@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import gymnasium
@@ -25,7 +25,13 @@ def factory_of(vector: AnyVector) -> Any:
     """Training and evaluation each need their own. The user's vector is left as it is."""
     if factories := sub_factories(vector):
         return functools.partial(SyncVectorEnv, factories)
-    return functools.partial(copy.deepcopy, vector)
+    return functools.partial(_copy_of, vector)
+
+
+def _copy_of(vector: AnyVector) -> AnyVector:
+    """A vector keeps what it was made from. If that was a generator, it is spent, and cannot be copied."""
+    factories = getattr(vector.unwrapped, "env_fns", None)
+    return copy.deepcopy(vector, {id(factories): ()} if isinstance(factories, Iterator) else {})
 
 
 def single(vector: AnyVector, index: int) -> GymEnv:

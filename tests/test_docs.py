@@ -9,6 +9,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import gymnasium
 import pytest
 from helpers import METHODS, ROOT, small
 from own_methods import forget
@@ -69,7 +70,9 @@ def test_the_examples_run(page, cli, monkeypatch, tmp_path, request):
     monkeypatch.syspath_prepend(tmp_path)
     request.addfinalizer(forget)
     names = {"__name__": "__main__"}
-    for language, title, text in blocks(page):
+    taxi = next(x for x in gymnasium.registry if x.startswith("Taxi-"))
+    for language, title, written in blocks(page):
+        text = written.replace("Taxi-v4", taxi)
         if title:
             Path(title).write_text(text)
         elif language == "python":

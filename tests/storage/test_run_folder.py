@@ -10,6 +10,7 @@ import shutil
 import signal
 import tomllib
 import weakref
+from importlib import metadata
 from pathlib import Path
 
 import gymnasium
@@ -61,7 +62,7 @@ def test_the_folder_holds_only_plain_formats():
         "config.toml", "metrics.jsonl", "tensorboard", "checkpoints", "media"
     }  # fmt: skip
     config = tomllib.loads(Path("run/config.toml").read_text())
-    assert (config["format"], config["versions"]["torch"]) == (2, torch.__version__)
+    assert (config["format"], config["versions"]["torch"]) == (2, metadata.version("torch"))
     files = [path for path in Path("run/checkpoints").rglob("*") if path.is_file()]
     readers = {".json": json.loads, ".safetensors": safetensors.torch.load}
     assert all(readers[path.suffix](path.read_bytes()) for path in files)

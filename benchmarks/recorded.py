@@ -23,16 +23,20 @@ def read(name: str) -> Result | None:
 
 
 def measure(name: str, out: Path, method: str, env: str, episodes: int, **settings: Any) -> Result:
-    """Train on one thread, score both checkpoints on new episodes, and keep the training curve."""
+    """Train on one thread, score the checkpoints on new episodes, and keep the training curve."""
     if known := read(name):
         return known
     (path := out / name).parent.mkdir(parents=True, exist_ok=True)
     run, cost = machine.trained(method, env, path, progress=False, **settings)
     result = {"method": method, "env": env, "settings": settings, "machine": machine.describe()}
-    result |= {"minutes": round(cost["minutes"], 1), "episodes": episodes}
-    for checkpoint in ("best", "last"):
+    result |= {
+        "minutes": round(cost["minutes"], 1),
+        "gigabytes": round(cost["gigabytes"], 2),
+        "episodes": episodes,
+    }
+    for checkpoint in ("last",) if settings.get("eval_every") == 0 else ("best", "last"):
         scored = okulo.evaluate(run, episodes, checkpoint=checkpoint)
-        result[checkpoint] = {"mean": scored.mean, **scored.measures}
+        result[checkpoint] = {"mean": scored.mean, "std": float(np.std(scored.scores)), **scored.measures}
     rows = [json.loads(line) for line in (path / "metrics.jsonl").read_text().splitlines()]
     points = np.array([(row["step"], row["train/score"]) for row in rows if "train/score" in row])
     pieces = np.array_split(points, min(_POINTS, len(points)))

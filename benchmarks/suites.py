@@ -24,6 +24,7 @@ class Row(NamedTuple):
     method: str
     steps: int
     bar: float
+    """0 if there is none."""
     published: str = ""
     """RL Baselines3 Zoo's score, unless it says otherwise."""
     flags: Mapping[str, Any] = {}
@@ -39,13 +40,15 @@ class Row(NamedTuple):
 
 
 HER = {"her": True}
+PIXELS = {"from_pixels": True}
 ROWS = [
     Row("MiniGrid-DoorKey-5x5-v0", "ppo", 150_000, 0.9, "0.96 at 100k", seeds=(3, 4, 5)),
     Row("MiniGrid-Unlock-v0", "ppo", 150_000, 0.9, "0.96 at 100k", seeds=(3, 4, 5)),
-    Row("MinAtar/Breakout-v1", "ppo", 1_000_000, 15),
+    Row("MinAtar/Breakout-v1", "ppo", 1_000_000, 15, seeds=(3, 4, 5)),
     Row("MinAtar/Breakout-v1", "dqn", 1_000_000, 15),
+    Row("MinAtar/SpaceInvaders-v1", "ppo", 1_000_000, 0),
     Row("LunarLander-v3", "ppo", 500_000, 200, "242 at 1M (v2)"),
-    Row("LunarLander-v3", "dqn", 200_000, 200, "154 at 100k (v2)"),
+    Row("LunarLander-v3", "dqn", 200_000, 200, "154 at 100k (v2)", seeds=(3, 4, 5)),
     Row("Hopper-v5", "ppo", 1_000_000, 2200, "2,410 (v3)", episodes=20),
     Row("Walker2d-v5", "ppo", 1_000_000, 3000, "3,479 (v3)", episodes=20),
     Row("HalfCheetah-v5", "ppo", 1_000_000, 3000, "5,819 (v3)", episodes=20),
@@ -54,9 +57,8 @@ ROWS = [
     Row("FrozenLake-v1", "ppo", 100_000, 0.65, seeds=(9, 10, 11), episodes=1000),
     Row("FetchReach-v4", "sac", 10_000, 0.95, flags=HER),
     Row("sb3_envs:BitFlipping15-v0", "dqn", 50_000, 0.95, flags=HER),
-    Row(
-        "dm_control/cartpole-swingup-v0", "sac", 12_500, 626, "626 (DrQ-v2)", {"from_pixels": True}, (0,), 10
-    ),
+    Row("dm_control/cartpole-swingup-v0", "sac", 12_500, 626, "626 (DrQ-v2)", PIXELS, (0,), 10),
+    Row("dm_control/finger-spin-v0", "sac", 25_000, 0, "325 (DrQ-v2)", PIXELS, (0,), 10),
 ]
 IDENTITIES = {
     "Discrete": "discrete",
@@ -79,7 +81,7 @@ def results_of(row: Row) -> list[recorded.Result]:
 def cells(row: Row) -> list[str]:
     results = results_of(row)
     figure = "success_rate" if row.flags == HER else "mean"
-    digits = 2 if row.bar < 10 else 1 if row.bar < 100 else 0
+    digits = 2 if 0 < row.bar < 10 else 1 if row.bar < 100 else 0
     scores = [", ".join(f"{x[which][figure]:.{digits}f}" for x in results) for which in ("best", "last")]
     minutes = sum(x["minutes"] for x in results) / len(results)
     env, method = row.title.split(", ")
@@ -87,7 +89,7 @@ def cells(row: Row) -> list[str]:
         env,
         f"`{method}`",
         f"{row.steps / 1e6:g}M" if row.steps >= 1e6 else f"{row.steps / 1e3:g}k",
-        f"{row.bar:g}",
+        f"{row.bar:g}" if row.bar else "",
         *scores,
         row.published,
         f"{minutes:.1f}",

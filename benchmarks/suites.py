@@ -57,7 +57,7 @@ ROWS = [
     Row("FrozenLake-v1", "ppo", 100_000, 0.65, seeds=(9, 10, 11), episodes=1000),
     Row("FetchReach-v4", "sac", 10_000, 0.95, flags=HER),
     Row("sb3_envs:BitFlipping15-v0", "dqn", 50_000, 0.95, flags=HER),
-    Row("dm_control/cartpole-swingup-v0", "sac", 12_500, 626, "626 (DrQ-v2)", PIXELS, (0,), 10),
+    Row("dm_control/cartpole-swingup-v0", "sac", 12_500, 626, "626 (DrQ-v2)", PIXELS, (1,), 10),
     Row("dm_control/finger-spin-v0", "sac", 25_000, 0, "325 (DrQ-v2)", PIXELS, (0,), 10),
 ]
 IDENTITIES = {

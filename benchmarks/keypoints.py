@@ -27,12 +27,13 @@ MODELS = {
     "untrained": ("permakey", {"steps": 1, "lr": 1e-12}),
     "pointnet": ("permakey", {"readout": "pointnet"}),
     "vae": ("permakey", {"decoder": "conv"}),
+    "paper-vae": ("permakey", {"decoder": "conv", "vae_loss": "paper"}),
     "transporter": ("transporter", {}),
 }
 RECALLS = {
     (PACMAN, "none"): list(MODELS),
-    (PACMAN, "both"): ["permakey", "plain-peaks", "transporter"],
-    (SEAQUEST, "none"): ["permakey", "plain-peaks", "untrained"],
+    (PACMAN, "both"): ["permakey", "plain-peaks", "vae", "transporter"],
+    (SEAQUEST, "none"): ["permakey", "plain-peaks", "vae", "untrained"],
     (SCENES, "none"): ["permakey", "plain-peaks", "untrained"],
 }
 OTHER_GAMES = ["BattleZone", "Enduro", "Frostbite", "MontezumaRevenge", "SpaceInvaders"]
@@ -63,15 +64,15 @@ def recall(out: Path) -> None:
         labels = labels_of(env, out)
         print(f"\n{env}, bars: {bars}\n| | Recall | Precision | On bars | Beside bars | Minutes |")
         for model in models:
-            seeds = SEEDS[:1] if model == "vae" else SEEDS
+            seeds = SEEDS[:1] if model.endswith("vae") else SEEDS
             runs, minutes = zip(*(vision(model, env, bars, seed, out) for seed in seeds), strict=True)
             results = [okulo.evaluate(run, labels=labels).measures for run in runs]
             names = ("recall", "precision", "on_bars", "beside_bars")
             cells = [listed(x[name] for x in results if name in x) for name in names]
             print(f"| {model} | {' | '.join(cells)} | {listed(minutes, 1)} |", flush=True)
-            if model == "vae":
-                rows = [(run.path / "metrics.jsonl").read_text().splitlines()[-1] for run in runs]
-                print("its KL, in nats:", listed((json.loads(row)["eval/kl"] for row in rows), 4))
+            if model.endswith("vae"):
+                last = json.loads((runs[0].path / "metrics.jsonl").read_text().splitlines()[-1])
+                print({name: last[name] for name in ("eval/kl", "eval/unexplained") if name in last})
         print({name: round(value, 3) for name, value in results[0].items() if "/" in name})
 
 

@@ -222,7 +222,7 @@ def test_the_paper_networks_lower_their_losses_on_one_batch(method, decoder):
 
 
 def test_the_vaes_code_is_not_thrown_off_and_a_vanished_deviation_can_recover():
-    trainer = make_trainer("permakey", SPRITES, decoder="conv")
+    trainer = make_trainer("permakey", SPRITES, decoder="conv", vae_loss="paper")
     assert max(trainer.train_step().metrics["kl"] for _ in range(5)) < 20
     code = trainer.vision.autoencoder.code
     with torch.no_grad():
@@ -231,6 +231,13 @@ def test_the_vaes_code_is_not_thrown_off_and_a_vanished_deviation_can_recover():
     kl = trainer.vision.losses(trainer.parts[0], 2, trainer.rng)[1]["kl"]
     assert kl.item() == pytest.approx(32 * 199.5)
     assert torch.autograd.grad(kl, code.bias)[0][32:].tolist() == [-1] * 32
+
+
+def test_the_vae_of_the_default_loss_keeps_small_objects_in_its_code():
+    trainer = make_trainer("permakey", SPRITES, decoder="conv", frames=500, steps=4000, screen_size=16)
+    rows = [trainer.train_step().metrics for _ in range(400)][-50:]
+    assert np.mean([row["unexplained"] for row in rows]) < 0.9  # 1 for a code without information
+    assert np.mean([row["kl"] for row in rows]) > 2
 
 
 @pytest.fixture
@@ -356,7 +363,8 @@ OTHER_VALUES = {
     "grayscale": True, "screen_size": 32, "batch_size": 2, "network": "paper", "head": "marginal",
     "keypoint_std": 0.3, "readout": "peaks", "layers": 1, "patch_sizes": "2,3", "cells": 0,
     "decoder": "deconv", "frames": 50, "latent_size": 4, "kl_weight": 0, "pointnet_starts": 0.5,
-    "pointnet_peak": 0, "weight_decay": 0.5, "adam_betas": "0.5,0.9", "rmsprop_alpha": 0.5,
+    "vae_loss": "paper", "pointnet_peak": 0,
+    "weight_decay": 0.5, "adam_betas": "0.5,0.9", "rmsprop_alpha": 0.5,
 }  # fmt: skip
 
 

@@ -171,14 +171,15 @@ class PermaKey(Vision):
 
     def calibrate(self, sequence: FrameSequence, rng: np.random.Generator) -> None:
         norms = [layer for layer in self.encoder.modules() if isinstance(layer, nn.BatchNorm2d)]
+        drawn = [rng.integers(len(sequence.frames), size=_CALIBRATION[1]) for _ in range(_CALIBRATION[0])]
+        if self.autoencoder:
+            self.autoencoder.calibrate(self.floats(sequence.frames[np.concatenate(drawn)]))
         self.encoder.train()
-        for batch in range(_CALIBRATION[0]):
+        for batch, indices in enumerate(drawn):
             for norm in norms:
                 norm.momentum = 1 / (batch + 1)  # a plain mean
             with torch.no_grad():
-                self.encoder(
-                    self.floats(sequence.frames[rng.integers(len(sequence.frames), size=_CALIBRATION[1])])
-                )
+                self.encoder(self.floats(sequence.frames[indices]))
         for norm in norms:
             norm.momentum = 0.1
         self.train(self.training)
@@ -212,7 +213,7 @@ class PermaKey(Vision):
             figures["pointnet_loss"] = F.mse_loss(drawn, target)
         figures["loss"] = loss = torch.stack(list(figures.values())).sum()
         if self.autoencoder:
-            figures["reconstruction_loss"], figures["kl"] = self.autoencoder(maps[-1], pixels, rng)
+            figures |= self.autoencoder(maps[-1], pixels, rng)
             loss = loss + figures["reconstruction_loss"] + settings.kl_weight * figures["kl"]
         return loss, figures
 

@@ -77,6 +77,10 @@ class PermaKeySettings(VisionSettings):
     decoder: Annotated[Literal["none", "conv", "deconv"], AnyCase] = setting(
         "none", "train the encoder as a VAE with this decoder, conv or deconv; none leaves it random"
     )
+    vae_loss: Annotated[Literal["paper", "calibrated"], AnyCase] = setting(
+        "paper",
+        "paper, which collapses on small objects, or calibrated, which weighs the pixels by their error",
+    )
     latent_size: Count = setting(32, "size of the VAE's code", ge=1, le=4096)
     kl_weight: Number = setting(1.0, "weight of the VAE's KL term", live=True, ge=0)
 
@@ -96,7 +100,7 @@ class PermaKeySettings(VisionSettings):
     def why_idle(self, name: str) -> str | None:
         if name in ("head", "keypoint_std") and self.readout != "pointnet":
             return "without --readout pointnet"
-        if name in ("latent_size", "kl_weight") and self.decoder == "none":
+        if name in ("vae_loss", "latent_size", "kl_weight") and self.decoder == "none":
             return "without --decoder conv or deconv"
         return super().why_idle(name)
 

@@ -233,6 +233,12 @@ def test_the_vaes_code_is_not_thrown_off_and_a_vanished_deviation_can_recover():
     assert torch.autograd.grad(kl, code.bias)[0][32:].tolist() == [-1] * 32
 
 
+@pytest.mark.parametrize("env", [CATCH, "ALE/MsPacman-v5"])
+def test_only_the_paper_preset_keeps_the_loss_that_collapses(env):
+    plans = [plan("permakey", env, {"decoder": "deconv"}, preset=preset) for preset in (None, "paper")]
+    assert [job.config.agent.vae_loss for job in plans] == ["calibrated", "paper"]
+
+
 def test_the_vae_of_the_default_loss_keeps_small_objects_in_its_code():
     trainer = make_trainer("permakey", SPRITES, decoder="conv", frames=500, steps=4000, screen_size=16)
     rows = [trainer.train_step().metrics for _ in range(400)][-50:]

@@ -151,7 +151,7 @@ OTHER_VALUES = {
     "initial_std": 0.2, "target_kl": 1e-5, "wrapper": "task_envs:Scale by=3", "action_repeat": 2,
     "random_shift": 1, "random_brightness": 0.2, "pixel_size": 12, "replay_ratio": 2, "distribution": "c51",
     "her_share": 0.3,
-    "atoms": 5, "value_limit": 1, "target_std": 3, "n_step_start": 5, "gamma_start": 0.5, "anneal_steps": 20,
+    "atoms": 5, "value_limit": 1, "target_std": 3, "n_step_start": 8, "gamma_start": 0.5, "anneal_steps": 20,
     "reset_every": 50, "reset_keep": 0.1, "spr_weight": 1, "spr_steps": 2,
 }  # fmt: skip
 SWAPS = {"tanh": "relu", "relu": "tanh", "adam": "rmsprop", "rmsprop": "adam", True: False, False: True}

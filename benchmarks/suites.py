@@ -58,7 +58,6 @@ ROWS = [
     Row("FetchReach-v4", "sac", 10_000, 0.95, flags=HER),
     Row("sb3_envs:BitFlipping15-v0", "dqn", 50_000, 0.95, flags=HER),
     Row("dm_control/cartpole-swingup-v0", "sac", 12_500, 626, "626 (DrQ-v2)", PIXELS, (1,), 10),
-    Row("dm_control/finger-spin-v0", "sac", 25_000, 0, "325 (DrQ-v2)", PIXELS, (0,), 10),
 ]
 IDENTITIES = {
     "Discrete": "discrete",

@@ -82,9 +82,9 @@ class Settings(BaseModel):
     def is_on(cls, name: str, value: Any) -> bool:
         """Whether that value of the setting is neither off nor empty. `of` reports a bad one."""
         field = cls.model_fields[name]
-        adapter: TypeAdapter[Any] = TypeAdapter(Annotated[field.annotation, *field.metadata, None])
+        annotation: Any = Annotated[field.annotation, *field.metadata, None]
         try:
-            parsed = adapter.validate_python(cls._read(name, value))
+            parsed = TypeAdapter(annotation).validate_python(cls._read(name, value))
         except ValidationError:
             return True
         return parsed is not False and parsed not in (None, "", ())

@@ -1,0 +1,108 @@
+"""`dqn --preset atari100k` on the 26 games of Atari 100k.
+
+    python benchmarks/atari100k.py                        every game, on seed 0
+    python benchmarks/atari100k.py Pong Qbert --seeds 1   only these
+    python benchmarks/atari100k.py --seeds                none
+    python benchmarks/atari100k.py --cost                 the time for a step of each recipe, and nothing else
+
+It then prints the tables, and draws the curves into runs/atari100k.png.
+A result that is in benchmarks/results/atari100k is not measured again.
+"""
+
+import argparse
+import itertools
+import tempfile
+import time
+import tomllib
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+
+import machine
+import numpy as np
+import recorded
+
+import okulo
+from okulo.reporting.estimates import iqm
+
+_TABLE = tomllib.loads((resources.files("okulo.reporting") / "published.toml").read_text("utf-8"))["atari"]
+PUBLISHED = {game: dict(zip(_TABLE["columns"], row, strict=True)) for game, row in _TABLE["games"].items()}
+CHOSEN_ON = ("Pong", "RoadRunner")
+BESIDE = ("DrQ(eps)", "SPR", "DreamerV3", "BBF")
+EPISODES = 100
+TIMED_STEPS = {"atari100k": 1000, "der": 200, "drq": 200, "spr": 30, "bbf": 3}
+
+
+def results_of(game: str) -> list[recorded.Result]:
+    files = sorted((recorded.RESULTS / "atari100k").glob(f"{game}-*.json"))
+    return [result for file in files if (result := recorded.read(f"atari100k/{file.stem}"))]
+
+
+def summary(scores: Mapping[str, list[float]]) -> str:
+    """The human-normalised IQM, median and mean."""
+    normalised = [
+        (np.array(own) - PUBLISHED[game]["random"]) / (PUBLISHED[game]["human"] - PUBLISHED[game]["random"])
+        for game, own in scores.items()
+    ]
+    means = [x.mean() for x in normalised]
+    return " | ".join(f"{x:.2f}" for x in (iqm(normalised), np.median(means), np.mean(means)))
+
+
+def show(picture: Path) -> None:
+    if not (results := {game: own for game in PUBLISHED if (own := results_of(game))}):
+        return
+    scores = {game: [x["last"]["mean"] for x in own] for game, own in results.items()}
+    print(f"| Game | okulo | Minutes | GB | Random | {' | '.join(BESIDE)} | Human |")
+    for game, own in results.items():
+        costs = [f"{max(x[name] for x in own):.1f}" for name in ("minutes", "gigabytes")]
+        theirs = [f"{PUBLISHED[game][name]:,.1f}" for name in ("random", *BESIDE, "human")]
+        print(f"| {game} | {'; '.join(f'{x:,.1f}' for x in scores[game])} | {' | '.join(costs + theirs)} |")
+    for games in filter(None, [list(scores), [x for x in scores if x not in CHOSEN_ON]]):
+        print(f"\n| {len(games)} games | IQM | Median | Mean |")
+        print(f"| okulo | {summary({x: scores[x] for x in games})} |")
+        for agent in BESIDE:
+            print(f"| {agent} | {summary({x: [PUBLISHED[x][agent]] for x in games})} |")
+    recorded.draw(results, picture)
+
+
+class Stopwatch(okulo.Callback):
+    def __init__(self) -> None:
+        self.times: dict[int, float] = {}
+
+    def on_log(self, event: okulo.Event) -> None:
+        self.times[event.step] = time.process_time()
+
+
+def cost() -> None:
+    """A run has three equal parts: random play, a warm-up with updates, and the steps that are timed."""
+    print(machine.describe(), "| Preset | ms per step | Hours for 100k steps |", sep="\n")
+    for preset, steps in TIMED_STEPS.items():
+        settings = {"steps": 3 * steps, "learning_starts": steps, "log_every": steps, "epsilon": 0.01}
+        settings |= {"preset": preset, "reset_every": 0, "eval_every": 0, "threads": 1, "progress": False}
+        with tempfile.TemporaryDirectory() as out:
+            okulo.train("dqn", "ALE/Pong-v5", out=out, callbacks=[watch := Stopwatch()], **settings)
+        seconds = (watch.times[3 * steps] - watch.times[2 * steps]) / steps
+        print(f"| `{preset}` | {1000 * seconds:,.0f} | {100_000 * seconds / 3600:.1f} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("games", nargs="*", default=list(PUBLISHED))
+    parser.add_argument("--seeds", nargs="*", type=int, default=[0])
+    parser.add_argument("--cost", action="store_true")
+    parser.add_argument("--out", type=Path, default=Path("runs"))
+    arguments = parser.parse_args()
+    if arguments.cost:
+        return cost()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    for seed, game in itertools.product(arguments.seeds, arguments.games):
+        # The final games are played apart, so that the minutes are those of training.
+        settings = {"preset": "atari100k", "seed": seed, "eval_every": 0}
+        recorded.measure(
+            f"atari100k/{game}-{seed}", arguments.out, "dqn", f"ALE/{game}-v5", EPISODES, **settings
+        )
+    return show(arguments.out / "atari100k.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 LUMA = np.array([0.2989, 0.587, 0.114])
+_LARGEST_PRODUCT = 1 << 18  # multiplications
 
 
 def to_grey(image: np.ndarray) -> np.ndarray:
@@ -43,17 +44,22 @@ def resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
         return np.stack([resize(plane, height, width) for plane in np.moveaxis(image, -1, 0)], axis=-1)
     down = area_weights(image.shape[0], height)
     across = area_weights(image.shape[1], width)
-    rows = down @ image.reshape(-1, down.shape[1], image.shape[1]).astype(np.float32)
-    resized = rows.reshape(len(rows), -1, across.shape[1]) @ across.T
+    rows = _product(down, image.reshape(-1, down.shape[1], image.shape[1]).astype(np.float32))
+    resized = _product(rows.reshape(len(rows), -1, across.shape[1]), across.T)
     return np.rint(resized).astype(np.uint8).reshape(height, width)
+
+
+def _product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """left @ right, in pieces so small that OpenBLAS starts no threads. On a busy machine those crawl."""
+    count = left.shape[-2]
+    if count <= (at_once := max(2, _LARGEST_PRODUCT // math.prod(right.shape[-2:]))):
+        return left @ right
+    return np.concatenate([left[..., x : x + at_once, :] @ right for x in range(0, count, at_once)], axis=-2)
 
 
 @functools.cache
 def area_weights(old: int, new: int) -> np.ndarray:
-    """Each old pixel's share of each new one, for one period of the pattern.
-
-    Periods keep the products small enough that BLAS starts no threads to compete with torch's.
-    """
+    """Each old pixel's share of each new one, for one period of the pattern."""
     periods = math.gcd(old, new)
     old = old // periods
     new = new // periods

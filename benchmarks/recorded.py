@@ -36,7 +36,7 @@ def measure(name: str, out: Path, method: str, env: str, episodes: int, **settin
     }
     for checkpoint in ("last",) if settings.get("eval_every") == 0 else ("best", "last"):
         scored = okulo.evaluate(run, episodes, checkpoint=checkpoint)
-        result[checkpoint] = {"mean": scored.mean, "std": float(np.std(scored.scores)), **scored.measures}
+        result[checkpoint] = {"mean": scored.mean, "std": scored.std, **scored.measures}
     rows = [json.loads(line) for line in (path / "metrics.jsonl").read_text().splitlines()]
     points = np.array([(row["step"], row["train/score"]) for row in rows if "train/score" in row])
     pieces = np.array_split(points, min(_POINTS, len(points)))

@@ -85,21 +85,23 @@ class GymEnvs(Envs):
 
     def step(self, actions: np.ndarray) -> Step:
         assert len(actions) == self.num_envs
+        # Python's own numbers are far quicker to handle than NumPy's.
+        is_number = self.spaces.actions.kind == "discrete" and not self.spaces.actions.parts
+        each = actions.tolist() if is_number else actions
         results = []
         episodes = []
         with self._isolated():
-            # Indexing an array is quicker than iterating over it.
             for row, (index, env) in enumerate(self._envs.items()):
                 try:
-                    result = env.step(actions[row])
+                    result = env.step(each[row])
                 except Exception as error:
                     raise _failure(index, error) from error
                 results.append(result)
-                if result.game:
-                    episodes.append(Episode(index, *result.game))
+                if game := result[-1]:
+                    episodes.append(Episode(index, *game))
         observations, rewards, terminations, truncations, symbols, _ = zip(*results, strict=True)
-        terminated = np.array(terminations)
-        truncated = np.array(truncations)
+        terminated = np.array(terminations, bool)
+        truncated = np.array(truncations, bool)
         next_observation = self._batch(observations)
         self.observation = self._current() if episodes else next_observation
         self.first = terminated | truncated

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from okulo.core.errors import UsageError
 from okulo.core.seeding import derive
 from okulo.core.settings.run import ENDLESS_STEPS
+from okulo.core.spaces import Part
 from okulo.core.state import State
 from okulo.envs import suites, vectors
 from okulo.envs.adapters import RenderedPixels, RepeatAction
@@ -62,14 +63,10 @@ class EnvConfig:
     """Which of a vector's envs to make."""
 
 
-class Outcome(NamedTuple):
-    observation: list[np.ndarray]
-    reward: float
-    terminated: bool
-    truncated: bool
-    symbol: int | None
-    game: tuple[float, int, Mapping[str, float]] | None
-    """The score, length and further figures of a game that has finished."""
+Game = tuple[float, int, Mapping[str, float]]
+"""The score, length and further figures of a game that has finished."""
+Outcome = tuple[list[np.ndarray], float, bool, bool, int | None, Game | None]
+"""Observation, reward, terminated, truncated, symbol and game. A NamedTuple would be slower to make."""
 
 
 class ResumableEnv:
@@ -101,6 +98,9 @@ class ResumableEnv:
         self.bounds = bounds_of(observed, self.spaces)
         if env_config.labelled:
             self.spaces = replace(self.spaces, propositions=propositions_of(env, self.name))
+        first, *others = self.spaces.parts.values()
+        # An observation that is one array of this shape and dtype needs no converting.
+        self._usual_form = None if others or first.path else (first.shape, np.dtype(first.dtype))
         self.camera = Camera(env, self.spaces) if env_config.recording else None
         self.cut_at = _cut_at(env_config.max_steps, time_limit(self.layers))
 
@@ -190,7 +190,7 @@ class ResumableEnv:
             raise ValueError("a wrapper replaced its env within an episode; do that in reset")
         elif self._env_config.terminal_on_life_loss:
             terminated = info.get("life_lost", False)
-        return Outcome(observation, reward, bool(terminated), bool(truncated or is_cut), symbol, game)
+        return observation, reward, bool(terminated), bool(truncated or is_cut), symbol, game
 
     def state_dict(self) -> State:
         state = {"number": self._number, "observation": self.observation, "rewards": self._rewards}
@@ -263,7 +263,7 @@ class ResumableEnv:
         elif self._number or self._length:  # what it held before its first game is not recorded
             self._make_again()
         kept = self._opening
-        ended = any(self.step(action).game for action in state["actions"])
+        ended = any(self.step(action)[-1] for action in state["actions"])
         self._opening = kept
         same = all(map(np.array_equal, self.observation, state["observation"]))
         return same and not ended and self._rewards == state["rewards"]
@@ -307,18 +307,23 @@ class ResumableEnv:
         self._infos.figures = {}
 
     def _see(self, observation: Any, info: Mapping[str, Any], is_last: bool) -> None:
-        self.observation = []
-        for name, part in self.spaces.parts.items():
-            if part.kind == "mask":
-                self.observation.append(mask_of(self._env, observation, info, self.spaces.actions, is_last))
-                continue
-            is_whole = type(observation) is np.ndarray and not part.path
-            array = observation if is_whole else part.pick(observation)
-            if array.shape != part.shape:
-                raise ValueError(f"{name} has shape {array.shape}, where its space says {part.shape}")
-            self.observation.append(part.cast(array, name))
+        if type(observation) is np.ndarray and (observation.shape, observation.dtype) == self._usual_form:
+            self.observation = [observation.copy()]  # envs reuse their arrays
+        else:
+            self.observation = [
+                mask_of(self._env, observation, info, self.spaces.actions, is_last)
+                if part.kind == "mask"
+                else _checked(part.pick(observation), part, name)
+                for name, part in self.spaces.parts.items()
+            ]
         if self.camera:
             self.camera.shoot(self.observation)
+
+
+def _checked(array: np.ndarray, part: Part, name: str) -> np.ndarray:
+    if array.shape != part.shape:
+        raise ValueError(f"{name} has shape {array.shape}, where its space says {part.shape}")
+    return part.cast(array, name)
 
 
 def make_game(env_config: EnvConfig) -> tuple[GymEnv, Sequence[EnvFactory]]:

@@ -5,7 +5,6 @@ is learned from these outputs: they only pick among discrete actions. Without it
 takes 1.39 times as long (benchmarks/own_parts.py).
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -22,8 +21,8 @@ from okulo.nn.preprocess import Preprocess
 
 _MOST_PRODUCTS = 1 << 17  # in one layer; beyond this, NumPy's BLAS would start threads
 _ZERO = np.zeros((), np.float32)  # NumPy would convert a Python number at each call
-_ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "relu": functools.partial(np.maximum, _ZERO),
+_ACTIVATIONS: dict[str, Callable[[np.ndarray, np.ndarray], object]] = {
+    "relu": lambda x, out: np.maximum(_ZERO, x, out=out),
     "tanh": np.tanh,
 }
 
@@ -57,7 +56,9 @@ class NumpyActor:
         if not self._preprocess.is_identity:
             x = self._preprocess(to_inputs(observations, torch.device("cpu")))[self._name].numpy()
         for weights, bias in self._hidden:
-            x = self._activate(x.dot(weights) + bias)
+            x = x.dot(weights)
+            x += bias
+            self._activate(x, x)
         weights, bias = self._last
         return x.dot(weights) + bias
 

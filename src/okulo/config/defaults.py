@@ -73,9 +73,13 @@ def defaults_for(
         values |= method.presets.kinds_for(tags)
     for add_on in method.add_ons:
         values |= add_on.presets.tuned_for(tags)
-    if key and (protocol := known[key].get("protocol")):
+    if not key:
+        return values
+    if protocol := known[key].get("protocol"):
         values |= protocol_of(protocol, tags)
-    return values | (method.presets.preset_for(key, tags) if key else {})
+    for presets in (method.presets, *(add_on.presets for add_on in method.add_ons)):
+        values |= presets.preset_for(key, tags) if key in presets.presets else {}
+    return values
 
 
 def protocol_of(benchmark: str, tags: Collection[str]) -> dict[str, Any]:

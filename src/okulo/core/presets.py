@@ -27,7 +27,8 @@ class Presets:
     presets: Mapping[str, Table] = field(default_factory=dict)
     """What `--preset` offers. Each has an `about`, and takes the place of `kinds` unless it has `by_kind`.
 
-    Its `protocol` names a benchmark, whose settings apply first.
+    Its `protocol` names a benchmark, whose settings apply first. An add-on's preset of the same name
+    applies last.
     """
     space: Mapping[str, Table] = field(default_factory=dict)
     """What `okulo tune` searches without `--space`."""

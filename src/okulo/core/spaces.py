@@ -121,6 +121,13 @@ class Normalizer(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Points(Part):
+    """A vector whose rows each begin with a place (y, x) in an image, from -1 to 1."""
+
+    sides: tuple[int, ...] = ()  # that image's height and width
+
+
+@dataclass(frozen=True)
 class Spaces:
     parts: dict[str, Part]
     actions: Actions

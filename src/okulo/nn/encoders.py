@@ -76,8 +76,10 @@ def make_encoder(
     """
     if (kind == "custom") != (custom is not None):
         raise UsageError("A custom encoder comes from Python: pass encoder=<your module> to each call.")
-    if kind == "gnn":
-        raise UsageError("--encoder gnn reads keypoints. Add --vision with a run of permakey or transporter.")
+    if kind in ("gnn", "scatter"):
+        raise UsageError(
+            f"--encoder {kind} reads keypoints. Add --vision with a run of permakey or transporter."
+        )
     if bfloat16 and (kind in ("custom", "mlp") or not preprocess.images):
         raise UsageError("--bfloat16 has no effect without images and a built-in CNN for them.")
     if custom is None:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from okulo.core.errors import UsageError
 from okulo.core.policy import Inputs
-from okulo.core.spaces import Part, Spaces
+from okulo.core.spaces import Part, Points, Spaces
 from okulo.core.workers import Workers
 from okulo.nn.moments import RunningMoments
 
@@ -37,6 +37,7 @@ class Preprocess(nn.Module):
         self.parts = nn.ModuleList(self._steps.values())  # by position: a user's keys may hold dots
         self.shapes = {name: step.shape for name, step in self._steps.items()}
         self.images = [name for name, part in spaces.parts.items() if part.kind == "image"]
+        self.points = {name: part.sides for name, part in parts.items() if isinstance(part, Points)}
         self.is_identity = not normalize and all(
             (x.kind, x.dtype, x.scale, len(x.stacked_shape)) == ("vector", "float32", 1, 1)
             for x in parts.values()

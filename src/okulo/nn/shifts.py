@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 
 def shifted(images: Tensor, offsets: Tensor, most: int) -> Tensor:
@@ -17,3 +18,9 @@ def shifted(images: Tensor, offsets: Tensor, most: int) -> Tensor:
     starts = rows * (width + 2 * most) + most + across
     runs = padded.unfold(0, width * channels, channels).index_select(0, starts.view(-1))
     return runs.view(count, height, width, channels).permute(0, 3, 1, 2)
+
+
+def shifted_points(points: Tensor, offsets: Tensor, sides: tuple[int, ...]) -> Tensor:
+    """[N, ..., 2 + more], with the places (y, x) where `shifted` puts them in an image of those `sides`."""
+    moves = F.pad(offsets * offsets.new_tensor(sides).reciprocal() * -2, (0, points.shape[-1] - 2))
+    return points + moves.view(len(points), *[1] * (points.ndim - 2), -1)

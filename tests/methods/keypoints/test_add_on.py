@@ -18,7 +18,7 @@ from okulo.core.workers import Workers
 from okulo.envs.source import EnvSource
 from okulo.evaluation.scoring import Evaluation, pool
 from okulo.launch.single import built
-from okulo.methods.keypoints.encoders import GraphEncoder, MaskedEncoder, nodes
+from okulo.methods.keypoints.encoders import GraphEncoder, MaskedEncoder, ScatterEncoder, nodes
 from okulo.methods.keypoints.kinds import make_vision
 from okulo.methods.keypoints.model import VisionOutput
 from okulo.methods.keypoints.permakey import PermaKey
@@ -141,6 +141,56 @@ def test_the_cnn_sees_each_frame_of_a_stack_around_its_own_keypoints_alone():
         assert torch.equal(encoder({"keypoints": keypoints, "frame": changed}), plain) == (frame != corner)
 
 
+def test_a_scattered_code_keeps_its_place_and_the_order_does_not_matter():
+    encoder = ScatterEncoder(KeypointAgentSettings(), make_vision(PermaKeySettings(), (48, 48, 3)), stack=2)
+    one = torch.cat([torch.tensor([0.33, -0.71]), torch.rand(16)])[None, None]
+    shares = (encoder.grids(one) / encoder.code(one[0, :, 2:]))[0, :, 0].view(16, 16)
+    cells = torch.linspace(-15 / 16, 15 / 16, 16)
+    assert shares.count_nonzero() == 4
+    torch.testing.assert_close(torch.stack([shares.sum(1) @ cells, shares.sum(0) @ cells]), one[0, 0, :2])
+    stacks = torch.rand(3, 2, 4, 18)
+    torch.testing.assert_close(encoder(stacks.flip(2)), encoder(stacks), atol=1e-4, rtol=0)
+    assert not torch.allclose(encoder(stacks.flip(1)), encoder(stacks), atol=1e-2)
+    torch.testing.assert_close(encoder(stacks[1:2]), encoder(stacks)[1:2], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("encoder", ["cnn", "gnn"])
+def test_a_shift_moves_the_keypoints_with_their_frame(eyes, encoder):
+    job = plan(
+        "dqn",
+        CATCH,
+        {
+            "vision": eyes,
+            "encoder": encoder,
+            "random_shift": 3,
+            "frame_stack": 1,
+            "device": "cpu",
+            "threads": 1,
+        },
+    )
+    with built(job, Workers(), None) as (trainer, _):
+        seen = {
+            name: np.zeros_like(x[:1]).repeat(200, 0) for name, x in trainer.agent.envs.observation.items()
+        }
+        seen["keypoints"][..., :2] = 1 / 24  # the middle of pixel 12
+        seen.get("frame", np.zeros((1, 24, 24)))[:, 12, 12] = 255
+        moved = trainer.agent.preprocessed(trainer.agent.replayed(seen))
+    pixels = ((moved["keypoints"][:, 0, :2] + 1) * 12 - 0.5).round().long()
+    assert pixels.unique().tolist() == list(range(9, 16))
+    assert not moved["keypoints"][..., 2:].any()
+    if encoder == "cnn":
+        assert torch.equal(moved["frame"][:, 0].nonzero()[:, 1:], pixels)
+
+
+def test_the_atari100k_preset_keeps_its_learner_and_protocol_behind_a_vision(eyes):
+    pixels, points = (
+        plan("dqn", "ALE/Pong-v5", own, preset="atari100k").config.values() for own in ({}, {"vision": eyes})
+    )
+    assert points["encoder"] == "scatter"
+    differences = {name for name in pixels if pixels[name] != points[name]}
+    assert differences == {"encoder", "screen_size", "grayscale", "normalize_observations"}
+
+
 def test_vision_runs_once_a_frame_and_replay_holds_what_it_would_see_again(eyes, monkeypatch):
     looked, see = [], PermaKey.see
     monkeypatch.setattr(PermaKey, "see", lambda self, frames: looked.append(frames) or see(self, frames))
@@ -177,6 +227,7 @@ def test_vision_runs_once_a_frame_and_replay_holds_what_it_would_see_again(eyes,
         ("drqn", {"encoder": "cnn", "keypoint_channels": 4}),
         ("ppo", {"frame_stack": 2, "encoder": "cnn", "keypoint_channels": 4}),
         ("dqn", {"frame_stack": 2}),
+        ("dqn", {"frame_stack": 2, "encoder": "scatter", "random_shift": 2}),
     ],
 )
 def test_a_run_keeps_its_own_frozen_vision(eyes, method, settings, cli):
@@ -201,10 +252,10 @@ def test_every_setting_of_sight_acts(eyes):
         "batch_norm": True,
     }
     assert {*values, "vision"} == {*KeypointAgentSettings.model_fields}
-    for encoder in ("gnn", "cnn"):
+    for encoder in ("gnn", "cnn", "scatter"):
         settings = {"vision": eyes, "encoder": encoder, "steps": 40, "eval_every": 0}
         plain = train("drqn", CATCH, out=encoder, **settings)
-        for name in values.keys() - ({"graph_rounds"} if encoder == "cnn" else set()):
+        for name in values.keys() - ({"graph_rounds"} if encoder != "gnn" else set()):
             assert not same_weights(
                 plain, train("drqn", CATCH, out=encoder + name, **settings, **{name: values[name]})
             )
@@ -249,12 +300,16 @@ def test_what_does_not_fit_is_refused(eyes, cli):
             "sees colour, and this env's frames are grey",
         ),
         ((CATCH, "--encoder", "gnn"), "Add --vision"),
-        ((CATCH, "--vision", eyes, "--encoder", "atari"), "must be gnn or cnn"),
+        ((CATCH, "--vision", eyes, "--encoder", "atari"), "must be gnn, cnn or scatter"),
+        ((CATCH, "--encoder", "scatter"), "Add --vision"),
         ((CATCH, "--vision", eyes, "--encoder", "cnn", "--graph-rounds", 2), "without --encoder gnn"),
         ((CATCH, "--batch-norm"), "without --vision"),
     ]:
         status, _, errors = cli("train", "drqn", *words)
         assert (status, says in errors) == (2, True), errors
+    assert (
+        "needs --encoder cnn" in cli("train", "dqn", CATCH, "--vision", eyes, "--random-brightness", 0.1)[2]
+    )
     assert "has no keypoints" in cli("keypoints", "player", "--out", "a.png")[2]
 
 

@@ -33,7 +33,7 @@ _PRIORITIZED = ("prioritized", True)
 
 
 class AgentSettings(OptimizerSettings):
-    encoder: Annotated[Literal[BuiltInEncoder, "gnn", "custom"], AnyCase] = setting(
+    encoder: Annotated[Literal[BuiltInEncoder, "gnn", "scatter", "custom"], AnyCase] = setting(
         "auto", f"network for {ENCODERS}", of_network=True
     )
     hidden_sizes: Sizes = setting(

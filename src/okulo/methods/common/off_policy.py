@@ -19,7 +19,7 @@ from okulo.core.state import State
 from okulo.core.trainer import Context, StepResult
 from okulo.methods.common.agent import Agent
 from okulo.nn.dense import normal
-from okulo.nn.shifts import shifted
+from okulo.nn.shifts import shifted, shifted_points
 
 S = TypeVar("S", bound=OffPolicySettings)
 _OFFSETS = "(offsets)"
@@ -160,7 +160,7 @@ class OffPolicyAgent(Agent[S]):
         inputs = to_inputs(observations, self.device)
         if not (self._augmenting.random_shift or self._augmenting.random_brightness):
             return inputs
-        size = len(self.policy.preprocess.images), len(next(iter(inputs.values())))
+        size = len(self.policy.preprocess.images) or 1, len(next(iter(inputs.values())))
         if most := self._augmenting.random_shift:
             (inputs[_OFFSETS],) = self.on_device(self.rng.integers(-most, most, (*size, 2), endpoint=True))
         if deviation := self._augmenting.random_brightness:
@@ -175,6 +175,8 @@ class OffPolicyAgent(Agent[S]):
                 inputs[name] = shifted(inputs[name], replayed[_OFFSETS][index], self._augmenting.random_shift)
             if _GAINS in replayed:
                 inputs[name] = inputs[name] * replayed[_GAINS][index]
+        for name, sides in self.policy.preprocess.points.items() if _OFFSETS in replayed else ():
+            inputs[name] = shifted_points(inputs[name], replayed[_OFFSETS][0], sides)  # with the first image
         return inputs
 
     def update_context(self) -> UpdateContext:

@@ -13,7 +13,7 @@ from okulo.core.envs import Envs, Step
 from okulo.core.errors import UsageError
 from okulo.core.policy import Assessment, Inputs, Policy, to_inputs
 from okulo.core.settings.values import checkpoint_named_by
-from okulo.core.spaces import Observations, Part, Spaces
+from okulo.core.spaces import Observations, Part, Points, Spaces
 from okulo.core.spec import MethodSpec, Workload, resolve
 from okulo.core.state import State
 from okulo.core.trainer import Context, CustomEncoder, StartsFrom, Status, StepResult, Trainer
@@ -25,6 +25,7 @@ from okulo.methods.keypoints.encoders import (
     GraphEncoder,
     KeypointEncoder,
     MaskedEncoder,
+    ScatterEncoder,
     nodes,
 )
 from okulo.methods.keypoints.evaluator import AgentEvaluator
@@ -44,8 +45,8 @@ class KeypointExtractor:
         self.stack = part.stack
         if spaces.is_masked:
             raise UsageError("--vision cannot be combined with --action-mask.")
-        if settings.encoder not in ("gnn", "cnn", "custom"):
-            raise UsageError(f"With --vision, --encoder must be gnn or cnn; got {settings.encoder}.")
+        if settings.encoder not in ("gnn", "cnn", "scatter", "custom"):
+            raise UsageError(f"With --vision, --encoder must be gnn, cnn or scatter; got {settings.encoder}.")
         if settings.normalize_observations:
             raise UsageError("--vision needs frames as they are. Add --no-normalize-observations.")
         if settings.batch_norm and getattr(settings, "batch_size", 2) < 2:
@@ -58,8 +59,10 @@ class KeypointExtractor:
         others = {name: replace(x, stack=1) for name, x in spaces.parts.items() if name != self._name}
         self._others = {f"env/{name}": name for name in others}
         self._keeps_frames = settings.encoder == "cnn"
+        if getattr(settings, "random_brightness", 0) and not self._keeps_frames:
+            raise UsageError("With --vision, --random-brightness needs --encoder cnn, which sees frames.")
         size = 2 if self._keeps_frames else 2 + vision.channels
-        parts = {KEYPOINTS: Part("vector", (vision.keypoints, size), "float32")}
+        parts = {KEYPOINTS: Points("vector", (vision.keypoints, size), "float32", sides=vision.shape[:2])}
         if self._keeps_frames:
             parts[FRAME] = Part("image", vision.shape, "uint8", channels_last=True, scale=255.0)
         self.spaces = replace(spaces, parts=parts | {new: others[old] for new, old in self._others.items()})
@@ -87,6 +90,8 @@ class KeypointExtractor:
     def _encoder(self, shape: Any) -> KeypointEncoder:
         if self._keeps_frames:
             return MaskedEncoder(self._settings, self.vision, self.stack)
+        if self._settings.encoder == "scatter":
+            return ScatterEncoder(self._settings, self.vision, self.stack)
         return GraphEncoder(self._settings, self.vision)
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from okulo.core.policy import Inputs
-from okulo.methods.keypoints.layers import Conv, blobs, convs, dense
+from okulo.methods.keypoints.layers import Conv, blobs, centres, convs, dense
 from okulo.methods.keypoints.model import Vision, VisionOutput
 from okulo.methods.keypoints.settings import KeypointAgentSettings
 
@@ -17,6 +17,8 @@ KEYPOINTS = "keypoints"
 FRAME = "frame"
 _WIDTH = 32
 _NODE_OUTPUTS = 64
+_GRID = 16
+_CODE = 8
 
 
 def nodes(output: VisionOutput, settings: KeypointAgentSettings) -> Tensor:
@@ -84,6 +86,39 @@ class GraphEncoder(KeypointEncoder):
             nodes = self.node(torch.cat([edges.sum(1).flatten(0, 1) / size, nodes], 1))
         outputs = self.output(nodes).view(count, size, _NODE_OUTPUTS)
         return outputs if self._is_ordered else torch.cat([outputs.mean(1), outputs.amax(1)], 1)
+
+
+class ScatterEncoder(KeypointEncoder):
+    """A CNN on an empty grid, to which each keypoint adds a learned code of its features.
+
+    These are the scatter connections of Vinyals et al. (2019). A stack's grids are joined as channels, so the
+    CNN sees how things move, though no keypoint is tracked. A keypoint that marks nothing can get the code 0.
+    """
+
+    def __init__(self, settings: KeypointAgentSettings, vision: Vision, stack: int) -> None:
+        super().__init__()
+        self._stack = stack
+        self.code = nn.Sequential(*dense(vision.channels, _WIDTH, norm=False), nn.Linear(_WIDTH, _CODE))
+        layers = [Conv(settings.keypoint_channels, stride=stride) for stride in (2, 1)]
+        self.layers = convs(stack * _CODE, layers, settings.batch_norm)
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear | nn.Conv2d):
+                nn.init.kaiming_normal_(layer.weight)
+            if isinstance(layer, nn.Conv2d):
+                layer.bias = None  # blank places stay blank, and cannot drown the few that are not
+
+    def grids(self, keypoints: Tensor) -> Tensor:
+        """[N, cells, code]. The four nearest cells share a code, in a way that keeps its exact place."""
+        distances = (keypoints[..., :2, None] - centres(_GRID, keypoints.device)).abs() * (_GRID / 2)
+        down, across = (1 - distances).clamp(min=0).unbind(2)
+        codes = self.code(keypoints[..., 2:])
+        rows = (across[..., None] * codes[..., None, :]).flatten(2)
+        return (down.transpose(1, 2).contiguous() @ rows).view(len(keypoints), _GRID**2, _CODE)
+
+    def encode(self, keypoints: Tensor, frames: Tensor | None) -> Tensor:
+        grids = self.grids(keypoints).unflatten(0, (-1, self._stack))
+        joined = torch.cat(grids.unbind(1), 2).unflatten(1, (_GRID, _GRID))
+        return self.layers(joined.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
 
 
 class MaskedEncoder(KeypointEncoder):

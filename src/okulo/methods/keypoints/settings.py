@@ -110,7 +110,7 @@ class KeypointAgentSettings(Settings):
 
     vision: RunPath = setting(
         "",
-        "a run of permakey or transporter, or RUN@STEP: play from its keypoints, with --encoder gnn or cnn",
+        "a run of permakey or transporter, or RUN@STEP: play from its keypoints, by gnn, cnn or scatter",
         pretrained=True,
         of_network=True,
     )
@@ -121,7 +121,7 @@ class KeypointAgentSettings(Settings):
         0.2, "features count where that blob is at least this high", needs=_VISION, gt=0, le=1
     )
     keypoint_channels: Count = setting(
-        32, "channels of the cnn, or length of the gnn's position code", needs=_VISION, ge=1, le=1024
+        32, "channels of the convolutions, or length of the gnn's position code", needs=_VISION, ge=1, le=1024
     )
     graph_rounds: Count = setting(1, "rounds of messages", needs=("encoder", "gnn"), ge=1, le=100)
     batch_norm: bool = setting(False, "batch norm in the encoder of keypoints", needs=_VISION)

@@ -14,7 +14,14 @@ import psutil
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
-    ["okulo.cli", "okulo.api", "okulo.methods.ltl.trainer", "okulo.methods.keypoints.trainer", "pytest"]
+    [
+        "okulo.cli",
+        "okulo.api",
+        "okulo.methods.ltl.trainer",
+        "okulo.methods.keypoints.trainer",
+        "pytest",
+        "torch._dynamo",
+    ]
 )
 
 

@@ -29,6 +29,16 @@ def trace(envs, steps):
     return [envs.step(rng.integers(count, size=1)) for _ in range(steps)]
 
 
+def test_a_game_is_the_same_whichever_was_made_before(monkeypatch):
+    monkeypatch.setattr("okulo.envs.atari._POWER_ON", {})
+    states = []
+    for kwargs in ({}, {"mode": 4}, {}, {"mode": 4}):
+        env = game(kwargs=kwargs)
+        env.reset(seed=1)
+        states.append(env.state_dict()["emulator"].tobytes())
+    assert states[0] == states[2] != states[1] == states[3]
+
+
 @pytest.mark.parametrize("grayscale", [True, False])
 def test_frames_and_rewards_are_gymnasiums(grayscale):
     ours, rng = game("Pong", grayscale=grayscale, **BARE), np.random.default_rng(0)

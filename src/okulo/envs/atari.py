@@ -21,6 +21,8 @@ USUAL_FRAMES = 108_000  # half an hour
 # Positions in a game's list of actions.
 _NOOP = 0
 _FIRE = 1
+_POWER_ON: dict[str, Any] = {}
+"""The emulator's first state, by the game's arguments."""
 
 
 def is_atari(spec: EnvSpec) -> bool:
@@ -64,10 +66,14 @@ class AtariGame(gymnasium.Env[np.ndarray, int]):
             raise UsageError("On Atari, obs_type can only be ram. Choose colour with --no-grayscale.")
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # no banner
         game: Any = gymnasium.make(spec, **kwargs, frameskip=1, repeat_action_probability=0.0).unwrapped
-        game.reset(seed=0)
         self._ale = game.ale
         self._settings = settings
-        self._power_on = self._ale.cloneState(include_rng=True)
+        if (
+            name := repr(spec.kwargs | kwargs)
+        ) not in _POWER_ON:  # seeding loads the ROM again, which is slow
+            game.reset(seed=0)
+            _POWER_ON[name] = self._ale.cloneState(include_rng=True)
+        self._power_on = _POWER_ON[name]
         self._actions = [getattr(ale_py.Action, name) for name in game.get_action_meanings()]
         self._fires = settings.fire_reset and self._actions[_FIRE] == ale_py.Action.FIRE
         self.shows_screen = "obs_type" not in kwargs

@@ -357,6 +357,7 @@ def test_evaluation_leaves_a_vision_alone():
     assert same_weights(on, off)
 
 
+@pytest.mark.usefixtures("forking")
 def test_workers_end_early_together_with_one_vision():
     run = train("permakey", CATCH, workers=2, steps=50_000, eval_every=32, patience=1, lr=0.3)
     one, other = (checkpoints.newest(run.path).state_dict(rank)["trainer"]["policy"] for rank in (0, 1))

@@ -276,7 +276,8 @@ OPTIONS = [
 
 @pytest.mark.parametrize("options", OPTIONS, ids=lambda x: " ".join(flags(x)))
 def test_every_option_trains_resumes_exactly_and_plays(options):
-    settings = {"env": GRID, "steps": 512, "lr": 1e-3, "eval_every": 256, "eval_episodes": 1} | options
+    settings = {"env": GRID, "steps": 512, "lr": 1e-3, "eval_every": 256, "eval_episodes": 1}
+    settings |= options | ({} if options.get("tasks") == "none" else {"task_steps": 15})
     whole = train("ltl", out="whole", **settings)
     train("ltl", out="halves", **settings | {"steps": 256})
     assert_same_run(whole, okulo.resume("halves", steps=512, progress=False))

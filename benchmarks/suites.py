@@ -55,9 +55,11 @@ ROWS = [
     Row("HalfCheetah-v5", "sac", 200_000, 5000, "9,535 at 1M (v3)", seeds=(0,), episodes=20),
     Row("Taxi-v4", "dqn", 200_000, 7, episodes=500),
     Row("FrozenLake-v1", "ppo", 100_000, 0.65, seeds=(9, 10, 11), episodes=1000),
+    Row("CliffWalking-v1", "dqn", 50_000, 0, episodes=1),  # nothing in it is random
     Row("FetchReach-v4", "sac", 10_000, 0.95, flags=HER),
     Row("sb3_envs:BitFlipping15-v0", "dqn", 50_000, 0.95, flags=HER),
     Row("dm_control/cartpole-swingup-v0", "sac", 12_500, 626, "626 (DrQ-v2)", PIXELS, (1,), 10),
+    Row("dm_control/finger-spin-v0", "sac", 25_000, 0, "325 (DrQ-v2)", PIXELS, (0,), 10),
 ]
 IDENTITIES = {
     "Discrete": "discrete",

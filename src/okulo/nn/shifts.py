@@ -9,8 +9,8 @@ def shifted(images: Tensor, offsets: Tensor, most: int) -> Tensor:
     """Each of [N, C, H, W], moved by its `offsets` [N, 2] of up to `most` pixels, with edges repeated."""
     count, channels, height, width = images.shape
     pixels = images.permute(0, 2, 3, 1)
-    left, right = (x.expand(-1, -1, most, -1) for x in (pixels[:, :, :1], pixels[:, :, -1:]))
-    padded = torch.cat([left, pixels, right], dim=2).reshape(-1)
+    left, right = (x.contiguous() for x in (pixels[:, :, :1], pixels[:, :, -1:]))  # as views they join slowly
+    padded = torch.cat([*[left] * most, pixels, *[right] * most], dim=2).reshape(-1)
     # Each row of the result is one run of that memory, and runs copy far faster than single pixels.
     down, across = offsets.split(1, dim=1)
     rows = (torch.arange(height, device=images.device) + down).clamp_(0, height - 1)

@@ -79,13 +79,11 @@ def planner(out: Path) -> None:
     for player, temperature in (("random", 0), ("policy", 1)):
         options = {"temperature": temperature, "model_scores": False}
         alone = [caught(run, 200, agent=player, **options) for run in runs]
-        planned = [
-            caught(run, 200, agent="planner", plan_with=player, plan_rollouts=30, **options) for run in runs
-        ]
-        print(
-            f"{player}: {listed(alone, 3)} by itself, {listed(planned, 3)} as the planner's rollout agent",
-            flush=True,
-        )
+        print(f"{player}: {listed(alone, 3)} by itself")
+        for margin in [{}, {"plan_margin": 0}] if player == "policy" else [{}]:
+            planning = {"agent": "planner", "plan_with": player, "plan_rollouts": 30, **margin, **options}
+            planned = [caught(run, 200, **planning) for run in runs]
+            print(f"as the planner's rollout agent {margin or ''}: {listed(planned, 3)}", flush=True)
 
 
 def dive(out: Path) -> None:

@@ -22,8 +22,8 @@ class EvalSpec:
     prepare: Callable[[Envs, int, bool], Envs] = lambda envs, seed, recording: envs
     """Wraps the envs in whatever the policy was trained behind."""
     about: Mapping[str, Any] = field(default_factory=dict)
-    noops: bool = True
-    """Whether an Atari game starts with the run's idle frames."""
+    noop_max: int | None = None
+    """The most idle frames at the start of an Atari game, if not the run's."""
     most_envs: int = 10
 
 

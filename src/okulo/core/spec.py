@@ -38,6 +38,8 @@ class Workload(NamedTuple):
     updates_per_step: float | None = None
     """None if its update cannot be compiled."""
     compiles_on_cpu: bool = True
+    bytes_per_step: int = 0
+    """What each step of the run adds to `memory_bytes`, if it keeps them all."""
 
 
 @dataclass(frozen=True)

@@ -211,7 +211,7 @@ def score(
     """
     episodes = eval_spec.episodes
     count = min(eval_spec.episodes, eval_spec.most_envs)
-    source = source if eval_spec.noops else source.with_noops(0)
+    source = source if eval_spec.noop_max is None else source.with_noops(eval_spec.noop_max)
     quotas = [len(share) for share in np.array_split(range(episodes), count)]
     by_env: list[list[Episode]] = [[] for _ in quotas]
     with prepared(source.for_evaluation(count, seed), eval_spec, seed, recording=False) as envs:

@@ -54,7 +54,7 @@ def fit_machine(job: Job, path: Path, cluster: ClusterSettings, sweep_size: int 
     own = folder.member_path(path, 0) if config.tuning else own
     method = loading.method_of(config, lambda: checkpoints.newest(own, policy_only=True))
     workload = resolve(method.workload)(config.agent, spaces, config.envs.num_envs)
-    needed = workload.memory_bytes
+    needed = workload.memory_bytes + workload.bytes_per_step * settings.steps // settings.workers
     if not cluster.ray and processes * needed > (limit := machine.memory_bytes()):
         raise UsageError(
             f"Stored experience would need {processes * needed / 1e9:,.1f} GB of memory, and this "

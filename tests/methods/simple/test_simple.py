@@ -213,10 +213,11 @@ OTHERS |= {
     "stop_after": 1,
     "anneal_updates": 1000,
 }
+OF_EVALUATION = {"eval_temperatures", "eval_noops", "model_scores"}
 OWN = SimpleSettings.model_fields.keys() - SimpleSettings.__base__.model_fields.keys()
 
 
-@pytest.mark.parametrize("name", sorted(OWN - {"network", "eval_temperatures"} | {"lr", "rollout_steps"}))
+@pytest.mark.parametrize("name", sorted(OWN - OF_EVALUATION - {"network"} | {"lr", "rollout_steps"}))
 def test_every_setting_acts_and_a_live_one_also_when_changed(name):
     def outcome(first, later=None):
         settings = {"steps": 88, "feedback": 0.1 if name == "feedback" else 1, **base} | first
@@ -278,6 +279,39 @@ def test_atari_is_scored_at_each_temperature_with_and_without_noops(cli):
     assert ["no no-ops" in x["protocol"] for x in parts] == [True, False]
 
 
+def test_evaluations_have_their_own_noops():
+    job = plan("simple", "ALE/Pong-v5", {"eval_noops": "8,0,30"})
+    periodic = SimpleEvaluator(job.config.agent, make_policy(job.config, job.source.spaces())).periodic()
+    assert [(x.name.removeprefix("temperature_0.5"), x.noop_max) for x in periodic] == [
+        ("", 8),
+        ("_without_noops", 0),
+        ("_noops_30", 30),
+    ]
+    assert job.config.atari.noop_max == 32
+    with pytest.raises(okulo.UsageError, match="is for Atari"):
+        plan("simple", CATCH, {"eval_noops": 3})
+
+
+def test_training_has_a_clipped_score_and_can_leave_the_model_unscored(run):
+    unscored = train("simple", CLOCK, env_kwargs="length=3", steps=66, model_scores=False)
+    rows = [json.loads(line) for line in (unscored.path / "metrics.jsonl").read_text().splitlines()]
+    clipped = okulo.evaluate(unscored, 4).measures["clipped_mean"]
+    assert {row["train/clipped_mean"] for row in rows if "train/score" in row} == {clipped}
+    assert [any("model/" in name for name in evaluations(x)[-1]) for x in (run, unscored)] == [True, False]
+
+
+def test_only_a_list_that_was_given_is_too_long_for_the_rounds():
+    with warnings.catch_warnings(action="error", category=okulo.OkuloWarning):
+        plan("simple", CATCH, {"rounds": 1})
+    with pytest.warns(okulo.OkuloWarning, match="--dreams-per-step lists 2 rounds"):
+        plan("simple", CATCH, {"rounds": 1, "dreams_per_step": "1,2"})
+
+
+def test_real_steps_that_memory_cannot_hold_are_refused():
+    with pytest.raises(okulo.UsageError, match=r"would need 1,216.0 GB .* Lower --steps"):
+        train("simple", CATCH, steps=10**9)
+
+
 def test_clipped_scores_stand_beside_raw_ones():
     result = okulo.evaluate(train("simple", CLOCK, env_kwargs="length=3", steps=66), 4)
     assert (result.mean, result.clipped_mean) == (60, 3)
@@ -336,7 +370,7 @@ def planner_in(env, **settings):
 def test_the_planner_prefers_the_earlier_of_equal_rewards(settings, values, counts):
     (planner, envs), rng = planner_in(toy_screens.Fork, **settings), np.random.default_rng(0)
     found = planner.values(None, None, np.array([0, 1, 0]), 0.0, rng)
-    assert [x.tolist() for x in found] == [values, counts]
+    assert [x.tolist() for x in found] == [values, counts, [0, 0, 0]]
     if "plan_uniformly" not in settings:
         assert planner.act_in_batch(envs.observation, envs.first, None, 0, rng)[0] == np.argmax(values)
 
@@ -351,6 +385,16 @@ def test_the_planner_bootstraps_and_can_trust_its_agent(exploration, action):
         agent.value_head.weight.zero_(), agent.value_head.bias.fill_(8), agent.head.linear.bias[0].fill_(5)
     assert planner.values(None, None, None, 0.0, rng)[0].tolist() == [2, 2, 2.5]
     assert planner.act_in_batch(envs.observation, envs.first, None, 0, rng)[0] == action
+
+
+@pytest.mark.parametrize(("margin", "error", "action"), [(0.2, 0, 2), (0.3, 0, 0), (0.2, 0.05, 0), (0, 9, 2)])
+def test_the_planner_leaves_the_policys_action_only_for_a_clear_gain(margin, error, action, monkeypatch):
+    planner, envs = planner_in(toy_screens.Fork, plan_with="policy", plan_margin=margin)
+    planner.policy.model.admit_rewards(np.array([-1.0, 1.0]))
+    with torch.no_grad():
+        planner.policy.agent.head.linear.bias[0].fill_(5)
+    monkeypatch.setattr(planner, "values", lambda *_: (np.array([2, 2, 2.5]), np.ones(3), np.full(3, error)))
+    assert planner.act_in_batch(envs.observation, envs.first, None, 0, np.random.default_rng(0))[0] == action
 
 
 @pytest.mark.parametrize("learner", ["ppo", "dqn"])

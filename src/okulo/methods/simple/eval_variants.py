@@ -77,6 +77,8 @@ def _check(
         raise UsageError("--fresh-steps has no effect with --no-model-scores.")
     if settings.plan_with == "random" and any(x.eval_spec.temperature for x in variants):
         raise UsageError("--temperature has no effect with --plan-with random.")
+    if settings.plan_with == "random" and "plan_margin" in given:
+        raise UsageError("--plan-margin has no effect with --plan-with random.")
     if agent == "planner" and settings.plan_with == "policy" and own["normalize_rewards"]:
         raise UsageError(
             "With --normalize-rewards, values are not in the rewards' units. Use --plan-with random."

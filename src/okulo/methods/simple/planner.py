@@ -19,6 +19,7 @@ from okulo.methods.simple.tokenizer import FrameTokenizer
 
 _REMEMBERED = 30
 _LEAST_SPREAD = 1e-3
+_STANDARD_ERRORS = 2
 
 
 class Emulators:
@@ -55,6 +56,8 @@ class Emulators:
 class Planner(Policy):
     """No tree: it averages the returns of the rollouts that begin with each action.
 
+    A model errs, so it keeps the policy's own action unless another is clearly better.
+
     The temperature is that of the agent which plays them. Its state holds its latest actions, the number of
     decisions so far, and the best values of the latest of them.
     """
@@ -77,16 +80,26 @@ class Planner(Policy):
         for stack, row in zip(self.policy.stacks(inputs), rows, strict=True):
             history, decisions, bests = np.split(row, [self._stack, self._stack + 1])
             chances = self._advice(self.policy.model.tokenizer.shown(stack[None]), temperature)[0][0]
-            values, counts = self.values(
+            values, counts, errors = self.values(
                 stack, history.astype(np.int32) + NO_ACTION, chances, temperature, rng
             )
             bests[:] = [values.max(), *bests[:-1]]
             decisions[:] = decisions + 1
             spread = max(_LEAST_SPREAD, float(bests[: int(decisions[0])].std()))
             curiosity = chances * np.sqrt(math.log(counts.sum()) / (1 + counts))
-            chosen.append(int((values / spread + self._settings.plan_exploration * curiosity).argmax()))
+            best = int((values / spread + self._settings.plan_exploration * curiosity).argmax())
+            own = int(chances.argmax())
+            chosen.append(best if self._is_clearly_better(values[[best, own]], errors[[best, own]]) else own)
             history[:] = [*history[1:], chosen[-1] - NO_ACTION]
         return torch.tensor(chosen)[:, None], torch.from_numpy(rows).to(rnn_state.device)
+
+    def _is_clearly_better(self, values: np.ndarray, errors: np.ndarray) -> bool:
+        """Whether the first of two actions is, by more than the margin and the noise of the rollouts."""
+        settings = self._settings
+        if settings.plan_with != "policy" or not settings.plan_margin:
+            return True
+        margin = settings.plan_margin * np.ptp(np.append(self.policy.model.rewards.known, 0))
+        return bool(values[0] - values[1] > margin + _STANDARD_ERRORS * math.hypot(*errors))
 
     def values(
         self,
@@ -95,8 +108,8 @@ class Planner(Policy):
         chances: np.ndarray,
         temperature: float,
         rng: np.random.Generator,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Each action's mean return, or -inf if no rollout began with it, and its number of rollouts."""
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each action's mean return (-inf without a rollout), number of rollouts, and standard error."""
         settings = self._settings
         total = self._settings.plan_rollouts
         firsts = np.arange(total) * self._choices // total
@@ -114,8 +127,10 @@ class Planner(Policy):
                 envs.begin(settings.plan_steps + 1)
             returns.append(self._play(envs, batch, temperature, rng))
         counts = np.bincount(firsts, minlength=self._choices)
-        sums = np.bincount(firsts, np.concatenate(returns), self._choices)
-        return np.where(counts > 0, sums / counts.clip(min=1), -np.inf), counts
+        divisors = counts.clip(min=1)
+        means = np.bincount(firsts, np.concatenate(returns), self._choices) / divisors
+        squares = np.bincount(firsts, (np.concatenate(returns) - means[firsts]) ** 2, self._choices)
+        return np.where(counts > 0, means, -np.inf), counts, np.sqrt(squares) / divisors
 
     def _play(
         self,

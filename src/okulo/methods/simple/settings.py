@@ -7,7 +7,7 @@ from pydantic import create_model, model_validator
 
 from okulo.core.settings.base import Settings, setting
 from okulo.core.settings.run import EvalSettings
-from okulo.core.settings.values import AnyCase, BestOrLast, Count, Number, Numbers, Round
+from okulo.core.settings.values import AnyCase, BestOrLast, Count, Number, Numbers, Round, Seeds
 from okulo.methods.dqn.settings import DQNSettings, EfficiencySettings
 from okulo.methods.ppo.settings import PPOSettings
 
@@ -18,6 +18,7 @@ _LEFT_OUT = {"lstm", "lstm_size", "sequence_steps", "her", "her_share", "initial
 _LEFT_OUT |= {"act_with_target", *EfficiencySettings.model_fields}
 _OF_THE_ENCODER = ("encoder", "hidden_sizes", "activation", "normalize_observations", "shared_network")
 _STOCHASTIC = ("model", "stochastic")
+_MOST_NOOPS = 1000  # as for --noop-max
 _SMALL = ("network", "small")
 
 if TYPE_CHECKING:
@@ -54,6 +55,11 @@ class SimpleSettings(_LearnersSettings):
     eval_temperatures: Numbers = setting(
         (0.0,), "each evaluation plays at these; the first picks the best round", min_length=1, max_length=16
     )
+
+    eval_noops: Seeds = setting(
+        (), "on Atari, it plays with each of these as --noop-max; by default the run's, and 0", max_length=16
+    )
+    model_scores: bool = setting(True, "each evaluation scores the model too")
 
     model: Annotated[Literal["deterministic", "stochastic"], AnyCase] = setting(
         "deterministic", "deterministic, or stochastic: it draws bits that stand for what it cannot predict"
@@ -115,6 +121,8 @@ class SimpleSettings(_LearnersSettings):
     def _parts_fit(self) -> Self:
         if self.share_encoder and dict(self)["encoder"] == "custom":
             raise ValueError("--share-encoder leaves no place for an encoder from Python.")
+        if max(self.eval_noops, default=0) > _MOST_NOOPS:
+            raise ValueError(f"--eval-noops may be at most {_MOST_NOOPS:,}.")
         return self
 
     def for_learner(self, **changes: Any) -> Any:
@@ -163,6 +171,9 @@ class DreamEvalSettings(_OfRounds):
     plan_batch_size: Count = setting(0, "rollouts side by side; 0: all", ge=0)
     plan_steps: Count = setting(16, "steps of a rollout after its first", ge=0, le=10**4)
     plan_uniformly: bool = setting(True, "share the first actions out evenly; off: as --plan-with draws them")
+    plan_margin: Number = setting(
+        0.25, "gain, as a share of the rewards' range, for which it leaves the policy's action; 0: any", ge=0
+    )
     plan_exploration: Number = setting(0.0, "weight of the bonus for likely and little-tried actions", ge=0)
 
 

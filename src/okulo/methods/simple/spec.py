@@ -1,9 +1,26 @@
 """What okulo is told about `simple` and the command `okulo dream`."""
 
+from collections.abc import Mapping
+from typing import Any
+
+from okulo.config.job import Job
 from okulo.core import MethodSpec, Presets
+from okulo.core.errors import UsageError, warn
+from okulo.core.settings.base import flag
 from okulo.core.spec import Command, EvalOptions
 from okulo.methods.common.specs import NETWORK_PRESETS
 from okulo.methods.simple.settings import DreamEvalSettings, DreamSettings, SimpleSettings
+
+
+def _prepare_job(job: Job, flags: Mapping[str, Any]) -> Job:
+    own = dict(job.config.agent)
+    for name in ("updates_per_step", "dreams_per_step"):
+        if name in flags and (listed := len(own[name])) > own["rounds"]:
+            warn(f"{flag(name)} lists {listed} rounds, and only its first {own['rounds']} are used.")
+    if own["eval_noops"] and not job.config.atari:
+        raise UsageError("--eval-noops is for Atari games.")
+    return job
+
 
 METHODS = [
     MethodSpec(
@@ -19,6 +36,7 @@ METHODS = [
         takes_workers=True,
         encoder_setting="encoder",
         plans_by_steps=True,
+        prepare_job=_prepare_job,
         samples_actions=lambda settings: settings.learner == "ppo",
         eval_options=EvalOptions(DreamEvalSettings, ("planner",), "okulo.methods.simple.eval_variants:cases"),
         export="okulo.methods.simple.export:TokenizedExportPolicy",

@@ -10,13 +10,13 @@ import numpy as np
 from okulo.core import seeding
 from okulo.core.envs import Envs
 from okulo.core.errors import UsageError, warn
-from okulo.core.settings.base import flag
 from okulo.core.state import State
 from okulo.core.trainer import Context, Phase, Status, StepResult, initialising
 from okulo.methods.common.agent import weakly
 from okulo.methods.dqn.dqn import DQN
 from okulo.methods.ppo.ppo import PPO
 from okulo.methods.simple.archive import Archive
+from okulo.methods.simple.clipped import ClippedScores
 from okulo.methods.simple.model_env import WorldModelEnv
 from okulo.methods.simple.model_trainer import WorldModelTrainer
 from okulo.methods.simple.policy import LEARNERS, SimplePolicy
@@ -75,14 +75,11 @@ class SimpleTrainer:
             self.policy = SimplePolicy(settings, envs.spaces, context.encoder).to(context.device)
         if len(envs.spaces.parts) > 1:
             warn("The world model and its agent see only the image among this env's observations.")
-        for name in ("updates_per_step", "dreams_per_step"):
-            if (listed := len(getattr(settings, name))) > settings.rounds:
-                warn(f"{flag(name)} lists {listed} rounds, and only its first {settings.rounds} are used.")
         model = self.policy.model
         self.rng = context.rng("model")
         self.archive = Archive(model.tokenizer.stack)
         self.model_trainer = WorldModelTrainer(model, settings, workers)
-        self.recorder = Recorder(envs, model.tokenizer, workers)
+        self.recorder = Recorder(ClippedScores(envs), model.tokenizer, workers)
         self.dream = WorldModelEnv(
             model,
             settings.dream_envs,

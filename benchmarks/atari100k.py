@@ -3,6 +3,7 @@
     python benchmarks/atari100k.py                        every game, on seed 0
     python benchmarks/atari100k.py Pong Qbert --seeds 1   only these
     python benchmarks/atari100k.py --seeds                none
+    python benchmarks/atari100k.py --keypoints            the same learner on keypoints, also with bars
     python benchmarks/atari100k.py --cost                 the time for a step of each recipe, and nothing else
 
 It then prints the tables, and draws the curves into runs/atari100k.png.
@@ -14,9 +15,10 @@ import itertools
 import tempfile
 import time
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import machine
 import numpy as np
@@ -27,15 +29,59 @@ from okulo.reporting.estimates import iqm
 
 _TABLE = tomllib.loads((resources.files("okulo.reporting") / "published.toml").read_text("utf-8"))["atari"]
 PUBLISHED = {game: dict(zip(_TABLE["columns"], row, strict=True)) for game, row in _TABLE["games"].items()}
-CHOSEN_ON = ("Pong", "RoadRunner")
+CHOSEN_ON = ("Boxing", "Breakout", "Freeway", "Pong", "RoadRunner")
 BESIDE = ("DrQ(eps)", "SPR", "DreamerV3", "BBF")
 EPISODES = 100
+KEYPOINT_GAMES = ("BattleZone", "Frostbite", "MsPacman", "Seaquest")
+WITH_BARS = ("Frostbite", "Seaquest")
+VISIONS = ("permakey", "transporter")
+VISION_FRAMES = 5000
+"""They count among the 100,000 steps, so the agent has that many fewer."""
 TIMED_STEPS = {"atari100k": 1000, "der": 200, "drq": 200, "spr": 30, "bbf": 3}
 
 
-def results_of(game: str) -> list[recorded.Result]:
-    files = sorted((recorded.RESULTS / "atari100k").glob(f"{game}-*.json"))
+def results_of(name: str) -> list[recorded.Result]:
+    files = sorted((recorded.RESULTS / "atari100k").glob(f"{name}-[0-9]*.json"))
     return [result for file in files if (result := recorded.read(f"atari100k/{file.stem}"))]
+
+
+def measure(name: str, game: str, seed: int, out: Path, **more: Any) -> None:
+    # The final games are played apart, so that the minutes are those of training.
+    settings = {"preset": "atari100k", "seed": seed, "eval_every": 0, **more}
+    recorded.measure(f"atari100k/{name}-{seed}", out, "dqn", f"ALE/{game}-v5", EPISODES, **settings)
+
+
+def keypoint_rows(games: Iterable[str]) -> list[tuple[str, str]]:
+    """Each game and its bars."""
+    plain = [(game, "none") for game in games if game in KEYPOINT_GAMES]
+    return plain + [(game, "both") for game in games if game in WITH_BARS]
+
+
+def measure_on_keypoints(game: str, bars: str, method: str, seed: int, out: Path) -> None:
+    name = f"{game}-{method}-{bars}"
+    if recorded.read(f"atari100k/{name}-{seed}"):
+        return
+    # The vision sees the screens that the agent will see.
+    settings = {"frames": VISION_FRAMES, "max_pool": True, "sticky_actions": 0, "fire_reset": False}
+    vision, _ = machine.trained(
+        method,
+        f"ALE/{game}-v5",
+        out / f"{name}-vision-{seed}",
+        bars=bars,
+        seed=seed,
+        progress=False,
+        **settings,
+    )
+    measure(name, game, seed, out, vision=vision.path, bars=bars, steps=100_000 - VISION_FRAMES)
+
+
+def show_keypoints() -> None:
+    print(f"| Game | Bars | Pixels | {' | '.join(VISIONS)} | SimPLe | SPR |")
+    for game, bars in keypoint_rows(KEYPOINT_GAMES):
+        names = [game if bars == "none" else "", *(f"{game}-{method}-{bars}" for method in VISIONS)]
+        own = ["; ".join(f"{x['last']['mean']:,.0f}" for x in results_of(name)) for name in names]
+        theirs = [f"{PUBLISHED[game][agent]:,.0f}" for agent in ("SimPLe", "SPR")]
+        print(f"| {game} | {bars} | {' | '.join(own + theirs)} |")
 
 
 def summary(scores: Mapping[str, list[float]]) -> str:
@@ -89,18 +135,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("games", nargs="*", default=list(PUBLISHED))
     parser.add_argument("--seeds", nargs="*", type=int, default=[0])
+    parser.add_argument("--keypoints", action="store_true")
     parser.add_argument("--cost", action="store_true")
     parser.add_argument("--out", type=Path, default=Path("runs"))
     arguments = parser.parse_args()
     if arguments.cost:
         return cost()
     arguments.out.mkdir(parents=True, exist_ok=True)
+    if arguments.keypoints:
+        for seed, row, method in itertools.product(arguments.seeds, keypoint_rows(arguments.games), VISIONS):
+            measure_on_keypoints(*row, method, seed, arguments.out)
+        return show_keypoints()
     for seed, game in itertools.product(arguments.seeds, arguments.games):
-        # The final games are played apart, so that the minutes are those of training.
-        settings = {"preset": "atari100k", "seed": seed, "eval_every": 0}
-        recorded.measure(
-            f"atari100k/{game}-{seed}", arguments.out, "dqn", f"ALE/{game}-v5", EPISODES, **settings
-        )
+        measure(game, game, seed, arguments.out)
     return show(arguments.out / "atari100k.png")
 
 

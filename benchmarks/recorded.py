@@ -28,7 +28,8 @@ def measure(name: str, out: Path, method: str, env: str, episodes: int, **settin
         return known
     (path := out / name).parent.mkdir(parents=True, exist_ok=True)
     run, cost = machine.trained(method, env, path, progress=False, **settings)
-    result = {"method": method, "env": env, "settings": settings, "machine": machine.describe()}
+    shown = {name: x.name if isinstance(x, Path) else x for name, x in settings.items()}
+    result = {"method": method, "env": env, "settings": shown, "machine": machine.describe()}
     result |= {
         "minutes": round(cost["minutes"], 1),
         "gigabytes": round(cost["gigabytes"], 2),

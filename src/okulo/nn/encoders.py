@@ -34,7 +34,7 @@ class Layer(NamedTuple):
 _FIXED = {
     "atari": [Layer(32, 8, 4), Layer(64, 4, 2), Layer(64, 3)],  # Mnih et al., 2015
     "atari-small": [Layer(16, 8, 4), Layer(32, 4, 2)],  # Mnih et al., 2013
-    "compact": [Layer(32, 4, 4), Layer(32, 3, 2, 1), Layer(32, 3, 1, 1)],
+    "compact": [Layer(16, 4, 4), Layer(32, 3, 2, 1), Layer(64, 3, 2, 1)],
     "pooled": [Layer(16, 5, 1, 2, True), Layer(32, 3, 1, 1, True), Layer(64, 3, 1, 1, True)],
     "planes": [Layer(16, 2), Layer(32, 2), Layer(64, 2)],  # Vaezipoor et al., 2021
     "simple": [Layer(32, 5, 2, 2), Layer(32, 5, 2, 2)],  # Kaiser et al., 2020

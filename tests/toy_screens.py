@@ -76,6 +76,23 @@ class Fork(Screen):
         frame[2 * self.way : 2 * self.way + 2, self.time] = 255
 
 
+class Dial(Screen):
+    """Lights the column that its action names, and pays 1 for a column of the right half."""
+
+    action_space = spaces.Box(0, 4, (1,), np.float32)
+
+    def begin(self):
+        self.column = None
+
+    def outcome(self, action):
+        self.column = min(3, int(action[0]))
+        return float(self.column >= 2), self.time == 4, False
+
+    def paint(self, frame):
+        if self.column is not None:
+            frame[:, 2 * self.column] = 255
+
+
 class Unseeded(Coin):
     def paint(self, frame):
         frame[:] = np.random.default_rng().integers(256, size=frame.shape)

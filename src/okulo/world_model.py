@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from okulo.methods.simple.experience import NO_ACTION, Experience, Rows
+from okulo.methods.simple.actions import for_env, is_none
+from okulo.methods.simple.experience import Experience, Rows
 from okulo.methods.simple.rounds import Rounds
 from okulo.methods.simple.settings import DreamSettings
 from okulo.methods.simple.tokenizer import FrameTokenizer
@@ -19,9 +20,9 @@ class Rollout:
     """T steps of one episode. Action t was taken at frame t, and led to reward t and frame t + 1."""
 
     frames: np.ndarray
-    """[T + 1, H, W, 3 or 1] bytes, as the model sees them: shrunk, and in the colours of its palette."""
+    """[T + 1, H, W, channels] bytes, as the model sees them: shrunk, and in the colours of its palette."""
     actions: np.ndarray
-    """[T], as the env takes them."""
+    """[T, ...], as the env takes them."""
     rewards: np.ndarray
     """[T], as the agent learned from them."""
     raw_rewards: np.ndarray
@@ -60,8 +61,8 @@ def _rollouts(rows: Rows, tokenizer: FrameTokenizer) -> tuple[Rollout, ...]:
     for start in experience.starts[~rows.is_step[experience.starts]]:
         end = start + experience.ahead[start] + 1
         steps = rows.take(slice(start + 1, end))
-        actions = tokenizer.spaces.actions.to_env(steps.actions[:, None])
-        marks = bool(rows.actions[start] == NO_ACTION), bool(steps.terminated[-1])
+        actions = for_env(tokenizer.spaces.actions, steps.actions)
+        marks = bool(is_none(rows.actions[start : start + 1])[0]), bool(steps.terminated[-1])
         rollouts.append(
             Rollout(
                 tokenizer.colours(rows.cells[start:end]), actions, steps.rewards, steps.raw_rewards, *marks

@@ -7,8 +7,16 @@ import numpy as np
 from okulo.core.errors import UsageError, warn
 from okulo.core.spaces import Part, Spaces
 
+_MOST_PLANES = 24
 
-def camera_of(spaces: Spaces, viewer: str = "A vision") -> tuple[str, Part]:
+
+def has_bit_planes(part: Part) -> bool:
+    """Whether it is a grid with a plane of 0 and 1 for each kind of object, and no grey or RGB picture."""
+    is_bits = part.scale == 1 and np.dtype(part.dtype).kind in "biu" and len(part.shape) == 3
+    return is_bits and part.plane_shape[2] not in (1, 3) and part.plane_shape[2] <= _MOST_PLANES
+
+
+def camera_of(spaces: Spaces, viewer: str = "A vision", takes_planes: bool = False) -> tuple[str, Part]:
     found = [(name, part) for name, part in spaces.parts.items() if part.kind == "image"]
     if not found:
         raise UsageError(
@@ -19,6 +27,8 @@ def camera_of(spaces: Spaces, viewer: str = "A vision") -> tuple[str, Part]:
             f"{viewer} needs one image, and this env has {len(found)}. Drop the rest with a wrapper."
         )
     name, part = found[0]
+    if takes_planes and has_bit_planes(part):
+        return name, part
     if part.channels_last and part.shape[-1] not in (1, 3, 4):
         raise UsageError(f"{viewer} needs grey or RGB images, and this env's have {part.shape[-1]} channels.")
     planes = math.prod(part.shape) // math.prod(shape_of(part))

@@ -18,9 +18,10 @@ from okulo.core.spaces import Part, Spaces
 from okulo.core.workers import Workers
 from okulo.envs.source import EnvSource
 from okulo.methods.simple import scores
+from okulo.methods.simple.actions import NO_ACTION
 from okulo.methods.simple.adafactor import Adafactor
 from okulo.methods.simple.archive import Archive
-from okulo.methods.simple.experience import NO_ACTION, Experience, Rows
+from okulo.methods.simple.experience import Experience, Rows
 from okulo.methods.simple.model import Prediction, WorldModel
 from okulo.methods.simple.model_env import WorldModelEnv
 from okulo.methods.simple.model_trainer import WorldModelTrainer, clipped_errors, feedback_chance, rate

@@ -21,6 +21,7 @@ from helpers import (
     make_policy,
     make_trainer,
     metrics,
+    same_weights,
     small,
     train,
     work_until,
@@ -29,8 +30,10 @@ from helpers import (
 import okulo
 from okulo.config.planning import plan
 from okulo.methods.simple.evaluator import SimpleEvaluator
+from okulo.methods.simple.export import Tokenize
 from okulo.methods.simple.planner import Emulators, Planner
 from okulo.methods.simple.settings import DreamEvalSettings, SimpleSettings
+from okulo.methods.simple.tokenizer import FrameTokenizer
 from okulo.storage import checkpoints
 
 CATCH, CLOCK = "okulo/Catch-v0", "toy_screens:Clock-v0"
@@ -217,7 +220,9 @@ OF_EVALUATION = {"eval_temperatures", "eval_noops", "model_scores"}
 OWN = SimpleSettings.model_fields.keys() - SimpleSettings.__base__.model_fields.keys()
 
 
-@pytest.mark.parametrize("name", sorted(OWN - OF_EVALUATION - {"network"} | {"lr", "rollout_steps"}))
+@pytest.mark.parametrize(
+    "name", sorted(OWN - OF_EVALUATION - {"network", "all_planes"} | {"lr", "rollout_steps"})
+)
 def test_every_setting_acts_and_a_live_one_also_when_changed(name):
     def outcome(first, later=None):
         settings = {"steps": 88, "feedback": 0.1 if name == "feedback" else 1, **base} | first
@@ -263,6 +268,40 @@ def test_any_image_trains_and_the_policy_takes_raw_frames(space, shape):
 
 
 @pytest.mark.filterwarnings("ignore:Evaluation cut", "ignore:.*cut short")
+@pytest.mark.parametrize("shape", [(10, 9, 4), (7, 10, 9)])
+def test_every_plane_of_a_grid_is_kept(shape):
+    space = spaces.Box(0, 1, shape, bool)
+    env = functools.partial(toy_envs.AnySpaces, space, spaces.Discrete(2))
+    run = train("simple", env, steps=66, video_every=1, colours=255, frame_stack=1)
+    policy, grid = okulo.load(run), space.sample()
+    planes = grid if shape[2] == 4 else np.moveaxis(grid, 0, 2)
+    cells = policy.model.tokenizer.look({"observation": grid[None]})
+    assert np.array_equal(policy.model.tokenizer.colours(cells)[0], 255 * planes)
+    assert okulo.world_model.load_data(run).training[0].frames.shape[1:] == planes.shape
+    exported = Tokenize(policy.model.tokenizer, policy.spaces.parts["observation"])
+    assert np.array_equal(exported(torch.tensor(grid[None]))[0], 255 * planes)
+    if shape[2] == 4:  # as a run of format 1 sees it
+        assert FrameTokenizer(SimpleSettings(all_planes=False), policy.spaces).channels == 3
+
+
+def test_continuous_actions_are_learned_in_the_model_and_resume_exactly():
+    settings = {"steps": 240, "updates_per_step": 2, "model_width": 8, "model_lr": 5e-3, "model_steps": 1}
+    settings |= {"dreams_per_step": 8, "lr": 3e-3, "frame_stack": 1, "eval_episodes": 1}
+    run = train("simple", toy_screens.Dial, out="whole", video_every=1, **settings)
+    result = okulo.evaluate(run, 2, checkpoint="last", fresh_steps=100, temperature=1)
+    assert result.measures["model/reward_sum_at_1"] > 0.9
+    assert okulo.evaluate(run, 2, checkpoint="last").mean == 4
+    first = okulo.world_model.load_data(run, 0).training[0]
+    assert (first.opens, first.actions.shape) == (True, (4, 1))
+    assert first.rewards.tolist() == (first.actions[:, 0] >= 2).tolist()
+    train("simple", toy_screens.Dial, out="halves", video_every=1, stop_after=1, **settings)
+    assert same_weights(train("simple", toy_screens.Dial, out="halves", video_every=1, **settings), run)
+    with pytest.raises(okulo.UsageError, match="needs discrete actions"):
+        okulo.evaluate(run, 1, agent="planner")
+    with pytest.raises(okulo.UsageError, match="Use --learner ppo"):
+        train("simple", toy_screens.Dial, learner="dqn")
+
+
 def test_atari_is_scored_at_each_temperature_with_and_without_noops(cli):
     settings = {
         "steps": 44,
@@ -439,7 +478,7 @@ def test_each_round_saves_a_video_and_dream_makes_more(cli, run):
     ("words", "says"),
     [
         ("train simple CartPole-v1", "A world model needs images"),
-        ("train simple Pendulum-v1", "needs discrete actions"),
+        ("train simple Pendulum-v1", "needs images"),
         (f"train simple {CATCH} --steps 40", "--steps 40 is too few for --rounds"),
         (f"train simple {CATCH} --epsilon 0.1", "no effect with --learner ppo"),
         (f"train simple {CATCH} --latent-bits 8", "no effect without --model stochastic"),

@@ -17,12 +17,12 @@ def agent_spec(**fields: Any) -> MethodSpec:
         takes_agent_add_ons=True,
         takes_init_from=True,
         encoder_setting="encoder",
-        settle=_settle,
+        settle=fitting,
         **{"takes_action_masks": True, **fields},
     )
 
 
-def _settle(settings: Any, spaces: Spaces) -> Settings:
+def fitting(settings: Any, spaces: Spaces) -> Settings:
     """Refuse what does not fit the env."""
     if getattr(settings, "initial_std", 1) != 1 and spaces.actions.kind != "continuous":
         raise UsageError("--initial-std has no effect: this env's actions are discrete.")

@@ -62,7 +62,9 @@ class KeypointExtractor:
         if getattr(settings, "random_brightness", 0) and not self._keeps_frames:
             raise UsageError("With --vision, --random-brightness needs --encoder cnn, which sees frames.")
         size = 2 if self._keeps_frames else 2 + vision.channels
-        parts = {KEYPOINTS: Points("vector", (vision.keypoints, size), "float32", sides=vision.shape[:2])}
+        parts: dict[str, Part] = {
+            KEYPOINTS: Points("vector", (vision.keypoints, size), "float32", sides=vision.shape[:2])
+        }
         if self._keeps_frames:
             parts[FRAME] = Part("image", vision.shape, "uint8", channels_last=True, scale=255.0)
         self.spaces = replace(spaces, parts=parts | {new: others[old] for new, old in self._others.items()})

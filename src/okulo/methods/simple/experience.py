@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from okulo.core.state import Chunk
+from okulo.methods.simple.actions import is_none
 
-NO_ACTION = -1
 _HELD_OUT = 11  # one step in so many
 
 
@@ -22,7 +22,7 @@ class Rows(NamedTuple):
 
     cells: np.ndarray
     actions: np.ndarray
-    """Counted from 0, or `NO_ACTION` in an episode's opening stack."""
+    """As `actions.stored` gives them. An episode's opening stack has none."""
     rewards: np.ndarray
     """As the agent learns from them."""
     raw_rewards: np.ndarray
@@ -36,9 +36,10 @@ class Rows(NamedTuple):
     @classmethod
     def of_stacks(cls, cells: np.ndarray, actions: np.ndarray) -> Self:
         """The rows that begin rollouts, from [N, stack, ...]."""
-        zeros = np.zeros(actions.size, np.float32)
-        never = np.zeros(actions.size, bool)
-        return cls(cells.reshape(-1, *cells.shape[2:]), actions.ravel(), zeros, zeros, never, never)
+        cells, actions = (x.reshape(-1, *x.shape[2:]) for x in (cells, actions))
+        zeros = np.zeros(len(cells), np.float32)
+        never = np.zeros(len(cells), bool)
+        return cls(cells, actions, zeros, zeros, never, never)
 
     def take(self, which: np.ndarray | slice) -> Self:
         return type(self)(*(column[which] for column in self))
@@ -90,7 +91,7 @@ class Experience:
         self.rows = rows
         self.stack = stack
         self.starts = np.flatnonzero(rows.is_step) - 1
-        self.openings = self.starts[rows.actions[self.starts] == NO_ACTION]
+        self.openings = self.starts[is_none(rows.actions[self.starts])]
         numbers = np.arange(len(rows.is_step))
         breaks = np.flatnonzero(np.append(~rows.is_step, True))
         self.ahead = breaks[breaks.searchsorted(numbers, "right")] - numbers - 1

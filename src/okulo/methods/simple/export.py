@@ -16,7 +16,7 @@ from okulo.nn.resize import Resize
 class TokenizedExportPolicy(ExportPolicy):
     def __init__(self, policy: SimplePolicy) -> None:
         super().__init__(policy.agent)
-        self._name, part = camera_of(policy.spaces)
+        self._name, part = camera_of(policy.spaces, takes_planes=policy.model.tokenizer.has_planes)
         self.tokenize = Tokenize(policy.model.tokenizer, part)
 
     def forward(self, inputs: Inputs, rnn_state: Tensor) -> tuple[Tensor, Tensor]:
@@ -45,7 +45,7 @@ class Tokenize(nn.Module):
             frames = frames.reshape(-1, height, width, depth)
         else:
             frames = frames.reshape(-1, depth, height, width).permute(0, 2, 3, 1)
-        frames = frames[..., :3] if self._channels == 3 else frames[..., -1:]
+        frames = frames[..., :3] if self._channels == 3 else frames[..., -self._channels :]
         frames = (frames * (255 / part.scale)).round().clamp(0, 255)
         if self.colours is None:
             seen = self.resize(frames.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)

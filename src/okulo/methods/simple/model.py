@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from okulo.core.spaces import Spaces
-from okulo.methods.simple.experience import NO_ACTION, Windows, pushed
+from okulo.methods.simple.actions import vectors, width
+from okulo.methods.simple.experience import Windows, pushed
 from okulo.methods.simple.networks.layers import Network, NetworkOutput, Outcome
 from okulo.methods.simple.networks.paper import PaperNetwork
 from okulo.methods.simple.networks.small import SmallNetwork
@@ -46,7 +47,7 @@ class WorldModel(nn.Module):
         self._predicts_ends = settings.predict_ends
         self.rewards = Palette(settings.reward_levels, 1)
         kind = SmallNetwork if settings.network == "small" else PaperNetwork
-        self.network = kind(settings, self.tokenizer.shape, self.tokenizer.stack, spaces.actions.counts[0])
+        self.network = kind(settings, self.tokenizer.shape, self.tokenizer.stack, width(spaces.actions))
         self.register_load_state_dict_pre_hook(_accept_format_1)
         self.eval()
 
@@ -77,8 +78,8 @@ class WorldModel(nn.Module):
         outcome: Outcome | None = None,
     ) -> NetworkOutput:
         """`actions` [N, stack] are those taken at each frame, so the last is the one to predict."""
-        numbers = self.tensor(actions).long() - NO_ACTION
-        forecast = self.network(self.tensor(stacks), numbers, self.tokenizer.classes, rng, outcome)
+        given = vectors(self.tokenizer.spaces.actions, self.tensor(actions))
+        forecast = self.network(self.tensor(stacks), given, self.tokenizer.classes, rng, outcome)
         return forecast._replace(rewards=forecast.rewards[:, : len(self.rewards.known)])
 
     @torch.no_grad()
@@ -105,7 +106,7 @@ class WorldModel(nn.Module):
         history = windows.history
         steps = []
         is_over = np.zeros(len(stacks), bool)
-        for actions in windows.steps.actions.T:
+        for actions in windows.steps.actions.swapaxes(0, 1):
             history = pushed(history, actions)
             cells, rewards, ended = self.dream(stacks, history, rng)
             steps.append((cells, rewards * ~is_over, ended & ~is_over))

@@ -6,7 +6,8 @@ import numpy as np
 
 from okulo.core.envs import Envs, Episode, Step
 from okulo.core.state import State
-from okulo.methods.simple.experience import NO_ACTION, pushed
+from okulo.methods.simple.actions import none, stored
+from okulo.methods.simple.experience import pushed
 from okulo.methods.simple.model import WorldModel
 
 Starts = Callable[[np.ndarray, np.random.Generator], tuple[np.ndarray, np.ndarray]]
@@ -32,7 +33,7 @@ class WorldModelEnv(Envs):
         self.horizon = 0
         self.bonus = 0.0
         self._stacks = np.zeros((num_envs, model.tokenizer.stack, *model.tokenizer.shape), np.uint8)
-        self._history = np.full((num_envs, model.tokenizer.stack), NO_ACTION, np.int32)
+        self._history = none(self.spaces.actions, num_envs, model.tokenizer.stack)
         self._scores = np.zeros(num_envs)
         self._lengths = np.zeros(num_envs, int)
         self._time = 0
@@ -46,7 +47,7 @@ class WorldModelEnv(Envs):
         self.newest = self._stacks[:, -1]
 
     def step(self, actions: np.ndarray) -> Step:
-        self._history = pushed(self._history, self.spaces.actions.numbers(actions))
+        self._history = pushed(self._history, stored(self.spaces.actions, actions))
         cells, rewards, ended = self._model.dream(self._stacks, self._history, self._rng, self.bonus)
         self._stacks = pushed(self._stacks, cells)
         self.newest = cells

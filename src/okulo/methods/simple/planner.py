@@ -11,7 +11,7 @@ from okulo.core.envs import Envs, Step
 from okulo.core.errors import UsageError
 from okulo.core.policy import Inputs, Policy
 from okulo.core.spaces import Observations
-from okulo.methods.simple.experience import NO_ACTION
+from okulo.methods.simple.actions import NO_ACTION
 from okulo.methods.simple.model_env import WorldModelEnv
 from okulo.methods.simple.policy import SimplePolicy
 from okulo.methods.simple.settings import DreamEvalSettings
@@ -64,6 +64,8 @@ class Planner(Policy):
 
     def __init__(self, policy: SimplePolicy, settings: DreamEvalSettings, gamma: float) -> None:
         super().__init__(policy.spaces)
+        if policy.spaces.actions.kind != "discrete":
+            raise UsageError("The planner tries each action in turn, so it needs discrete actions.")
         self.policy = policy
         self._settings = settings
         self._gamma = gamma

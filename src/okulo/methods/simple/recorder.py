@@ -6,7 +6,8 @@ from okulo.core.envs import Envs, Step
 from okulo.core.state import State
 from okulo.core.workers import Workers
 from okulo.envs.wrappers import Wrapper
-from okulo.methods.simple.experience import NO_ACTION, Rows, pushed
+from okulo.methods.simple.actions import NO_ACTION, is_none, none, stored
+from okulo.methods.simple.experience import Rows, pushed
 from okulo.methods.simple.tokenizer import FrameTokenizer
 
 
@@ -19,7 +20,7 @@ class Recorder(Wrapper):
         self._learning = learning
         self.spaces = tokenizer.spaces
         self._stacks = np.zeros((self.num_envs, tokenizer.stack, *tokenizer.shape), np.uint8)
-        self._history = np.zeros((self.num_envs, tokenizer.stack), np.int32)
+        self._history = none(self.spaces.actions, self.num_envs, tokenizer.stack)
         self._rows: list[Rows] = []
         self._owners: list[np.ndarray] = []
         self._open(inner.first, tokenizer.look(inner.observation, learning))
@@ -35,12 +36,12 @@ class Recorder(Wrapper):
         # In one look, because workers learn colours together and so must look equally often.
         both = {name: np.concatenate([x, now[name][first]]) for name, x in step.next_observation.items()}
         cells, openings = np.split(self._tokenizer.look(both, self._learning), [self.num_envs])
-        numbers = self.spaces.actions.numbers(actions)
+        taken = stored(self.spaces.actions, actions)
         raw = step.reward if step.raw_reward is None else step.raw_reward
-        self._rows.append(Rows(cells, numbers, step.reward, raw, step.terminated, np.ones(len(cells), bool)))
+        self._rows.append(Rows(cells, taken, step.reward, raw, step.terminated, np.ones(len(cells), bool)))
         self._owners.append(everyone)
         self._stacks = pushed(self._stacks, cells)
-        self._history = pushed(self._history, numbers)
+        self._history = pushed(self._history, taken)
         seen = self.observation = self._tokenizer.shown(self._stacks)
         self.first = first
         if first.any():
@@ -71,7 +72,7 @@ class Recorder(Wrapper):
         kept = [column.copy() for column in state["kept"] or ()]
         self._rows = [Rows(*kept[:-1])] if kept else []
         self._owners = kept[-1:]
-        lost = self.inner.first & (self._history[:, -1] != NO_ACTION)  # episodes that could not go on
+        lost = self.inner.first & ~is_none(self._history[:, -1])  # episodes that could not go on
         self._open(lost, self._tokenizer.look(self.inner.observation)[lost])
 
     def _open(self, which: np.ndarray, cells: np.ndarray) -> None:

@@ -13,7 +13,7 @@ from okulo.methods.ppo.settings import PPOSettings
 
 LEARNERS: dict[str, type[Settings]] = {"ppo": PPOSettings, "dqn": DQNSettings}
 # A dream starts from a stack of frames, with no RNN state.
-_LEFT_OUT = {"lstm", "lstm_size", "sequence_steps", "her", "her_share", "initial_std"}
+_LEFT_OUT = {"lstm", "lstm_size", "sequence_steps", "her", "her_share"}
 # Two agents share one policy, and the one that dreams has no steady count of steps.
 _LEFT_OUT |= {"act_with_target", *EfficiencySettings.model_fields}
 _OF_THE_ENCODER = ("encoder", "hidden_sizes", "activation", "normalize_observations", "shared_network")
@@ -67,6 +67,9 @@ class SimpleSettings(_LearnersSettings):
     network: Annotated[Literal["small", "paper"], AnyCase] = setting("small", "the layers: small or paper")
     cell_size: Count = setting(
         0, "side of the squares of pixels that it predicts; 0: the least that leaves 56 a side", ge=0, le=512
+    )
+    all_planes: bool = setting(
+        True, "see every plane of a grid of bits; off: see it as a picture", format_1=False
     )
     colours: Count = setting(32, "most colours in its palette", needs=_SMALL, ge=2, le=255)
     model_width: Count = setting(32, "channels of its first layer", needs=_SMALL, ge=4, le=1024)

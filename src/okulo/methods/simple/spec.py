@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from okulo.config.job import Job
-from okulo.core import MethodSpec, Presets
+from okulo.core import MethodSpec, Presets, Spaces
 from okulo.core.errors import UsageError, warn
 from okulo.core.settings.base import flag
 from okulo.core.spec import Command, EvalOptions
-from okulo.methods.common.specs import NETWORK_PRESETS
+from okulo.methods.common.specs import NETWORK_PRESETS, fitting
 from okulo.methods.simple.settings import DreamEvalSettings, DreamSettings, SimpleSettings
 
 
@@ -22,6 +22,12 @@ def _prepare_job(job: Job, flags: Mapping[str, Any]) -> Job:
     return job
 
 
+def _settle(settings: Any, spaces: Spaces) -> Any:
+    if settings.learner == "dqn" and spaces.actions.kind == "continuous":
+        raise UsageError("--learner dqn needs discrete actions. Use --learner ppo.")
+    return fitting(settings, spaces)
+
+
 METHODS = [
     MethodSpec(
         name="simple",
@@ -32,7 +38,8 @@ METHODS = [
         evaluator="okulo.methods.simple.evaluator:SimpleEvaluator",
         workload="okulo.methods.simple.workload:workload",
         presets=Presets.beside(__file__, base=NETWORK_PRESETS),
-        actions=("discrete",),
+        actions=("discrete", "continuous"),
+        settle=_settle,
         takes_workers=True,
         encoder_setting="encoder",
         plans_by_steps=True,

@@ -3,6 +3,7 @@
 Cells are bytes, [H, W, depth]: the number of a colour in a palette, or the colour itself.
 """
 
+import colorsys
 import functools
 import math
 from dataclasses import replace
@@ -27,10 +28,12 @@ _FARTHEST_COLOURS = 140
 class FrameTokenizer(nn.Module):
     def __init__(self, settings: SimpleSettings, spaces: Spaces) -> None:
         super().__init__()
-        self._name, part = pictures.camera_of(spaces, "A world model")
+        self._name, part = pictures.camera_of(spaces, "A world model", settings.all_planes)
         self._part = replace(part, stack=1)
+        self.has_planes = settings.all_planes and pictures.has_bit_planes(part)
+        self._bits = 1 if self.has_planes else 8
         self.stack = part.stack
-        height, width, self.channels = pictures.shape_of(part)
+        height, width, self.channels = part.plane_shape if self.has_planes else pictures.shape_of(part)
         self.cell_size = settings.cell_size or math.ceil(max(height, width) / _LONGEST_SIDE)
         self.palette = Palette(settings.colours, self.channels) if settings.network == "small" else None
         size = math.ceil(height / self.cell_size), math.ceil(width / self.cell_size)
@@ -59,8 +62,15 @@ class FrameTokenizer(nn.Module):
         return cells.reshape(-1, self.stack, *self.shape)
 
     def colours(self, cells: np.ndarray) -> np.ndarray:
-        """[..., 3], or [..., 1] if the env is grey."""
+        """[..., channels]: RGB, grey, or 0 and 255 for each plane."""
         return self.palette.known.astype(np.uint8).take(cells[..., 0], axis=0) if self.palette else cells
+
+    def picture(self, cells: np.ndarray) -> np.ndarray:
+        """For a person to look at. Each plane has a hue, and the hues in one cell add up."""
+        if not self.has_planes:
+            return self.colours(cells)
+        hues = [colorsys.hsv_to_rgb(x / self.channels, 0.8, 0.9) for x in range(self.channels)]
+        return (self.colours(cells) @ np.array(hues)).clip(max=255).astype(np.uint8)
 
     def shown(self, stacks: np.ndarray) -> Observations:
         """What the agent observes of [N, stack, H, W, depth]."""
@@ -68,7 +78,10 @@ class FrameTokenizer(nn.Module):
         return {FRAMES: frames[:, 0] if self.stack == 1 else frames}
 
     def _cells(self, batch: np.ndarray, learning: Workers | None) -> np.ndarray:
-        frames = pictures.of(self._part, batch, "A world model")
+        if self.has_planes:
+            frames = (self._part.planes(batch)[:, 0] != 0) * np.uint8(255)
+        else:
+            frames = pictures.of(self._part, batch, "A world model")
         size = self.cell_size
         if self.palette is None:
             return np.stack([images.resize(frame, *self.shape[:2]) for frame in frames])
@@ -76,21 +89,26 @@ class FrameTokenizer(nn.Module):
         return (numbers if size == 1 else np.stack([keep_rarest(x, size) for x in numbers]))[..., None]
 
     def _numbers(self, palette: Palette, frames: np.ndarray, learning: Workers | None) -> np.ndarray:
-        keys = _keys(frames)
+        keys = _keys(frames, self._bits)
         numbers = self._table(palette, learning).take(keys)
         is_new = None if numbers.all() else numbers == 0
         if learning:
             own = np.empty(0, keys.dtype) if is_new is None else np.unique(keys[is_new])
             if len(new := np.concatenate(learning.gather(own))):
-                palette.admit(_colours(new, self.channels), _NEAREST_COLOURS, _FARTHEST_COLOURS)
+                palette.admit(self._of_keys(new), _NEAREST_COLOURS, _FARTHEST_COLOURS)
                 numbers = self._table(palette, learning).take(keys)
                 is_new = numbers == 0
         if is_new is not None:
             table = self._table(palette, learning)
             new = np.unique(keys[is_new])
-            table[new] = palette.nearest(_colours(new, self.channels)) + 1
+            table[new] = palette.nearest(self._of_keys(new)) + 1
             numbers = table.take(keys)
         return numbers - 1
+
+    def _of_keys(self, keys: np.ndarray) -> np.ndarray:
+        """The colours [N, channels]."""
+        most = (1 << self._bits) - 1
+        return (keys[:, None] >> self._bits * np.arange(self.channels)[::-1] & most) * (255 // most)
 
     def _table(self, palette: Palette, learning: Workers | None) -> np.ndarray:
         """Each colour's number plus 1, or 0 if it has not been met since the palette changed.
@@ -100,7 +118,7 @@ class FrameTokenizer(nn.Module):
         version = palette.known.tobytes() + bytes([int(palette.count)])
         use = learning is not None
         if use not in self._tables or self._tables[use][0] != version:
-            self._tables[use] = version, np.zeros(256**self.channels, np.uint8)
+            self._tables[use] = version, np.zeros(1 << self._bits * self.channels, np.uint8)
         return self._tables[use][1]
 
 
@@ -116,13 +134,11 @@ def keep_rarest(numbers: np.ndarray, size: int) -> np.ndarray:
     return order.take(functools.reduce(np.minimum, (rows[:, start::size] for start in range(size))))
 
 
-def _keys(frames: np.ndarray) -> np.ndarray:
+def _keys(frames: np.ndarray, bits: int) -> np.ndarray:
+    """One number for each pixel, with so many bits for each channel."""
+    frames = frames if bits == 8 else frames >> (8 - bits)
     keys = frames[..., 0].astype(np.intp)
     for channel in range(1, frames.shape[-1]):
-        keys <<= 8
+        keys <<= bits
         keys |= frames[..., channel]
     return keys
-
-
-def _colours(keys: np.ndarray, channels: int) -> np.ndarray:
-    return keys[:, None] >> 8 * np.arange(channels)[::-1] & 255

@@ -27,7 +27,7 @@ def compared(
         window = experience.windows(start[None], min(length, int(experience.ahead[start])))
         dreamed = model.replay(window, rng)
         sequences = [
-            model.tokenizer.colours(np.concatenate([window.stacks[0, -1:], x.cells[0]]))
+            model.tokenizer.picture(np.concatenate([window.stacks[0, -1:], x.cells[0]]))
             for x in (dreamed, window.steps)
         ]
         sums = [np.append(0, x.rewards[0].cumsum()) for x in (dreamed, window.steps)]
@@ -63,7 +63,7 @@ def alone(
         for time in itertools.count():
             is_over = time > 0 and bool(dream.first[0])
             picture = _panel(
-                model.tokenizer.colours(cells), _caption(f"dream {number}, step {time}", total, is_over)
+                model.tokenizer.picture(cells), _caption(f"dream {number}, step {time}", total, is_over)
             )
             yield from [picture] * (1 + _PAUSE * (is_over or time == length))
             if is_over or time == length:

@@ -54,7 +54,7 @@ class Network(nn.Module, ABC):
     def forward(
         self, stacks: Tensor, actions: Tensor, classes: int, rng: np.random.Generator, outcome: Outcome | None
     ) -> NetworkOutput:
-        """`actions` [N, stack] were taken at each frame of `stacks` [N, stack, H, W, depth]. 0 is none."""
+        """`actions` [N, stack, width] were taken at each frame of `stacks` [N, stack, H, W, depth]."""
 
 
 class Inject(nn.Module):

@@ -79,7 +79,7 @@ class PaperNetwork(Network):
         widths = self.encoder.widths[::-1]
         wide = widths[0]
         width = widths[-1]
-        self.actions = nn.Embedding(actions + 1, width)
+        self.actions = nn.Embedding(actions, width)
         self.inject = Inject(width, wide)
         self.middle = nn.ModuleList(nn.Conv2d(wide, wide, 3, padding=1) for _ in range(2))
         self.middle_norm = nn.LayerNorm(wide)
@@ -103,7 +103,7 @@ class PaperNetwork(Network):
             medians = stacks.flatten(2, 3).median(2).values[:, :, None, None]
             stacks = torch.where(chance(rng, _BLANKED, (*stacks.shape[:4], 1), stacks), medians, stacks)
         *skips, x = self.encoder.maps(stacks)
-        action = self.actions(actions[:, -1])
+        action = actions[:, -1] @ self.actions.weight
         latent_loss = None
         x = self.inject(x, action)
         if self.witness and outcome:

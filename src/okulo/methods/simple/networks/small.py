@@ -70,8 +70,7 @@ class SmallNetwork(Network):
         width = settings.model_width
         wide = 2 * settings.model_width
         self.encoder = SmallEncoder(shape, stack, width)
-        self.actions = nn.Linear(stack * (actions + 1), width)
-        self._choices = actions + 1
+        self.actions = nn.Linear(stack * actions, width)
         self.inject = nn.ModuleList(Inject(width, wide) for _ in range(3))
         self.overview = nn.Linear(wide, wide)
         self.middle = nn.Conv2d(wide, wide, 3, padding=1)
@@ -95,7 +94,7 @@ class SmallNetwork(Network):
         self, stacks: Tensor, actions: Tensor, classes: int, rng: np.random.Generator, outcome: Outcome | None
     ) -> NetworkOutput:
         half, quarter, eighth = self.encoder.maps(stacks)
-        given = self.actions(3.0 * F.one_hot(actions, self._choices).flatten(1))
+        given = self.actions(3.0 * actions.flatten(1))
         x = self.inject[0](placed(eighth), given)
         latent_loss = None
         if self.chance:

@@ -29,7 +29,7 @@ from okulo.reporting.estimates import iqm
 
 _TABLE = tomllib.loads((resources.files("okulo.reporting") / "published.toml").read_text("utf-8"))["atari"]
 PUBLISHED = {game: dict(zip(_TABLE["columns"], row, strict=True)) for game, row in _TABLE["games"].items()}
-CHOSEN_ON = ("Boxing", "Breakout", "Freeway", "Pong", "RoadRunner")
+CHOSEN_ON = ("Boxing", "Breakout", "Freeway", "MsPacman", "Pong", "RoadRunner")
 BESIDE = ("DrQ(eps)", "SPR", "DreamerV3", "BBF")
 EPISODES = 100
 KEYPOINT_GAMES = ("BattleZone", "Frostbite", "MsPacman", "Seaquest")

@@ -103,7 +103,7 @@ MISTAKES = {
     "train ppo ALE/Pong-v5 --env-kwargs max_episode_steps=9": "max_num_frames_per_episode",
     "train ppo CartPole-v1 --num-envs 2 --env-processes 3": "needs as many envs",
     "train ppo CartPole-v1 --value-coef 1e39": "--value-coef must be at most",
-    "train dqn Pendulum-v1": "Use one of: a2c, ddpg, drac, ppo, reinforce, sac, td3.",
+    "train dqn Pendulum-v1": "Use one of: a2c, ddpg, drac, ppo, reinforce, sac, simple, td3.",
     "train sac CartPole-v1": "needs continuous actions",
     "train ppo CartPole-v1 --gamma 1.5": "--gamma must be less than or equal to 1",
     "train ppo CartPole-v1 --gamma nan": "--gamma must be a finite number",

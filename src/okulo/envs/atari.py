@@ -68,9 +68,8 @@ class AtariGame(gymnasium.Env[np.ndarray, int]):
         game: Any = gymnasium.make(spec, **kwargs, frameskip=1, repeat_action_probability=0.0).unwrapped
         self._ale = game.ale
         self._settings = settings
-        if (
-            name := repr(spec.kwargs | kwargs)
-        ) not in _POWER_ON:  # seeding loads the ROM again, which is slow
+        name = repr(spec.kwargs | kwargs)
+        if name not in _POWER_ON:  # seeding loads the ROM again, which is slow
             game.reset(seed=0)
             _POWER_ON[name] = self._ale.cloneState(include_rng=True)
         self._power_on = _POWER_ON[name]

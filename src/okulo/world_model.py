@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from okulo.methods.simple.actions import for_env, is_none
+from okulo.methods.simple.actions import for_env
 from okulo.methods.simple.experience import Experience, Rows
 from okulo.methods.simple.rounds import Rounds
 from okulo.methods.simple.settings import DreamSettings
@@ -62,7 +62,7 @@ def _rollouts(rows: Rows, tokenizer: FrameTokenizer) -> tuple[Rollout, ...]:
         end = start + experience.ahead[start] + 1
         steps = rows.take(slice(start + 1, end))
         actions = for_env(tokenizer.spaces.actions, steps.actions)
-        marks = bool(is_none(rows.actions[start : start + 1])[0]), bool(steps.terminated[-1])
+        marks = start in experience.openings, bool(steps.terminated[-1])
         rollouts.append(
             Rollout(
                 tokenizer.colours(rows.cells[start:end]), actions, steps.rewards, steps.raw_rewards, *marks

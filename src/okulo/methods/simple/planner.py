@@ -130,8 +130,9 @@ class Planner(Policy):
             returns.append(self._play(envs, batch, temperature, rng))
         counts = np.bincount(firsts, minlength=self._choices)
         divisors = counts.clip(min=1)
-        means = np.bincount(firsts, np.concatenate(returns), self._choices) / divisors
-        squares = np.bincount(firsts, (np.concatenate(returns) - means[firsts]) ** 2, self._choices)
+        each = np.concatenate(returns)
+        means = np.bincount(firsts, each, self._choices) / divisors
+        squares = np.bincount(firsts, (each - means[firsts]) ** 2, self._choices)
         return np.where(counts > 0, means, -np.inf), counts, np.sqrt(squares) / divisors
 
     def _play(

@@ -100,6 +100,21 @@ class Replay:
             retired = np.arange(max(0, before - self._capacity), max(0, ring.count - self._capacity))
             self.priorities.admit(sources, retired % ring.size)
 
+    def drop_latest(self, envs: np.ndarray) -> None:
+        """Forget the steps that were just added for those envs. Their next ones open episodes."""
+        assert not self.priorities
+        slots = self._latest[envs] % self._ring.size
+        self._following[self._ring.columns["previous"][slots] % self._ring.size] = _NONE
+        self._ring.columns["is_step"][slots] = False
+        self._latest[envs] = _NONE
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it has no step to sample."""
+        newest = self._ring.count
+        slots = np.arange(max(0, newest - self._capacity), newest) % self._ring.size
+        return bool((self._following[slots] == _NONE).all())
+
     def sample(self, count: int, n_step: int, gamma: float, rng: np.random.Generator) -> Transitions:
         """A return sums fewer than `n_step` rewards where its episode, or the buffer, ends sooner."""
         slots = self._draw(count, rng)

@@ -21,6 +21,7 @@ from okulo.methods.simple import scores
 from okulo.methods.simple.actions import NO_ACTION
 from okulo.methods.simple.adafactor import Adafactor
 from okulo.methods.simple.archive import Archive
+from okulo.methods.simple.decoding import keeping_objects, likeliest
 from okulo.methods.simple.experience import Experience, Rows
 from okulo.methods.simple.model import Prediction, WorldModel
 from okulo.methods.simple.model_env import WorldModelEnv
@@ -265,7 +266,9 @@ def true_clock(model):
         time = read_clock(model.tokenizer, stacks[:, -1])[0] + 1
         frames, rows = np.zeros((len(time), 1, 8, 8, 3), np.uint8), np.arange(len(time))
         frames[rows, 0, 0, time % 8, 0] = frames[rows, 0, 1, actions[:, -1] + 5, 1] = 255
-        return Prediction(model.tokenizer.look({"observation": frames}), np.float32(10) * time, time == 5)
+        return Prediction(
+            model.tokenizer.look({"observation": frames}), np.float32(10) * time, time == 5, 0 * time
+        )
 
     model.dream = dream
     model.admit_rewards(np.arange(10, 60, 10))
@@ -343,3 +346,40 @@ def test_muon_steps_alike_in_all_directions_and_leaves_the_rest_to_adam():
     assert steps[0].item() == pytest.approx(0.1, rel=1e-3)
     lengths = left.T @ steps[2].flatten(1) @ right / (0.1 * 0.25 * 8**0.5)
     torch.testing.assert_close(lengths, torch.eye(3), atol=0.35, rtol=0)
+
+
+def frames_of_a_ball(chances, count=400):
+    """A ball of colour 1 has left (5, 5), beside a wall of its colour. Returns the logits and the balls."""
+    last = torch.zeros(count, 12, 12, dtype=torch.uint8)
+    last[:, 0] = last[:, 5, 5] = 1
+    ball = torch.full((count, 12, 12), 1e-4)
+    ball[:, 0] = 0.99
+    for place, chance in chances.items():
+        ball[:, *place] = chance
+    logits = torch.stack([1 - ball, ball], 1).log()
+    cells = keeping_objects(logits, last, np.random.default_rng(0))
+    assert cells[:, 0].all()
+    cells[:, 0] = 0
+    return logits, cells
+
+
+def test_an_object_that_is_unlikely_in_each_place_is_kept_in_one():
+    chances = {(3, 7): 0.45, (5, 7): 0.3, (7, 7): 0.15}
+    logits, balls = frames_of_a_ball(chances)
+    assert not likeliest(logits)[:, 1:].any()
+    assert (balls.sum((1, 2)) == 1).all()
+    shares = [balls[:, *place].float().mean() for place in chances]
+    assert shares == pytest.approx([1 / 2, 1 / 3, 1 / 6], abs=0.06)
+
+
+@pytest.mark.parametrize(
+    ("chances", "places"),
+    [
+        ({(3, 7): 0.2, (5, 7): 0.1}, []),
+        ({(3, 7): 0.6, (5, 7): 0.3, (7, 7): 0.3}, [[3, 7]]),
+        ({(11, 11): 0.3}, []),
+        ({}, []),
+    ],
+)
+def test_an_object_is_not_kept_against_the_model_or_doubled(chances, places):
+    assert frames_of_a_ball(chances, 20)[1].amax(0).nonzero().tolist() == places

@@ -103,6 +103,7 @@ def test_a_rounds_data_is_what_the_env_gave():
     [
         {"model": "stochastic", "bonus": 0.1},
         {"learner": "dqn", "share_encoder": True, "model_optimizer": "adafactor"},
+        {"learner": "mbpo", "learning_starts": 8, "prioritized": True, "keep_objects": True},
     ],
 )
 def test_resuming_after_any_unit_of_work_is_exact(settings):
@@ -114,7 +115,7 @@ def test_resuming_after_any_unit_of_work_is_exact(settings):
         stages.add(trainer.train_step().phase)
         state, trainer = trainer.state_dict(), new()
         trainer.load_state_dict(state)
-    assert stages == {"model", "dream", "train"}
+    assert stages == {"model", "train"} | (set() if settings.get("learner") == "mbpo" else {"dream"})
     assert torch.equal(flat(trainer.policy), flat(unbroken.policy))
     assert validate(trainer) == validate(unbroken)
 
@@ -216,6 +217,8 @@ OTHERS |= {
     "stop_after": 1,
     "anneal_updates": 1000,
 }
+OTHERS |= {"dream_buffer_size": 64, "doubt_share": 0.5}
+OF_MBPO = {"dream_batch_size", "dream_buffer_size", "doubt_share"}
 OF_EVALUATION = {"eval_temperatures", "eval_noops", "model_scores"}
 OWN = SimpleSettings.model_fields.keys() - SimpleSettings.__base__.model_fields.keys()
 
@@ -236,6 +239,7 @@ def test_every_setting_acts_and_a_live_one_also_when_changed(name):
         return trainer.settings, flat(trainer.policy).tolist()
 
     base = {"model": "stochastic"} if name == "latent_bits" else {}
+    base |= {"learner": "mbpo", "dreams_per_step": 2} if name in OF_MBPO else {}
     settings, plain = outcome({})
     value = getattr(settings, name)
     value = OTHERS.get(name) or (
@@ -481,6 +485,14 @@ def test_each_round_saves_a_video_and_dream_makes_more(cli, run):
         ("train simple Pendulum-v1", "needs images"),
         (f"train simple {CATCH} --steps 40", "--steps 40 is too few for --rounds"),
         (f"train simple {CATCH} --epsilon 0.1", "no effect with --learner ppo"),
+        (f"train simple {CATCH} --doubt-share 0.1", "no effect without --learner mbpo"),
+        (f"train simple {CATCH} --learner dqn --reset-every 9", "no effect without --learner mbpo"),
+        (f"train simple {CATCH} --learner mbpo --share-encoder", "to learn in turn"),
+        (
+            f"train simple {CATCH} --learner mbpo --dream-buffer-size 9",
+            "--dream-buffer-size must be at least",
+        ),
+        (f"train simple {CATCH} --model stochastic --keep-objects", "small, deterministic"),
         (f"train simple {CATCH} --latent-bits 8", "no effect without --model stochastic"),
         (f"train simple {CATCH} --share-encoder --hidden-sizes 8", "no effect with --share-encoder"),
         (f"train simple {CATCH} --lstm", "It belongs to a2c, drac, ltl, ppo."),

@@ -1,7 +1,8 @@
 """Collect steps, store them, and learn from replayed ones: what DQN, DRQN, DDPG, TD3 and SAC share."""
 
 from abc import abstractmethod
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -75,6 +76,7 @@ class OffPolicyAgent(Agent[S]):
         self.replay.cache_frames_on(self.device)
         self.saved["replay"] = self.replay
         self.updates = 0
+        self._draw_more: Callable[[int, float], Transitions | None] | None = None
         self._augmenting = settings if isinstance(settings, ShiftSettings) else ShiftSettings()
         self._propose = self.compiled(self.propose)
         self._update = self.compiled(self.update)
@@ -129,6 +131,10 @@ class OffPolicyAgent(Agent[S]):
         updates = [self._replay_once() for _ in range(due)]
         return StepResult(average(updates) | self.schedules(), episodes)
 
+    def also_replay(self, draw: Callable[[int, float], Transitions | None]) -> None:
+        """Let another method add to each batch what `draw(n_step, gamma)` gives."""
+        self._draw_more = draw
+
     def random_actions(self) -> np.ndarray:
         return self.envs.spaces.random_actions(self.envs.observation, self.rng)
 
@@ -142,6 +148,8 @@ class OffPolicyAgent(Agent[S]):
     def learn(self) -> tuple[np.ndarray, Metrics, Tensor]:
         """Draw a batch and learn from it. Returns its slots, the metrics, and an error for each slot."""
         drawn = self.replay.sample(self.settings.batch_size, *self.horizon(), self.rng)
+        if self._draw_more and (more := self._draw_more(*self.horizon())):
+            drawn = self._joined(drawn, more)
         return drawn.slots, *self._update(self.batch_of(drawn), self.update_context())
 
     def horizon(self) -> tuple[int, float]:
@@ -149,8 +157,11 @@ class OffPolicyAgent(Agent[S]):
         return self.settings.n_step, self.settings.gamma
 
     def batch_of(self, drawn: Transitions) -> ReplayBatch:
+        importance = self.importance(drawn.slots)
+        if without_slots := len(drawn.rewards) - len(drawn.slots):
+            importance = np.pad(importance, (0, without_slots), constant_values=importance.mean())
         actions, rewards, discounts, weights = self.on_device(
-            drawn.actions, drawn.rewards, drawn.discounts, self.importance(drawn.slots)
+            drawn.actions, drawn.rewards, drawn.discounts, importance
         )
         inputs, next_inputs = map(self.replayed, (drawn.observations, drawn.next_observations))
         return ReplayBatch(inputs, actions, rewards, discounts, next_inputs, weights)
@@ -190,9 +201,19 @@ class OffPolicyAgent(Agent[S]):
     def on_device(self, *arrays: np.ndarray) -> list[Tensor]:
         return [to_device(array, self.device) for array in arrays]
 
+    def _joined(self, own: Transitions, more: Transitions) -> Transitions:
+        """Only its own have slots."""
+
+        def join(first: Any, second: Any) -> Any:
+            if isinstance(first, np.ndarray):
+                return np.concatenate([first, second])
+            return {name: torch.cat(self.on_device(x, second[name])) for name, x in first.items()}
+
+        return Transitions(own.slots, *map(join, own[1:], more[1:]))
+
     def _replay_once(self) -> Metrics:
         self.updates += 1
         slots, metrics, errors = self.learn()
         if priorities := self.replay.priorities:
-            priorities.update(slots, errors.detach().cpu().numpy())
+            priorities.update(slots, errors.detach()[: len(slots)].cpu().numpy())
         return {name: value.detach() for name, value in metrics.items()}

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from okulo.core.spaces import Spaces
 from okulo.methods.simple.actions import vectors, width
+from okulo.methods.simple.decoding import keeping_objects, likeliest
 from okulo.methods.simple.experience import Windows, pushed
 from okulo.methods.simple.networks.layers import Network, NetworkOutput, Outcome
 from okulo.methods.simple.networks.paper import PaperNetwork
@@ -26,6 +27,8 @@ class Prediction(NamedTuple):
     cells: np.ndarray
     rewards: np.ndarray
     ended: np.ndarray
+    doubt: np.ndarray
+    """Nats by which the frame, the reward and the end are uncertain."""
 
 
 def rename_format_1_keys(weights: dict[str, Any]) -> None:
@@ -45,6 +48,7 @@ class WorldModel(nn.Module):
         super().__init__()
         self.tokenizer = FrameTokenizer(settings, spaces)
         self._predicts_ends = settings.predict_ends
+        self._keeps_objects = settings.keep_objects and not settings.why_idle("keep_objects")
         self.rewards = Palette(settings.reward_levels, 1)
         kind = SmallNetwork if settings.network == "small" else PaperNetwork
         self.network = kind(settings, self.tokenizer.shape, self.tokenizer.stack, width(spaces.actions))
@@ -67,6 +71,11 @@ class WorldModel(nn.Module):
         is_near = np.abs(nearest - rewards) <= np.ptp(self.rewards.known) / 4
         return np.where(is_near & (np.sign(nearest) == np.sign(rewards)), nearest, rewards)
 
+    def lost_share(self, rewards: np.ndarray) -> float:
+        """Of the sizes of those rewards, when they are rounded to its levels."""
+        errors = rewards - self.rewards.known[self.levels(rewards), 0]
+        return float(np.abs(errors).sum() / (np.abs(rewards).sum() or 1))
+
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.rewards.entries.device)
 
@@ -82,6 +91,12 @@ class WorldModel(nn.Module):
         forecast = self.network(self.tensor(stacks), given, self.tokenizer.classes, rng, outcome)
         return forecast._replace(rewards=forecast.rewards[:, : len(self.rewards.known)])
 
+    def decode(self, logits: Tensor, stacks: np.ndarray, rng: np.random.Generator) -> Tensor:
+        """The cells that follow `stacks`."""
+        if not self._keeps_objects:
+            return likeliest(logits)
+        return keeping_objects(logits[..., 0], self.tensor(stacks[:, -1, ..., 0]), rng)[..., None]
+
     @torch.no_grad()
     def dream(
         self, stacks: np.ndarray, actions: np.ndarray, rng: np.random.Generator, bonus: float = 0.0
@@ -91,13 +106,14 @@ class WorldModel(nn.Module):
         parts = []
         at_once = at_once if self.rewards.entries.is_cpu else len(stacks)
         for start in range(0, len(stacks), at_once):
-            forecast = self(stacks[start : start + at_once], actions[start : start + at_once], rng)
+            part = slice(start, start + at_once)
+            forecast = self(stacks[part], actions[part], rng)
             rewards = self.rewards.entries[forecast.rewards.argmax(1), 0]
-            if bonus:
-                doubt = (-forecast.cells.log_softmax(1).amax(1) - _CERTAIN).relu().flatten(1).sum(1)
-                rewards = rewards + (bonus * doubt / 10).clamp(max=1)
+            doubt = _doubt(forecast.cells).flatten(1).sum(1)
+            rewards = rewards + (bonus * doubt / 10).clamp(max=1)
+            doubt = doubt + _doubt(forecast.rewards) + _doubt(forecast.ended) * self._predicts_ends
             ended = (forecast.ended.argmax(1) == 1) & self._predicts_ends
-            parts.append((likeliest(forecast.cells), rewards, ended))
+            parts.append((self.decode(forecast.cells, stacks[part], rng), rewards, ended, doubt))
         return Prediction(*(torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True)))
 
     def replay(self, windows: Windows, rng: np.random.Generator) -> Prediction:
@@ -108,13 +124,12 @@ class WorldModel(nn.Module):
         is_over = np.zeros(len(stacks), bool)
         for actions in windows.steps.actions.swapaxes(0, 1):
             history = pushed(history, actions)
-            cells, rewards, ended = self.dream(stacks, history, rng)
-            steps.append((cells, rewards * ~is_over, ended & ~is_over))
+            cells, rewards, ended, doubt = self.dream(stacks, history, rng)
+            steps.append((cells, rewards * ~is_over, ended & ~is_over, doubt))
             stacks = pushed(stacks, cells)
             is_over = is_over | ended
         return Prediction(*(np.stack(column, 1) for column in zip(*steps, strict=True)))
 
 
-def likeliest(logits: Tensor) -> Tensor:
-    """argmax over dimension 1, as bytes."""
-    return logits.max(1).indices.to(torch.uint8)
+def _doubt(logits: Tensor) -> Tensor:
+    return (logits.logsumexp(1) - logits.amax(1) - _CERTAIN).relu()

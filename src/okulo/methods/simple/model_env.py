@@ -23,6 +23,8 @@ class WorldModelEnv(Envs):
 
     newest: np.ndarray
     """The cells that the last step led to, even if it ended an episode."""
+    doubt: np.ndarray
+    """The model's, about the last step."""
 
     def __init__(self, model: WorldModel, num_envs: int, starts: Starts, rng: np.random.Generator) -> None:
         self._model = model
@@ -48,7 +50,9 @@ class WorldModelEnv(Envs):
 
     def step(self, actions: np.ndarray) -> Step:
         self._history = pushed(self._history, stored(self.spaces.actions, actions))
-        cells, rewards, ended = self._model.dream(self._stacks, self._history, self._rng, self.bonus)
+        cells, rewards, ended, self.doubt = self._model.dream(
+            self._stacks, self._history, self._rng, self.bonus
+        )
         self._stacks = pushed(self._stacks, cells)
         self.newest = cells
         self._time = self._time + 1 if self._time + 1 < self.horizon else 0

@@ -14,7 +14,7 @@ from okulo.core.state import State
 from okulo.core.workers import Workers
 from okulo.methods.simple.adafactor import Adafactor
 from okulo.methods.simple.experience import Experience, Windows, pushed
-from okulo.methods.simple.model import WorldModel, likeliest
+from okulo.methods.simple.model import WorldModel
 from okulo.methods.simple.muon import Muon
 from okulo.methods.simple.networks.layers import Outcome, ramp
 from okulo.methods.simple.settings import SimpleSettings
@@ -124,8 +124,8 @@ class WorldModelTrainer:
             newest = steps.cells[:, time].copy()
             if time + 1 < windows.real.shape[1]:
                 is_fed = rng.random(len(rows)) < feedback_chance(ripeness) * settings.feedback
-                own = likeliest(forecast.cells.detach()[model.tensor(is_fed[rows])])
-                newest[rows & is_fed] = own.cpu().numpy()
+                logits = forecast.cells.detach()[model.tensor(is_fed[rows])]
+                newest[rows & is_fed] = model.decode(logits, stacks[rows & is_fed], rng).cpu().numpy()
                 stacks = pushed(stacks, newest)
 
     def _context_losses(

@@ -18,7 +18,7 @@ from okulo.methods.simple.networks.layers import Encoder
 from okulo.methods.simple.settings import SimpleSettings
 from okulo.nn.actor_critic import ValuingPolicy
 
-LEARNERS: dict[str, type[PPO] | type[DQN]] = {"ppo": PPO, "dqn": DQN}
+LEARNERS: dict[str, type[PPO] | type[DQN]] = {"ppo": PPO, "dqn": DQN, "mbpo": DQN}
 
 
 class SimplePolicy(Policy):

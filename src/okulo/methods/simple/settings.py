@@ -11,11 +11,12 @@ from okulo.core.settings.values import AnyCase, BestOrLast, Count, Number, Numbe
 from okulo.methods.dqn.settings import DQNSettings, EfficiencySettings
 from okulo.methods.ppo.settings import PPOSettings
 
-LEARNERS: dict[str, type[Settings]] = {"ppo": PPOSettings, "dqn": DQNSettings}
+LEARNERS: dict[str, type[Settings]] = {"ppo": PPOSettings, "dqn": DQNSettings, "mbpo": DQNSettings}
 # A dream starts from a stack of frames, with no RNN state.
-_LEFT_OUT = {"lstm", "lstm_size", "sequence_steps", "her", "her_share"}
-# Two agents share one policy, and the one that dreams has no steady count of steps.
-_LEFT_OUT |= {"act_with_target", *EfficiencySettings.model_fields}
+_LEFT_OUT = {"lstm", "lstm_size", "sequence_steps", "her", "her_share", "spr_weight", "spr_steps"}
+# With the other learners, two agents share one policy, and the one that dreams has no steady count of steps.
+_OF_ONE_AGENT = {"act_with_target", *EfficiencySettings.model_fields}
+_MBPO = ("learner", "mbpo")
 _OF_THE_ENCODER = ("encoder", "hidden_sizes", "activation", "normalize_observations", "shared_network")
 _STOCHASTIC = ("model", "stochastic")
 _MOST_NOOPS = 1000  # as for --noop-max
@@ -38,7 +39,9 @@ else:
 class SimpleSettings(_LearnersSettings):
     """SimPLe"""
 
-    learner: Annotated[Literal["ppo", "dqn"], AnyCase] = setting("ppo", "the agent: ppo or dqn")
+    learner: Annotated[Literal["ppo", "dqn", "mbpo"], AnyCase] = setting(
+        "ppo", "the agent: ppo, dqn, or mbpo, which is dqn with real and dreamed steps in each batch"
+    )
     rounds: Count = setting(5, "rounds that share --steps, after a first collection", ge=1, le=10_000)
     stop_after: Count = setting(
         0, "stop after this round; 0: never. The run can go on later", stops=True, ge=0
@@ -83,6 +86,7 @@ class SimpleSettings(_LearnersSettings):
     latent_bits: Count = setting(16, "bits drawn in a step", needs=_STOCHASTIC, ge=8, le=1024, multiple_of=8)
     reward_levels: Count = setting(16, "most different rewards that it predicts", ge=2, le=1024)
     predict_ends: bool = setting(True, "a dream ends where the model says that the episode would")
+    keep_objects: bool = setting(False, "sample a place for an object that is unlikely in each single cell")
     share_encoder: bool = setting(False, "the agent is linear heads on the model's encoder, which both train")
 
     model_batch_size: Count = setting(8, "windows in an update of the model", live=True, ge=1, le=10**4)
@@ -119,11 +123,31 @@ class SimpleSettings(_LearnersSettings):
         0.0, "share of the dreams that always start where a real episode did", live=True, ge=0, le=1
     )
     bonus: Number = setting(0.0, "scale of a reward for the model's doubt about a frame", live=True, ge=0)
+    dream_batch_size: Count = setting(
+        32, "dreamed steps that join each batch", needs=_MBPO, live=True, ge=1, le=10**5
+    )
+    dream_buffer_size: Count = setting(20_000, "frames of the latest dreams that are kept", needs=_MBPO, ge=1)
+    doubt_share: Number = setting(
+        0.1,
+        "share of the dreamed steps that are dropped as the most doubtful",
+        needs=_MBPO,
+        live=True,
+        ge=0,
+        le=0.9,
+    )
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
         if self.share_encoder and dict(self)["encoder"] == "custom":
             raise ValueError("--share-encoder leaves no place for an encoder from Python.")
+        if self.share_encoder and self.learner == "mbpo":
+            raise ValueError(
+                "--share-encoder needs the agent and the model to learn in turn: not --learner mbpo."
+            )
+        if self.learner == "mbpo" and self.dream_buffer_size < 16 * self.dream_envs:
+            raise ValueError(
+                f"--dream-buffer-size must be at least {16 * self.dream_envs:,} for this many dreams."
+            )
         if max(self.eval_noops, default=0) > _MOST_NOOPS:
             raise ValueError(f"--eval-noops may be at most {_MOST_NOOPS:,}.")
         return self
@@ -132,11 +156,16 @@ class SimpleSettings(_LearnersSettings):
         """The settings of the core's agent."""
         shared = {"encoder": "custom", "hidden_sizes": (), "normalize_observations": False}
         own = shared | {"shared_network": True} if self.share_encoder else {}
-        return LEARNERS[self.learner].of(dict(self) | own | changes)
+        given = {name: x for name, x in self if self.learner == "mbpo" or name not in _OF_ONE_AGENT}
+        return LEARNERS[self.learner].of(given | own | changes)
 
     def why_idle(self, name: str) -> str | None:
         if name in _LearnersSettings.model_fields and name not in LEARNERS[self.learner].model_fields:
             return f"with --learner {self.learner}"
+        if name in _OF_ONE_AGENT and self.learner != "mbpo":
+            return "without --learner mbpo"
+        if name == "keep_objects" and (self.network, self.model) != ("small", "deterministic"):
+            return "on any but the small, deterministic model"
         if name in _LearnersSettings.model_fields and (reason := self.for_learner().why_idle(name)):
             return reason
         if name in _OF_THE_ENCODER and self.share_encoder:

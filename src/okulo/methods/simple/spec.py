@@ -23,8 +23,8 @@ def _prepare_job(job: Job, flags: Mapping[str, Any]) -> Job:
 
 
 def _settle(settings: Any, spaces: Spaces) -> Any:
-    if settings.learner == "dqn" and spaces.actions.kind == "continuous":
-        raise UsageError("--learner dqn needs discrete actions. Use --learner ppo.")
+    if settings.learner != "ppo" and spaces.actions.kind == "continuous":
+        raise UsageError(f"--learner {settings.learner} needs discrete actions. Use --learner ppo.")
     return fitting(settings, spaces)
 
 

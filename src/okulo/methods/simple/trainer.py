@@ -1,9 +1,9 @@
-"""`okulo train simple`: two of the core's agents train one policy, in the dream and in the real env."""
+"""`okulo train simple`: rounds in which a model learns from real steps, and an agent from both."""
 
 import math
 import sys
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -14,9 +14,11 @@ from okulo.core.state import State
 from okulo.core.trainer import Context, Phase, Status, StepResult, initialising
 from okulo.methods.common.agent import weakly
 from okulo.methods.dqn.dqn import DQN
+from okulo.methods.dqn.policy import QPolicy
 from okulo.methods.ppo.ppo import PPO
 from okulo.methods.simple.archive import Archive
 from okulo.methods.simple.clipped import ClippedScores
+from okulo.methods.simple.imagined_replay import ImaginedReplay
 from okulo.methods.simple.model_env import WorldModelEnv
 from okulo.methods.simple.model_trainer import WorldModelTrainer
 from okulo.methods.simple.policy import LEARNERS, SimplePolicy
@@ -24,6 +26,7 @@ from okulo.methods.simple.recorder import Recorder
 from okulo.methods.simple.settings import SimpleSettings
 
 _LEAST_COLLECTION = 11  # of one worker, so that a step can be held out
+_MOST_LOST_REWARD = 0.5
 _ACTIVITIES = {"model": "fitting", "dream": "dreaming", "train": "collecting"}
 # The trainer's parts, by their keys in a checkpoint.
 _PARTS = {
@@ -50,13 +53,21 @@ class _Progress:
     simulated_steps: int = 0
 
 
+def _of_round(ratios: tuple[float, ...], number: int) -> float:
+    return ratios[min(number, len(ratios)) - 1]
+
+
 class SimpleTrainer:
     """Round 0 only collects. Each later round has three phases:
 
     1. `model`: the model learns from the real steps of all rounds;
     2. `dream`: the agent learns in the model;
     3. `train`: the agent collects real steps, and learns from them as it goes.
+
+    With the learner `mbpo` there is no second phase. Dreams are made during the third, and join its batches.
     """
+
+    imagined_agent: PPO | DQN | ImaginedReplay
 
     def __init__(self, settings: SimpleSettings, context: Context) -> None:
         self.settings = settings
@@ -90,16 +101,22 @@ class SimpleTrainer:
         self._progress = _Progress(context.total_steps / (settings.rounds + 1))
         self._enter("train")
         self._progress.all_dreams = self._dreams_from(1)
-        self.imagined_agent = self._agent("dreamer", self.dream)
         self.real_agent = self._agent("player", self.recorder)
+        if settings.learner == "mbpo":
+            self.imagined_agent = ImaginedReplay(self.dream, settings, context.rng("imagined replay"))
+            cast(DQN, self.real_agent).also_replay(self.imagined_agent.sample)
+            self.policy.agent = self.real_agent.policy  # with `act_with_target`, another network
+        else:
+            self.imagined_agent = self._agent("dreamer", self.dream)
         if settings.learner == "dqn" and dict(settings)["learning_starts"] > self._progress.all_dreams:
             warn("The run dreams fewer steps than --learning-starts. Raise --dreams-per-step.")
 
     def _agent(self, name: str, envs: Envs) -> PPO | DQN:
-        """Its run is endless until `_learn` tells it otherwise."""
+        """If its schedules count dreams, its run is endless until `_learn` tells it otherwise."""
+        total = self.context.total_steps if self.settings.learner == "mbpo" else sys.maxsize
         seed = seeding.derive(self.context.seed, name)
         policy = self.policy.agent
-        context = replace(self.context, envs=envs, seed=seed, total_steps=sys.maxsize, policy=policy)
+        context = replace(self.context, envs=envs, seed=seed, total_steps=total, policy=policy)
         return LEARNERS[self.settings.learner](self.settings.for_learner(), context)
 
     @property
@@ -122,6 +139,8 @@ class SimpleTrainer:
 
     def train_step(self) -> StepResult:
         progress = self._progress
+        self.dream.horizon = self.settings.dream_steps
+        self.dream.bonus = self.settings.bonus
         if progress.phase == "ended":
             progress.round += 1
             self._enter("model")
@@ -130,7 +149,8 @@ class SimpleTrainer:
         result = {"model": self._fit, "dream": self._dream, "train": self._collect}[progress.phase]()
         result = result._replace(phase=progress.phase, gauges={"round": progress.round, **result.gauges})
         if progress.done >= progress.planned:
-            self._enter({"model": "dream", "dream": "train", "train": "ended"}[progress.phase])
+            after_model = "train" if self.settings.learner == "mbpo" else "dream"
+            self._enter({"model": after_model, "dream": "train", "train": "ended"}[progress.phase])
         return result
 
     def _fit(self) -> StepResult:
@@ -144,9 +164,7 @@ class SimpleTrainer:
         return StepResult(metrics, [], {"updates": self.model_trainer.updates})
 
     def _dream(self) -> StepResult:
-        self.dream.horizon = self.settings.dream_steps
-        self.dream.bonus = self.settings.bonus
-        result, steps = self._learn(self.imagined_agent)
+        result, steps = self._learn(cast(PPO | DQN, self.imagined_agent))
         self._progress.simulated_steps += steps
         return result._replace(gauges={"steps": self.imagined_agent.steps})
 
@@ -162,11 +180,27 @@ class SimpleTrainer:
             length = 1 if is_near_the_end else 0
         result, steps = self._learn(agent, length)
         self.steps += steps
+        if isinstance(self.imagined_agent, ImaginedReplay) and self._can_dream:
+            self._dream_beside(self.imagined_agent, steps)
         return result
+
+    def _dream_beside(self, replay: ImaginedReplay, real_steps: int) -> None:
+        """The dreams that are due for the latest real steps."""
+        progress = self._progress
+        stride = self.dream.num_envs * self.context.workers.size
+        ratio = _of_round(self.settings.dreams_per_step, progress.round) / stride
+        for _ in range(int((progress.done - real_steps) * ratio), int(progress.done * ratio)):
+            replay.step(cast(QPolicy, self.policy.agent))
+            progress.simulated_steps += stride
+
+    @property
+    def _can_dream(self) -> bool:
+        return self._progress.round > 0 and self._everyone_has_steps
 
     def _learn(self, agent: PPO | DQN, length: int = 0) -> tuple[StepResult, int]:
         before = agent.steps
-        agent.set_progress(before, self._progress.all_dreams)
+        if self.settings.learner != "mbpo":
+            agent.set_progress(before, self._progress.all_dreams)
         result = agent.train_step(length)
         self._progress.done += agent.steps - before
         return result, agent.steps - before
@@ -184,28 +218,38 @@ class SimpleTrainer:
             progress.planned = self._share(settings.dreams_per_step, progress.round)
             progress.all_dreams = self.imagined_agent.steps + self._dreams_from(progress.round)
             self.dream.begin(settings.dream_steps)
-            self.imagined_agent.sync_target()
+            cast(PPO | DQN, self.imagined_agent).sync_target()
         elif phase == "train":
             is_last = progress.round >= self._last_round
             end = self.context.total_steps if is_last else round((progress.round + 1) * progress.collection)
             progress.planned = max(self._least, math.ceil((end - self.steps) / self._stride) * self._stride)
-            if progress.round:
+            if settings.learner == "mbpo" and self._can_dream:
+                self.dream.begin(settings.dream_steps)
+            elif settings.learner != "mbpo" and progress.round:
                 self.real_agent.set_progress(self.imagined_agent.steps, progress.all_dreams)
                 self.real_agent.sync_target()
         else:
             rows = self.recorder.take()
-            rewards = self.context.workers.gather(np.unique(rows.rewards[rows.is_step]))
-            self.policy.model.admit_rewards(np.concatenate(rewards))
+            self._admit(np.concatenate(self.context.workers.gather(rows.rewards[rows.is_step])))
             self.archive.add(rows, self.policy, self.steps)
             self.model_trainer.study(self.archive.training)
             self._everyone_has_steps = True
+
+    def _admit(self, rewards: np.ndarray) -> None:
+        model = self.policy.model
+        model.admit_rewards(rewards)
+        if self._progress.round == 0 and (lost := model.lost_share(rewards)) > _MOST_LOST_REWARD:
+            raise UsageError(
+                f"The model cannot hold this env's rewards: rounding them to {model.rewards.room} levels "
+                f"loses {lost:.0%} of their size. Raise --reward-levels, or add --clip-rewards."
+            )
 
     @property
     def _last_round(self) -> int:
         return max(self._progress.round, round(self.context.total_steps / self._progress.collection) - 1)
 
     def _share(self, ratios: tuple[float, ...], number: int) -> int:
-        return max(1, round(ratios[min(number, len(ratios)) - 1] * self._progress.collection))
+        return max(1, round(_of_round(ratios, number) * self._progress.collection))
 
     def _dreams_from(self, first: int) -> int:
         return sum(self._share(self.settings.dreams_per_step, x) for x in range(first, self._last_round + 1))

@@ -168,7 +168,7 @@ def resume(
         eval_env: The run's own, to allow importing its module.
         wrapper: The run's own, likewise.
         changes: Another `logger`, `log_info` or `keep_checkpoints`, or another value for a setting that ends
-            the run early, such as `target_score="none"` or `stop_after=0`.
+            the run early, such as `target_score="none"`, `stop_after=0` or a population's `max_seconds`.
     """
     path = Path(run).expanduser()
     folder.name_method(path, method)
@@ -181,6 +181,9 @@ def resume(
             f"not store. Repeat the okulo.{'tune' if config.tuning else 'train'} call to go on."
         )
     changes = {name: x for name, x in changes.items() if x is not None}
+    if config.tuning and "max_seconds" in changes:
+        tuning = config.tuning.of(config.tuning_values() | {"max_seconds": changes.pop("max_seconds")})
+        config = replace(config, tuning=tuning)
     _check_changes(config, changes)
     others = {"steps": steps, "device": device, "threads": threads, "compile": compile}
     changes |= {name: x for name, x in (others | {"hang_seconds": hang_seconds}).items() if x is not None}

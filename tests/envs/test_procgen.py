@@ -128,11 +128,25 @@ def test_a_run_resumes_exactly_and_is_scored_on_both_sets_of_levels(cli):
 
 
 @needs_it
+def test_exploration_trains_on_the_one_published_hard_level(cli):
+    own, hard = (
+        batch("maze", difficulty="exploration"),
+        batch("maze", difficulty="hard", num_levels=1, start_level=158988835),
+    )
+    assert own.levels.tolist() == [158988835] * 3
+    assert np.array_equal(screens(own.observation), screens(hard.observation))
+    assert len({*batch("maze", difficulty="exploration", num_levels=0).levels}) == 3
+    error = cli("train", "ppo", "procgen/maze", "--difficulty", "exploration", "--num-levels", 5)[2]
+    assert "--num-levels has no effect with --difficulty exploration" in error
+
+
+@needs_it
 def test_difficulty_and_arguments_reach_the_game_and_bad_ones_do_not(cli):
     options = [{}, {"difficulty": "Hard"}, {"use_backgrounds": False}]
     assert len({screens(batch("maze", **x).observation).tobytes() for x in options}) == 3
     for words, says in [
         ("--difficulty memory", "has no --difficulty memory"),
+        ("--difficulty exploration", "has no --difficulty exploration"),
         ("--env-kwargs use_background=false", "Did you mean use_backgrounds?"),
         ("--env-kwargs center_agent=2", "must be true or false"),
     ]:

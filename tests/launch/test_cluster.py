@@ -14,6 +14,10 @@ import pytest
 from forked import assert_all_end
 from helpers import ROOT, assert_same_population, assert_same_run, flags, small, start, train, tune
 
+from okulo.core.errors import UsageError
+from okulo.core.settings.tuning import ClusterSettings
+from okulo.core.signals import Stop
+from okulo.launch.cluster import RayExecutor
 from okulo.storage import checkpoints, transfer
 
 WALK, HELD_WALK = "toy_envs:Walk-v0", "held_walk:HeldWalk-v0"
@@ -123,12 +127,40 @@ def test_a_cluster_that_cannot_be_used_is_refused_at_once(cli, tmp_path, monkeyp
             (f"--copies 2 --ray 127.0.0.1:{unheard.getsockname()[1]}", "Connection refused"),
             ("--copies 2 --ray local", "it is not HOST:PORT"),
             ("--ray local", "Add --copies"),
+            ("--copies 2 --ray local --ray-gpus 1.5", "--ray-gpus must be a whole number or below 1"),
             ("--copies 2 --ray local --device cuda", "--ray-gpus chooses the device"),
         ]:
             status, _, error = cli("train", "ppo", WALK, *words.split())
             assert (status, says in error, list(tmp_path.iterdir())) == (2, True, []), error
     monkeypatch.setitem(sys.modules, "ray", None)
     assert "pip install ray" in cli("tune", "ppo", WALK, "--ray", "local")[2]
+
+
+def test_a_machine_that_is_no_node_is_told_so_before_ray_waits_for_one(cli, monkeypatch):
+    monkeypatch.setattr(psutil, "process_iter", lambda _: [])
+    monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("Ray would wait for a minute"))
+    with socket.create_server(("127.0.0.1", 0)) as head:
+        error = cli("train", "ppo", WALK, "--copies", 2, "--ray", f"127.0.0.1:{head.getsockname()[1]}")[2]
+    assert "no Ray node runs on this machine" in error
+    assert "ray job submit" in error
+
+
+def test_workers_that_the_autoscaler_has_yet_to_start_are_waited_for(monkeypatch):
+    import ray
+    from ray.core.generated.autoscaler_pb2 import ClusterConfig
+
+    groups = [
+        {"resources": {"CPU": 8, "GPU": 1}, "max_count": -1},
+        {"resources": {"CPU": 64}, "max_count": 0},
+    ]
+    monkeypatch.setattr(ray, "is_initialized", lambda: True)
+    monkeypatch.setattr(ray, "nodes", lambda: [{"Alive": True, "Resources": {"CPU": 1}}])
+    monkeypatch.setattr(
+        "ray._private.state.state.get_cluster_config", lambda: ClusterConfig(node_group_configs=groups)
+    )
+    RayExecutor(ClusterSettings(ray="auto", ray_cpus=8, ray_gpus=0.5), Stop()).close()
+    with pytest.raises(UsageError, match="No node of the cluster has 9 CPUs"):
+        RayExecutor(ClusterSettings(ray="auto", ray_cpus=9), Stop())
 
 
 def test_a_sweep_on_ray_gives_the_local_results(drive):

@@ -39,8 +39,11 @@ import okulo
 from okulo import api
 from okulo.config.job import TrainBudget
 from okulo.config.planning import plan
+from okulo.core import seeding
+from okulo.core.evaluator import EvalSpec
 from okulo.core.signals import Stop
 from okulo.core.workers import Workers
+from okulo.evaluation import scoring
 from okulo.launch.executors import Executor
 from okulo.launch.single import built, launch
 from okulo.storage import checkpoints, folder, transfer
@@ -234,6 +237,47 @@ def test_rounds_by_seconds():
     steps = [max(entry["steps"] for entry in entries) for entries in journal(run)]
     assert run.steps == steps[-1] == 384
     assert max(np.diff([0, *steps])) <= 128  # a rollout sleeps for 0.064 seconds
+
+
+def test_a_budget_of_seconds_ends_the_search_and_can_be_raised(cli):
+    run = tune("ppo", WALK, max_seconds=1e-6, steps=384, ready=128)
+    assert [[entry["steps"] for entry in entries] for entries in journal(run)] == [[64, 64]]
+    assert okulo.resume(run, progress=False).steps == 64
+    assert cli("resume", run.path, "--max-seconds", 0)[0] == 0
+    assert journal(run)[-1][0]["steps"] == 384
+
+
+def test_each_round_records_unseen_levels_and_the_search_does_not_see_them():
+    settings = {"env": ENVS["drac"], "eval_episodes": 20, "steps": 192}
+    run, blind = tune("drac", eval_every=10**6, **settings), tune("drac", out="blind", **settings)
+    assert [[x | {"unseen": None} for x in entries] for entries in journal(run)] == journal(blind)
+    assert [row["unseen/member-1"] for row in metrics(run)] == [x[1]["unseen"] for x in journal(run)]
+    policy = okulo.load(run.path / "members" / "1", "last")
+    source = plan("drac", ENVS["drac"], {"num_levels": 0}).source
+    played = scoring.score(policy, source, EvalSpec(episodes=20, temperature=1), seeding.derive(0, "unseen"))
+    assert journal(run)[-1][1]["unseen"] == played.mean
+
+
+def test_the_schedule_has_the_settings_of_the_best_members_ancestors_and_trains_again(cli):
+    run = tune(
+        "ppo",
+        WALK,
+        space={"lr": {"low": 1e-4, "high": 1e-2}},
+        population=3,
+        replaced_share=0.5,
+        steps=640,
+        score_episodes=2,
+    )
+    assert any(x["donor"] is not None for x in journal(run)[-1])
+    assert (
+        cli("train", "ppo", WALK, "--config", run.path / "schedule.toml", "--seed", 7, "--out", "again")[0]
+        == 0
+    )
+    winner, again = (
+        [row["train/lr"] for row in metrics(x)] for x in (run.path / "members" / str(run.member), "again")
+    )
+    assert len(set(winner)) > 1
+    assert again == winner
 
 
 def test_a_member_that_diverges_is_replaced():

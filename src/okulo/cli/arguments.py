@@ -103,6 +103,7 @@ def _overview(argv: Sequence[str]) -> NoReturn:
 def _resume(parser: Parser, words: Sequence[str]) -> None:
     parser.add_argument("run", metavar="RUN", help="the run's folder")
     parser.add_argument("--steps", metavar="N", help="a new total, to extend the run")
+    parser.add_argument("--max-seconds", metavar="X", help="for a population: a new total, or 0 for no limit")
     parser.add_argument("--device", help="another device than the run's")
     parser.add_argument("--threads", metavar="N", help="another thread count than the run's")
     parser.add_argument("--compile", metavar="on|off", help="another choice than the run's")

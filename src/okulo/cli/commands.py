@@ -123,6 +123,9 @@ def _describe_run(run: "Run", video: str | None) -> str:
             f"{name} {x:.3g}" if type(x) is float else f"{name} {x}" for name, x in run.tuned.items()
         )
         lines.append(f"Member {run.member} is the best by its training episodes. It ended with {settings}.")
+        lines.append(
+            f"To train again with its schedule, give okulo train --config {run.path / 'schedule.toml'}"
+        )
     if run.score is not None and run.copies:
         rows = [
             (str(x.seed), _score(x, "score"), _score(x, "best_score"), f"{x.best_step:,}") for x in run.copies

@@ -43,7 +43,8 @@ class Parser(argparse.ArgumentParser):
         """A `hidden` one is accepted, and left out of the help."""
         group = self.add_argument_group(settings.__doc__ or "The method")
         for name in settings.model_fields:
-            if name not in skipped and settings.traits(name).format_1 is None:
+            traits = settings.traits(name)
+            if name not in skipped and traits.has_flag and traits.format_1 is None:
                 self.add_setting(group, settings, name, defaults, name in hidden)
 
     def add_setting(

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from okulo.config import defaults, migration, searches, trust
+from okulo.config import changes, defaults, migration, searches, trust
 from okulo.config.config_file import SettingsFile, read_settings
 from okulo.config.job import Job, check_env_kwargs, check_wrappers, find_game, suite_of
 from okulo.config.run_config import SUITES, Config, check_names, groups_of
@@ -47,6 +47,7 @@ def plan(
     method = find_method(method)
     file = read_settings(config_file) if config_file else SettingsFile({}, {}, {})
     origins = {name: origin for name, origin in file.origins.items() if name not in flags}
+    changes.check_method(method, file)
     given, of_tuning = _given(method, file, flags, tunes)
     if encoder is not None:
         if not method.encoder_setting:
@@ -98,6 +99,9 @@ def plan(
     if method.prepare_job:
         job = resolve(method.prepare_job)(job, flags)
     config = replace(job.config, agent=method.settled(job.config.agent, spaces))
+    if config.run.changes and not tunes:
+        where = origins.get("changes", "changes")
+        config = config.with_values(changes=changes.settled(config, spaces, flags, where))
     if tunes:
         written = () if "format" in file.header else file.values  # a run's own config has every setting
         config = replace(config, tuning=searches.settled(config, spaces, of_tuning, origins, flags, written))

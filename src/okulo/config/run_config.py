@@ -112,6 +112,14 @@ class Config:
         new = self.of(self.method, self.env, self.values() | changes, suite=self.suite_name)
         return replace(self, run=new.run, envs=new.envs, agent=new.agent, suite=new.suite)
 
+    def after_changes(self, count: int) -> Self:
+        """With the agent's settings as they are after so many of the run's `changes`."""
+        live = self.agent.having("live")
+        values = {
+            name: x for change in self.run.changes[:count] for name, x in change.items() if name in live
+        }
+        return replace(self, agent=self.agent.of(dict(self.agent) | values)) if values else self
+
     def continuing(self, saved: "Config", earlier: "Config | None" = None) -> Self:
         """With what a run keeps from the format in which it began, when the same command gave `earlier`."""
         if saved.run.first_format == FORMAT or saved.method.name != self.method.name:
@@ -128,7 +136,7 @@ class Config:
             return [f"it is {saved.method.name} on {saved.env}, not {self.method.name} on {self.env}"]
         if bool(self.tuning) != bool(saved.tuning):
             return [f"it is a run of okulo {'tune' if saved.tuning else 'train'}"]
-        may_differ = (*MAY_DIFFER, *self.agent.having("stops"))
+        may_differ = (*MAY_DIFFER, "max_seconds", *self.agent.having("stops"))
         found = [
             f"{flag(name)} is {_brief(old.get(name))}, not {_brief(new.get(name))}"
             for old, new in ((saved.values(), self.values()), (saved.tuning_values(), self.tuning_values()))

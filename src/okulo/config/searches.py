@@ -38,6 +38,8 @@ def settled(
     """
     if config.run.copies > 1:
         raise UsageError("A population takes no --copies. Repeat it with another --seed.")
+    if config.run.changes:
+        raise UsageError("A population makes its own schedule. Give the one with [[changes]] to okulo train.")
     tables = given.get("space")
     where = origins.get("space", "--space")
     places: dict[str, str] = {}
@@ -88,12 +90,12 @@ def settled(
             f"--ready {settings.ready} leaves a single round in {config.run.steps:,} steps, so nothing "
             "would be tuned. Lower it; a time is written in seconds, such as 300s."
         )
+    if settings.search != "random" and 0 < settings.max_seconds <= settings.ready_seconds:
+        raise UsageError(f"--ready {settings.ready} leaves a single round in --max-seconds. Lower it.")
     return settings.model_copy(update={"space": fitted})
 
 
-def _fitted(
-    config: Config, spaces: Spaces, name: str, dimension: Range | Choices, lenient: bool
-) -> Range | Choices:
+def check_live(config: Config, name: str) -> None:
     agent = config.agent
     live = agent.having("live")
     if name not in live:
@@ -101,6 +103,13 @@ def _fitted(
         if name in config.values() | dict(agent):
             raise UsageError(f"{name} cannot change during a run. {hint}")
         raise UsageError(f"{config.method.name} has no such setting. {suggest(name, live, hint)}")
+
+
+def _fitted(
+    config: Config, spaces: Spaces, name: str, dimension: Range | Choices, lenient: bool
+) -> Range | Choices:
+    agent = config.agent
+    check_live(config, name)
 
     def taken(value: Any) -> Any:
         changed = agent.of({**dict(agent), name: value}, {name: name})

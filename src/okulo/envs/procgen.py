@@ -17,6 +17,17 @@ from okulo.envs.builtin import PROCGEN_GAMES
 
 FPS = 15
 GAMES_PER_POOL = 64
+# The hard levels that Cobbe et al. chose because PPO finds no reward in them.
+_EXPLORATION_LEVELS = {
+    "caveflyer": 1259048185,
+    "climber": 1561126160,
+    "coinrun": 1949448038,
+    "heist": 876640971,
+    "jumper": 1434825276,
+    "leaper": 1318677581,
+    "maze": 158988835,
+    "ninja": 1123500215,
+}
 _SWITCHES = (
     "center_agent",
     "paint_vel_info",
@@ -181,10 +192,15 @@ class ProcgenEnv(ArcadeEnv):
             if not isinstance(value, bool):
                 raise UsageError(f"Procgen's {name} must be true or false; got {value!r}.")
         envpool = _envpool()
-        task = f"{str(game).capitalize()}{settings.difficulty.capitalize()}-v0"
+        levels = {"num_levels": settings.num_levels, "start_level": settings.start_level}
+        difficulty = settings.difficulty
+        if difficulty == "exploration" and game in _EXPLORATION_LEVELS:
+            difficulty = "hard"
+            if settings.num_levels:  # unseen levels are all the hard ones
+                levels = {"num_levels": 1, "start_level": _EXPLORATION_LEVELS[game]}
+        task = f"{str(game).capitalize()}{difficulty.capitalize()}-v0"
         if game not in PROCGEN_GAMES or task not in envpool.list_all_envs():
             raise UsageError(f"procgen/{game} has no --difficulty {settings.difficulty}. Use easy or hard.")
-        levels = {"num_levels": settings.num_levels, "start_level": settings.start_level}
         self._make_pool = functools.partial(
             envpool.make_gymnasium, task, channel_first=False, num_threads=1, **levels, **switches
         )

@@ -7,11 +7,13 @@ import pickle
 import socket
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
+
+import psutil
 
 from okulo.config.job import Job, TrainBudget
 from okulo.core.children import pickled
@@ -49,8 +51,8 @@ class RayExecutor(Executor):
         if self._is_ours:
             _connect(ray, settings.ray)
         wanted = {"CPU": settings.ray_cpus, "GPU": settings.ray_gpus}
-        offers = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        if not any(all(offer.get(kind, 0) >= count for kind, count in wanted.items()) for offer in offers):
+        offers = [node["Resources"] for node in ray.nodes() if node["Alive"]] + _nodes_to_come(ray)
+        if not any(all(x.get(kind, 0) >= count for kind, count in wanted.items()) for x in offers):
             self.close()
             raise UsageError(
                 f"No node of the cluster has {settings.ray_cpus} CPUs and {settings.ray_gpus:g} GPUs. "
@@ -113,6 +115,16 @@ class RayExecutor(Executor):
             self._ray.shutdown()
 
 
+def _nodes_to_come(ray: Any) -> list[Mapping[str, float]]:
+    """The resources of each kind of node that the autoscaler may start. Ray has no public call for them."""
+    config = None if ray.util.client.ray.is_connected() else ray._private.state.state.get_cluster_config()
+    return [group.resources for group in config.node_group_configs if group.max_count] if config else []
+
+
+def _is_on_a_node() -> bool:
+    return any(process.info["name"] == "raylet" for process in psutil.process_iter(["name"]))
+
+
 def _connect(ray: Any, address: str) -> None:
     """Ray itself would wait many minutes for a cluster that is not there, or start a new one."""
     remedy = "Give the HOST:PORT that `ray start --head` printed."
@@ -122,6 +134,11 @@ def _connect(ray: Any, address: str) -> None:
             if not (place.hostname and place.port):
                 raise ValueError("it is not HOST:PORT")
             socket.create_connection((place.hostname, place.port), _SECONDS_TO_CONNECT).close()
+        if "://" not in address and not _is_on_a_node():
+            raise UsageError(
+                f"--ray {address} works only on a node of the cluster, and no Ray node runs on this machine. "
+                "Run the command on a node, for example with `ray job submit`."
+            )
         ray.init(address, logging_level=logging.ERROR)
     except (OSError, ValueError, RuntimeError) as error:
         reason = str(getattr(error, "strerror", None) or error).strip().partition("\n")[0].rstrip(".")

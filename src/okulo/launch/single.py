@@ -100,21 +100,29 @@ def dry_run(job: Job) -> None:
 def _train(
     workers: Workers, job: Job, path: Path, lock: FolderLock | None, report: Report, stop: Stop
 ) -> int:
-    checkpoint = workers.gather(checkpoints.newest(path) if lock else None)[0]
-    viewer = Viewer() if job.shows_training and workers.rank == 0 else None
-    with contextlib.ExitStack() as stack:
-        trainer, envs = stack.enter_context(
-            built(job, workers, checkpoint, viewer.advance if viewer else None)
-        )
-        loop = Loop(job, trainer, envs, workers, checkpoint)
-        if viewer:
-            stack.enter_context(viewer.watching(job, trainer, envs))
-        if lock:
-            lock.begin()
-            if checkpoint is None:
-                checkpoints.expect_first(path)
-            (path / "media").mkdir(exist_ok=True)
-        return loop.run(path, report, stop)
+    is_first = True
+    while True:
+        checkpoint = workers.gather(checkpoints.newest(path) if lock else None)[0]
+        if checkpoint and job.config.run.changes:
+            job = replace(job, config=job.config.after_changes(checkpoint.about_policy()["changes"]))
+        viewer = Viewer() if job.shows_training and workers.rank == 0 else None
+        with contextlib.ExitStack() as stack:
+            trainer, envs = stack.enter_context(
+                built(job, workers, checkpoint, viewer.advance if viewer else None)
+            )
+            loop = Loop(job, trainer, envs, workers, checkpoint)
+            if viewer:
+                stack.enter_context(viewer.watching(job, trainer, envs))
+            if lock and is_first:
+                lock.begin()
+                if checkpoint is None:
+                    checkpoints.expect_first(path)
+                (path / "media").mkdir(exist_ok=True)
+            signal = loop.run(path, report, stop)
+        if signal or not loop.needs_new_trainer:
+            return signal
+        is_first = False
+        del trainer, loop  # or two replay buffers would be held at once
 
 
 def _follow(workers: Workers, job: Job, path: Path) -> None:

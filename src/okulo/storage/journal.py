@@ -25,6 +25,8 @@ class Entry:
     score: float | None
     is_over: bool
     failure: str = ""
+    unseen: float | None = None
+    """The score on unseen levels. It is only recorded: the tuner never gets it."""
 
 
 @dataclass
@@ -66,6 +68,12 @@ class Journal:
     def write(self, run: Path) -> None:
         write_durably(run / JOURNAL, json.dumps(vars(self), default=asdict, allow_nan=False).encode())
         sync_folder(run)
+
+    def settings_of_best(self) -> list[tuple[int, dict[str, Any]]]:
+        """The settings that the best member's weights trained with, each with the step at which it began."""
+        line = [entries[x] for entries, x in zip(self.rounds, self.ancestors(self.best or 0), strict=True)]
+        starts = [0, *(entry.steps for entry in line)]
+        return [(x, entry.settings) for x, entry in zip(starts, line, strict=False) if entry.steps > x]
 
     def ancestors(self, member: int) -> list[int]:
         """Whose weights that member has come from, round by round."""

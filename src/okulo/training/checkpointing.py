@@ -72,6 +72,7 @@ class Checkpointer:
             "step": status.steps,
             "score": state.eval_score if state.evaluated == status.steps else None,
             "stage": status.phase and status.phase.name,
+            "changes": state.changes,
             "criterion": self.validation.criterion,
             "best_step": state.best_step,
             "best_score": state.best_score,

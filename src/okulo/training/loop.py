@@ -1,8 +1,10 @@
 """The one training loop. It decides when to log, evaluate, save and stop; a trainer only learns."""
 
+import bisect
 import math
 import statistics
 import time
+from operator import itemgetter
 from pathlib import Path
 
 import torch
@@ -46,12 +48,16 @@ class Loop:
         torch.default_generator.manual_seed(seeding.derive(self._settings.seed, "torch", workers.rank))
         self._checkpointer.start(checkpoint)
         self._status = trainer.status
+        self._first_changes = state.changes
         self._has_reached_target = workers.gather(self._validation.has_reached_target)[0]
         has_target = self._settings.target_score is not None
         self._may_end_early = bool(self._validation.evaluator.patience or has_target or job.callbacks)
 
     def run(self, path: Path, report: Report, stop: Stop) -> int:
-        """Train to the end of the run or its budget and return 0, or until a stop and return its signal."""
+        """Train to the end of the run or its budget and return 0, or until a stop and return its signal.
+
+        It also returns 0 when it `needs_new_trainer`.
+        """
         self._writer = CheckpointWriter(
             path, self._workers, self._checkpoint, self._settings.keep_checkpoints
         )
@@ -74,6 +80,10 @@ class Loop:
             status = self._status
             all_steps = status.steps + status.simulated_steps
             self._log_if_due()
+            if status.can_pause and self._settings.changes:
+                self._state.changes = bisect.bisect(
+                    self._settings.changes, status.steps, key=itemgetter("step")
+                )
             # A round is saved before its evaluation and after it, so that neither is ever repeated.
             saves_round = status.ended_round is not None and self._settings.checkpoint_every > 0
             if saves_round:
@@ -82,7 +92,7 @@ class Loop:
 
             stopping = workers.total(bool(stop)) > 0
             was_over = self._is_over
-            leaving = stopping or was_over or self._has_spent_budget()
+            leaving = stopping or was_over or self._has_spent_budget() or self.needs_new_trainer
             is_due = self._is_due(self._settings.checkpoint_every, self._checkpointer.saved_at, all_steps)
             calls_back = callback and workers.total(evaluated is not None)
             if leaving or is_due or saves_round or calls_back:
@@ -101,6 +111,11 @@ class Loop:
             result = self._trainer.train_step()
             self._status = self._trainer.status
             self._logger.add(result, started, self._status.steps)
+
+    @property
+    def needs_new_trainer(self) -> bool:
+        """Whether the settings have changed. A trainer takes new ones by resuming from a checkpoint."""
+        return self._state.changes > self._first_changes
 
     @property
     def _is_over(self) -> bool:

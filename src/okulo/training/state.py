@@ -37,3 +37,5 @@ class LoopState:
     recent: list[float] = field(default_factory=list)
     """The latest training scores, as many as the job's TrainBudget keeps."""
     branch: int = 0
+    changes: int = 0
+    """How many of the run's `changes` are in force."""

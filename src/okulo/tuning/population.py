@@ -9,18 +9,19 @@ from pathlib import Path
 
 from okulo.config import config_file
 from okulo.config.job import Job, TrainBudget
-from okulo.core import seeding
+from okulo.core import machine, seeding
 from okulo.core.errors import UsageError, warn
 from okulo.core.signals import Stop
+from okulo.evaluation import saved, scoring
 from okulo.launch.executors import Executor
 from okulo.launch.single import dry_run
-from okulo.storage import folder, transfer
+from okulo.storage import folder, loading, transfer
 from okulo.storage.files import write_durably
 from okulo.storage.journal import JOURNAL, Entry, Journal
 from okulo.storage.metrics import MetricsLog
 from okulo.storage.run_progress import RunProgress, progress_of
 from okulo.training.progress import ProgressLine, Report
-from okulo.tuning import lineage
+from okulo.tuning import lineage, schedule
 from okulo.tuning.tuner import Result, Tuner, ranking
 
 SEEDS_APART = 10_000
@@ -54,10 +55,11 @@ class _Population:
         seed = job.config.run.seed
         self._paths = [folder.member_path(path, member) for member in self._members]
         self._budget = [job.config.run.steps, sum(job.config.stops.values())]
+        self._max_seconds = self._settings.max_seconds or math.inf
         self._tuner = Tuner(self._settings, seed)
-        if saved := Journal.read(path):
-            self._journal = saved
-            self._tuner.load_state_dict(saved.tuner)
+        if journal := Journal.read(path):
+            self._journal = journal
+            self._tuner.load_state_dict(journal.tuner)
             self._check_members()
         elif self._paths[0].parent.exists():
             raise UsageError(
@@ -83,14 +85,17 @@ class _Population:
                     self._copy()
                 started = time.monotonic()
                 entries = self._play(executor, report, stop)
+                seconds = time.monotonic() - started
+                entries = [replace(x, unseen=self._unseen_score(n, x, stop)) for n, x in enumerate(entries)]
                 if not stop:
-                    self._record(entries, log, time.monotonic() - started)
+                    self._record(entries, log, seconds)
                 if journal.rounds and time.monotonic() - drawn > _SECONDS_BETWEEN_PICTURES:
                     lineage.draw(journal, self._settings.space, self._path / "media")
                     drawn = time.monotonic()
         if not stop and all(entry.score is None for entry in journal.rounds[-1]):
             warn("No member has finished an episode, so nothing was tuned and none is best. Raise --steps.")
         if journal.rounds:
+            schedule.write(journal, self._job.config, self._path)
             lineage.draw(journal, self._settings.space, self._path / "media")
 
     @property
@@ -99,7 +104,8 @@ class _Population:
         return bool(rounds) and all(self._has_ended(entry) or entry.failure for entry in rounds[-1])
 
     def _has_ended(self, entry: Entry) -> bool:
-        return entry.steps >= self._budget[0] or (entry.is_over and self._journal.budget == self._budget)
+        has_spent_all = entry.steps >= self._budget[0] or entry.seconds >= self._max_seconds
+        return has_spent_all or (entry.is_over and self._journal.budget == self._budget)
 
     def _check_members(self) -> None:
         """One that has lost its checkpoints would begin again, and hand that on."""
@@ -116,10 +122,14 @@ class _Population:
         job = replace(self._job, config=replace(config, tuning=None))
         job = job.with_values(seed=journal.seeds[member], **self._tuner.points[member])
         start = self._start(member, len(journal.rounds), journal.donors[member])
-        budget = TrainBudget(episodes=settings.score_episodes, branch=journal.branches[member])
+        budget = TrainBudget(
+            seconds=self._max_seconds, episodes=settings.score_episodes, branch=journal.branches[member]
+        )
         if ready := settings.ready_steps(config.run.steps):
             return replace(job, budget=replace(budget, steps=(start.steps // ready + 1) * ready))
-        return replace(job, budget=replace(budget, seconds=start.seconds + settings.ready_seconds))
+        return replace(
+            job, budget=replace(budget, seconds=min(budget.seconds, start.seconds + settings.ready_seconds))
+        )
 
     def _start(self, member: int, round_: int, donor: int | None) -> RunProgress:
         """Where a member began that round, counted from 0."""
@@ -139,8 +149,10 @@ class _Population:
             )
             results.append(Result(entry.score, spent, bool(entry.failure), self._has_ended(entry)))
         alive = [entry for entry in journal.rounds[-1] if not entry.failure]
-        rounds = math.ceil(number * self._budget[0] / max(1, statistics.fmean(x.steps for x in alive)))
-        donors = self._tuner.tell(results, rounds)
+        rounds = number * self._budget[0] / max(1, statistics.fmean(x.steps for x in alive))
+        if seconds := statistics.fmean(x.seconds for x in alive):
+            rounds = min(rounds, number * self._max_seconds / seconds)
+        donors = self._tuner.tell(results, math.ceil(rounds))
         for member, donor in donors.items():
             journal.seeds[member] = journal.seeds[donor]
             journal.branches[member] = seeding.derive(self._job.config.run.seed, "branch", number, member)
@@ -180,6 +192,20 @@ class _Population:
             entries.append(Entry(self._tuner.points[member], donor, *now, str(error or "")))
         return entries
 
+    def _unseen_score(self, member: int, entry: Entry, stop: Stop) -> float | None:
+        """Every member plays the same levels in every round."""
+        job = self._job_of(member)
+        if entry.failure or not (job.config.run.eval_every and job.source.held_out()):
+            return None
+        with machine.torch_for_run(threads=1):
+            policy, _ = saved.policy_of(self._paths[member], job.config, "last", "cpu", job.encoder)
+            eval_spec = scoring.settled(loading.evaluator(job.config, policy).test({}), job.config)
+            seed = seeding.derive(self._job.config.run.seed, "unseen")
+            result = scoring.score(
+                policy, saved.fit(policy, job).source.on_all_levels(), eval_spec, seed, stop
+            )
+        return result and result.mean
+
     def _record(self, entries: list[Entry], log: MetricsLog, seconds: float) -> None:
         journal = self._journal
         number = len(self._journal.rounds)
@@ -188,9 +214,8 @@ class _Population:
         row = {"step": entries[best].steps, "steps_per_second": round(steps / seconds, 1)}
         row |= {"round": number + 1, "best_member": best, "train/score": entries[best].score}  # type: ignore[dict-item]
         for member, entry in enumerate(entries):
-            row |= {
-                f"{name}/member-{member}": x for name, x in {"score": entry.score, **entry.settings}.items()
-            }
+            own = {"score": entry.score, "unseen": entry.unseen, **entry.settings}
+            row |= {f"{name}/member-{member}": x for name, x in own.items()}
         log.write({name: value for name, value in row.items() if isinstance(value, int | float)})
         journal.rounds.append(entries)
         journal.best = best

@@ -200,6 +200,24 @@ def test_the_loss_is_the_published_one_and_spares_the_clean_side():
     assert term.loss(answering(clean, value), batch, clean, value)[0] == 0
 
 
+@pytest.mark.parametrize("lstm", [{}, {"lstm": True, "sequence_steps": 4}])
+def test_a_share_of_the_batch_has_the_loss_of_its_first_sequences(lstm):
+    trainer = make_trainer("drac", DOORS, **lstm)
+    (term,) = trainer.loss_terms
+    rollout = trainer.collector.collect(trainer.settings)
+    batch = term.prepare(next(rollout.minibatches(64, 4 if lstm else 1, trainer.rng)))
+    sequences = np.arange(64).reshape(-1, len(batch.rnn_state))
+
+    def loss(batch, share):
+        term.settings = term.settings.model_copy(update={"aug_share": share})
+        outputs = trainer.policy(batch.inputs, batch.rnn_state, batch.first)
+        return term.loss(trainer.policy, batch, *outputs[:2])[0].item()
+
+    first_quarter = batch.select(sequences[:, : sequences.shape[1] // 4])
+    assert loss(batch, 0.25) == pytest.approx(loss(first_quarter, 1), rel=1e-3)
+    assert loss(batch, 0.25) != pytest.approx(loss(batch, 1), rel=1e-3)
+
+
 def test_each_heads_divergence_is_torchs():
     kl, normal = torch.distributions.kl_divergence, torch.distributions.Normal
     ones, others = torch.rand(2, 5, 2, 3) + 0.1

@@ -26,6 +26,8 @@ class Traits:
     """It shapes the network, so a run that starts from another's weights takes that run's value."""
     of_env: bool = False
     """It is also the setting of that name for the env's frames."""
+    has_flag: bool = True
+    """If not, it is given only in a config file or from Python."""
     format_1: Any = None
     """Unless None, it has no flag: a new run has the default, and a run begun in format 1 has this."""
 

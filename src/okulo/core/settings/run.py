@@ -1,6 +1,7 @@
 """Settings that every method has: the run's and the environment's."""
 
-from typing import Annotated, Literal, Self
+import itertools
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -17,6 +18,8 @@ from okulo.core.settings.values import (
     RunPath,
     Seeds,
     Switch,
+    name_of,
+    parse_count,
     parse_list,
 )
 from okulo.core.settings.wrappers import WrapperNames
@@ -37,6 +40,18 @@ Label = Annotated[
 ]
 Loggers = Annotated[tuple[Annotated[Literal["wandb", "mlflow"], AnyCase], ...], BeforeValidator(parse_list)]
 _ALL = BeforeValidator(lambda x: 0 if isinstance(x, str) and x.strip().lower() == "all" else x)
+
+
+def _parse_changes(tables: Any) -> list[dict[str, Any]]:
+    if not (isinstance(tables, list | tuple) and all(isinstance(x, dict) for x in tables)):
+        raise ValueError("must be a list of tables, each written under [[changes]]")
+    changes = [{name_of(str(key)): value for key, value in table.items()} for table in tables]
+    if list(map(len, changes)) != list(map(len, tables)):
+        raise ValueError("must not set a name twice in one table")
+    steps = [parse_count(change.get("step", 0)) for change in changes]
+    if any(later <= earlier for earlier, later in itertools.pairwise([0, *steps])):
+        raise ValueError("must each have a step, which is above 0 and above the one before")
+    return [change | {"step": step} for change, step in zip(changes, steps, strict=True)]
 
 
 class RunSettings(Settings):
@@ -82,6 +97,9 @@ class RunSettings(Settings):
         ge=0,
     )
     video_every: Count = setting(0, "steps between videos in the run's media/; 0 makes none", ge=0)
+    changes: Annotated[tuple[dict[str, Any], ...], BeforeValidator(_parse_changes)] = setting(
+        (), "tables that each have a step, and the settings from that step on", has_flag=False
+    )
     first_format: Count = setting(2, "the format of the folder in which the run began", format_1=1, ge=1)
 
 
@@ -188,7 +206,12 @@ class LevelSettings(Settings):
 class ProcgenSettings(LevelSettings):
     """Procgen only"""
 
-    difficulty: Annotated[Literal["easy", "hard", "extreme", "memory"], AnyCase] = setting(
-        "easy", "easy or hard; some games also have extreme or memory"
+    difficulty: Annotated[Literal["easy", "hard", "extreme", "memory", "exploration"], AnyCase] = setting(
+        "easy", "easy or hard; some games also have extreme, memory or exploration"
     )
     bootstrap_time_limit: bool = setting(False, "the time limit cuts an episode; off: ends it, as published")
+
+    def why_idle(self, name: str) -> str | None:
+        if name in LevelSettings.model_fields and self.difficulty == "exploration":
+            return "with --difficulty exploration, which trains on one fixed level"
+        return super().why_idle(name)

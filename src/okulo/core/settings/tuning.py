@@ -4,7 +4,7 @@ import contextlib
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, PlainSerializer, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, PlainSerializer, PlainValidator
 
 from okulo.core.settings.base import Settings, setting
 from okulo.core.settings.space import Space, as_tables, parse_space
@@ -19,6 +19,12 @@ def _parse_ready(value: Any) -> int | str:
         elif (budget := parse_budget(value)) not in (0, "0%"):
             return budget
     raise ValueError("must be steps, such as 20k; a share of --steps, such as 5%; or seconds, such as 30s")
+
+
+def _whole_above_one(count: float) -> float:
+    if count > 1 and count != int(count):
+        raise ValueError("must be a whole number or below 1, since Ray shares only a single GPU")
+    return count
 
 
 class TuneSettings(Settings):
@@ -36,6 +42,11 @@ class TuneSettings(Settings):
     population: Count = setting(4, "members", ge=2, le=256)
     ready: Annotated[int | str, BeforeValidator(_parse_ready)] = setting(
         "5%", "a member's round: steps, a share of --steps, or seconds such as 30s"
+    )
+    max_seconds: Number = setting(
+        0.0,
+        "a member ends after so many seconds of training, if that comes before --steps; 0: no limit",
+        ge=0,
     )
     replaced_share: Number = setting(
         0.25, "share of the members that copy a better one after a round; at least one does", gt=0, le=0.5
@@ -66,6 +77,6 @@ class ClusterSettings(Settings):
 
     ray: str = setting("", "run on the Ray cluster at this HOST:PORT, or auto for the one started here")
     ray_cpus: Count = setting(1, "CPUs for each member or copy", needs=("ray", True), ge=1, le=1024)
-    ray_gpus: Number = setting(
+    ray_gpus: Annotated[Number, AfterValidator(_whole_above_one)] = setting(
         0.0, "GPUs for each; a fraction shares one", needs=("ray", True), ge=0, le=1024
     )

@@ -26,21 +26,24 @@ def _scaled(length: int, side: int) -> int:
     return max(1, round(length * side / 64))
 
 
-def _moved(images: Tensor, rows: np.ndarray, columns: np.ndarray) -> Tensor:
-    """Each pixel comes from that row and column of its own frame. Together they are [N, H, W]."""
-    count, frames, height, width, depth = images.shape
-    origins = np.arange(count * frames).reshape(count, frames, 1, 1) * (height * width)
-    index = _on(images, origins + (rows * width + columns)[:, None])
-    return images.reshape(-1, depth).index_select(0, index.view(-1)).view(images.shape)
-
-
 def crop(images: Tensor, rng: np.random.Generator, white: float) -> Tensor:
     """A shift of up to 12 pixels each way, with the edges repeated."""
-    places = []
-    for side in images.shape[2:4]:
-        shifts = rng.integers(-_scaled(12, side), _scaled(12, side), (len(images), 1), endpoint=True)
-        places.append((np.arange(side) + shifts).clip(0, side - 1))
-    return _moved(images, places[0][:, :, None], places[1][:, None])
+    count, frames, height, width, depth = images.shape
+    down, across = (
+        rng.integers(-_scaled(12, side), _scaled(12, side), (count, 1, 1), endpoint=True)
+        for side in (height, width)
+    )
+    margin = _scaled(12, width)
+    left, right = (x.expand(-1, -1, -1, margin, -1) for x in (images[..., :1, :], images[..., -1:, :]))
+    padded = torch.cat([left, images, right], dim=3)
+    # A row of the result is one run of the padded pixels, so the index has one entry for each row.
+    rows = np.arange(count * frames).reshape(count, frames, 1) * height + (np.arange(height) + down).clip(
+        0, height - 1
+    )
+    starts = _on(images, rows * padded.shape[3] + margin + across)
+    return (
+        padded.reshape(-1).unfold(0, width * depth, depth).index_select(0, starts.view(-1)).view(images.shape)
+    )
 
 
 def flip(images: Tensor, rng: np.random.Generator, white: float) -> Tensor:

@@ -1,5 +1,6 @@
 """What DrAC, RAD and UCB-DrAC add to PPO."""
 
+import math
 from typing import Any
 
 from torch import Tensor
@@ -60,10 +61,16 @@ class AugmentationLoss(LossTerm):
         """
         if not any(name.startswith(_AUGMENTED) for name in batch.extras):
             return 0.0, {}
-        augmented = {name: batch.extras.get(_AUGMENTED + name, x) for name, x in batch.inputs.items()}
-        augmented_params, augmented_values, _ = policy(augmented, batch.rnn_state, batch.first)
-        divergence = policy.head.divergence(dist_params.detach(), augmented_params)
-        error = F.mse_loss(augmented_values, values.detach())
+        sequences = len(batch.rnn_state)
+        count = math.ceil(self.settings.aug_share * sequences)
+
+        def part(steps: Tensor) -> Tensor:  # the first sequences, which are in a random order
+            return steps.unflatten(0, (-1, sequences))[:, :count].flatten(0, 1)
+
+        augmented = {name: part(batch.extras.get(_AUGMENTED + name, x)) for name, x in batch.inputs.items()}
+        augmented_params, augmented_values, _ = policy(augmented, batch.rnn_state[:count], part(batch.first))
+        divergence = policy.head.divergence(part(dist_params.detach()), augmented_params)
+        error = F.mse_loss(augmented_values, part(values.detach()))
         metrics = {"aug_policy_loss": divergence, "aug_value_loss": error}
         return self.settings.aug_coef * divergence.add(error, alpha=0.5), metrics
 

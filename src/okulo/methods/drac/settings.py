@@ -28,11 +28,19 @@ class AugmentationSettings(Settings):
         "drac", "drac: policy and value are to ignore it; rad: PPO sees only augmented images", live=True
     )
     aug_coef: Number = setting(0.1, "weight of DrAC's loss", live=True, needs=("objective", "drac"), ge=0)
+    aug_share: Number = setting(
+        1.0,
+        "share of each batch that its second pass sees",
+        live=True,
+        needs=("objective", "drac"),
+        gt=0,
+        le=1,
+    )
     ucb_exploration: Number = setting(0.1, "weight of an augmentation's rarity", live=True, needs=_UCB, ge=0)
     ucb_window: Count = setting(10, "its latest updates that count", live=True, needs=_UCB, ge=1, le=10_000)
 
     def why_idle(self, name: str) -> str | None:
-        if self.augmentation == "none" and name in ("objective", "aug_coef"):
+        if self.augmentation == "none" and name in ("objective", "aug_coef", "aug_share"):
             return "without --augmentation"
         return super().why_idle(name)
 

@@ -15,6 +15,7 @@ from okulo.evaluation.saved import fresh_seed
 from okulo.methods.ltl.formula import FALSE, TRUE, Formula, progress
 from okulo.methods.ltl.grounding.walks import RandomWalks
 from okulo.methods.ltl.reward import LTLRewardWrapper
+from okulo.methods.ltl.spelling import Alphabet
 from okulo.methods.ltl.task_sets import source_of
 
 MOST_ENVS = EvalSpec().most_envs
@@ -79,5 +80,7 @@ def random_walk(
 def _referee(env: str, tasks: str, gamma: float, seed: int) -> tuple[WorldEnvs, LTLRewardWrapper]:
     seed = fresh_seed(seed)
     worlds = WorldEnvs(make_world(**registry.find(env).kwargs), MOST_ENVS, seed)
-    source = source_of([tasks], worlds.spaces.propositions, seeding.derive(seed, "tasks"))
-    return worlds, LTLRewardWrapper(worlds, source, gamma, 0, revealed=False)
+    source = source_of(
+        [tasks], Alphabet(worlds.spaces.propositions, worlds.world.overlaps), seeding.derive(seed, "tasks")
+    )
+    return worlds, LTLRewardWrapper(worlds, source, gamma, 0, revealed=False, overlap=worlds.world.overlaps)

@@ -41,12 +41,13 @@ def play(envs, steps):
 
 @pytest.mark.parametrize("name", IDS)
 def test_each_is_a_gymnasium_env_of_75_steps(name):
-    env = gymnasium.make(name, render_mode="rgb_array")
+    env = gymnasium.make(name, render_mode="rgb_array", **({"max_steps": 75} if "Zones" in name else {}))
     check_env(env.unwrapped)
     env.reset(seed=0)
     steps = [env.step(env.action_space.sample()) for _ in range(75)]
     assert [step[1:4] for step in steps] == [(0, False, False)] * 74 + [(0, False, True)]
-    assert {step[4]["proposition"] for step in steps} <= {None, *env.unwrapped.propositions}
+    labels = [step[4]["proposition"] for step in steps]
+    assert (set().union(*labels) if "Venn" in name else set(labels)) <= {None, *env.unwrapped.propositions}
     with pytest.raises(ValueError, match="actions are"):
         env.step(99)
 
@@ -57,7 +58,7 @@ def test_each_is_a_gymnasium_env_of_75_steps(name):
 def test_a_map_has_two_of_each_letter_and_an_empty_start(name, letters):
     layouts, starts = dealt(rules := world(name))
     assert {tuple(np.bincount(layout)) for layout in layouts} == {(2,) * letters + (49 - 2 * letters,)}
-    assert set(rules.symbols(layouts, starts)) == {letters}
+    assert set(rules.symbols(layouts, starts)) == {0}
     assert len(np.unique(layouts, axis=0)) == 200
     assert len(set(starts)) == 1 if "Letter" in name else len(set(starts)) > 40
 
@@ -114,9 +115,9 @@ def test_flat_world():
     centres = layouts["centres"]
     gaps = np.linalg.norm(centres[:, :, None] - centres[:, None], axis=-1) + 9 * np.eye(5)
     assert (gaps.min() >= 1.4, np.abs(centres).max() <= 1.3) == (True, True)
-    assert set(rules.symbols(layouts, starts)) == {5}
-    assert set(rules.symbols(layouts, centres[:, 2] + (0.69, 0))) == {2}
-    assert 2 not in rules.symbols(layouts, centres[:, 2] + (0, 0.71))
+    assert set(rules.symbols(layouts, starts)) == {0}
+    assert set(rules.symbols(layouts, centres[:, 2] + (0.69, 0))) == {4}
+    assert 4 not in rules.symbols(layouts, centres[:, 2] + (0, 0.71))
     assert rules.move(np.array([[0, 1.95]]), np.array([[-9, 1]])).tolist() == [[-0.08, 2]]
     image = rules.observe(layouts, centres[:, 0])[0]
     (x, y), (x1, y1) = ((centres[0, :2] + 2) * 14).astype(int)
@@ -125,7 +126,7 @@ def test_flat_world():
 
 
 def test_in_the_bootcamp_the_action_is_the_symbol():
-    assert WorldEnvs(world("Bootcamp-5-v0"), 3, 0).step(np.array([4, 0, 2])).symbols.tolist() == [4, 0, 2]
+    assert WorldEnvs(world("Bootcamp-5-v0"), 3, 0).step(np.array([4, 0, 2])).symbols.tolist() == [16, 1, 4]
 
 
 def test_an_episodes_map_does_not_depend_on_the_play_before():
@@ -181,6 +182,44 @@ def test_a_letter_world_with_walls_has_maps_or_is_refused():
         world("LetterWorld-v0", wrap=False)
 
 
+def test_every_set_of_the_venn_worlds_discs_has_a_region_and_a_colour():
+    rules = world("VennWorld-v0")
+    layouts, starts = dealt(rules, 30)
+    assert not rules.symbols(layouts, starts).any()
+    line = (np.arange(56) + 0.5) * 4 / 56 - 2
+    pixels = np.stack(np.meshgrid(line, line), axis=-1).reshape(-1, 2)
+    for layout in layouts:
+        symbols = rules.symbols(np.broadcast_to(layout, len(pixels)), pixels)
+        assert np.bincount(symbols, minlength=8).min() > 20
+        assert np.array_equal((layout["floor"].reshape(-1, 3) < 170) @ [1, 2, 4], symbols)
+
+
+def test_the_zones_keep_apart_and_the_lidar_turns_with_the_robot():
+    rules = world("Zones-5-v0")
+    layouts, starts = dealt(rules, 50)
+    places = layouts.reshape(50, 8)
+    assert (np.abs(places[:, None] - places[..., None]) + 9 * np.eye(8)).min() >= 1.1
+    assert np.abs(places - (starts[:, 1] + 1j * starts[:, 2])[:, None]).min() >= 0.95
+    layout, position = np.full((1, 4, 2), 1e3 + 0j), np.zeros((1, 19))
+    layout[0, 2, 1], position[0, 3] = np.exp(2j * np.pi * 6.5 / 16), 2 * np.pi * 2 / 16
+    lidar = rules.observe(layout, position)[0, 12:].reshape(4, 16)
+    np.testing.assert_allclose(lidar[2, 3:6], np.exp(-1) * np.array([0.5, 1, 0.5]), rtol=1e-5)
+    assert np.count_nonzero(lidar) == 3
+    position[0, 1:3] = layout[0, 2, 1].real + 0.24, layout[0, 2, 1].imag
+    assert rules.symbols(layout, position).tolist() == [4]
+
+
+def test_the_point_robot_drives_turns_and_stops_at_the_wall():
+    """Its motors give 0.015 against dampings of 0.01 and 0.005, so it tends to 1.5 m/s and 3 rad/s."""
+    rules, positions, speeds = world("Zones-5-v0"), np.zeros((2, 19)), []
+    positions[:, 1] = -2
+    for _ in range(300):
+        positions = rules.move(positions, np.array([[1.0, 0], [0, 1]]))
+        speeds.append(positions[0, 4])
+    assert (max(speeds), positions[0, 1]) == (pytest.approx(1.5, abs=0.01), pytest.approx(2.4, abs=0.01))
+    assert positions[1, 3] == pytest.approx(3 * 300 * 0.02, rel=0.05)
+
+
 def labelled(info, names=("gem", "door")):
     class Labelled(gymnasium.Wrapper):
         propositions = names
@@ -191,7 +230,18 @@ def labelled(info, names=("gem", "door")):
     return envs_of("CartPole-v1", 1, [Labelled])
 
 
-@pytest.mark.parametrize(("label", "symbol"), [("door", 1), (None, 2), ("", 2), ({"gem"}, 0), ([], 2)])
+@pytest.mark.parametrize(
+    ("label", "symbol"),
+    [
+        ("door", 2),
+        (None, 0),
+        ("", 0),
+        ({"gem"}, 1),
+        ([], 0),
+        (["door", "gem"], 3),
+        ({"gem": 0, "door": 1}, 2),
+    ],
+)
 def test_any_env_can_report_propositions(label, symbol):
     assert labelled({"proposition": label}).step(np.zeros(1, int)).symbols.tolist() == [symbol]
 
@@ -202,7 +252,7 @@ def test_any_env_can_report_propositions(label, symbol):
         ({}, "has no 'proposition'"),
         ({"proposition": "ruby"}, "not None or one of gem, door"),
         ({"proposition": 0}, "not None or one of"),
-        ({"proposition": ["gem", "door"]}, "only one may hold"),
+        ({"proposition": ["gem", "ruby"]}, "has 'ruby', not None or one of"),
     ],
 )
 def test_a_bad_report_names_the_env_and_step(info, words):

@@ -38,6 +38,9 @@ CASES = {
     "a lens": ("simple", "okulo/Catch-v0", {"cell_size": 3}),
     "a grounder": ("ltl", GRID, {"steps": 256}),
     "told": ("ltl", "okulo/LetterWorld-v2", {"grounder": "oracle", "lookahead": True}),
+    "told sets": ("ltl", "okulo/VennWorld-v0", {"grounder": "oracle", "encoder": "patches"}),
+    "told no end": ("ltl", GRID, {"task_encoder": "reach-avoid", "grounder": "oracle"}),
+    "a tree": ("ltl", GRID, {"task_encoder": "compositional", "grounder": "oracle"}),
 }
 
 
@@ -51,7 +54,9 @@ def episodes(policy, env, told):
                 policy.reset()
             seen = {name: part.pick(observation) for name, part in policy.spaces.parts.items()}
             said = {"proposition": info.get("proposition")} if told else {}
-            seen |= {name: (*policy.spaces.propositions, None).index(x) for name, x in said.items()}
+            for name, x in said.items():
+                names = policy.spaces.propositions
+                seen[name] = [y in x for y in names] if isinstance(x, frozenset) else (*names, None).index(x)
             yield seen, is_first, policy.act(observation, **said)
             observation, _, terminated, truncated, info = env.step(env.action_space.sample())
             if is_first := terminated or truncated or time == 50 + index:
@@ -75,8 +80,11 @@ def scramble(monkeypatch):
 @pytest.mark.parametrize("case", CASES)
 def test_onnxruntime_takes_the_same_actions_on_1000_observations(case, monkeypatch):
     method, env, settings = CASES[case]
-    run, told = train(method, env, **QUICK | settings), case == "told"
-    task = {"a grounder": TASK, "told": "F(a & F b) | F(c & X d)"}.get(case)
+    run, told = train(method, env, **QUICK | settings), case.startswith("told")
+    tasks = {"a grounder": TASK, "told": "F(a & F b) | F(c & X d)", "a tree": TASK}
+    task = (
+        tasks | {"told sets": "F(a & !b & F(b | c)) | X !a", "told no end": "G F a & G F b & F G !c"}
+    ).get(case)
     policy = scramble(monkeypatch)(run)
     inputs, outputs = okulo.export(run, "policy.onnx", task=task)
     if task:

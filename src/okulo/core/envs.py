@@ -33,7 +33,7 @@ class Step(NamedTuple):
     """[N] bool: the episode was cut short, so the value of `next_observation` still counts."""
     episodes: list[Episode]
     symbols: np.ndarray | None = None
-    """[N]: which of `spaces.propositions` holds in `next_observation`; their count if none does."""
+    """[N]: a bit for each of `spaces.propositions` that holds in `next_observation`."""
     raw_reward: np.ndarray | None = None
     """[N]: the reward before it was clipped, if it was."""
 

@@ -1,5 +1,6 @@
 """ExportPolicy: a policy as a pure function of tensors, which can be traced."""
 
+import numpy as np
 from torch import Tensor, nn
 
 from okulo.core.policy import Inputs, Policy
@@ -10,8 +11,8 @@ PROPOSITION = "(proposition)"
 class ExportPolicy(nn.Module):
     """From stacked observations and an RNN state to the best standard actions and the next state."""
 
-    takes_proposition = False
-    """Whether it needs the input `PROPOSITION`."""
+    proposition: np.ndarray | None = None
+    """If it needs the input `PROPOSITION`: an example of one row."""
 
     def __init__(self, agent: Policy) -> None:
         super().__init__()

@@ -28,6 +28,9 @@ class Pretrained(NamedTuple):
     spaces: Spaces
     weights: Mapping[str, Tensor]
     policy: Callable[[], Policy]
+    steps: int
+    trainer_state: Callable[[], State]
+    """It is empty for a checkpoint that was named by its step, which may hold only the policy."""
 
 
 class StartsFrom(Protocol):

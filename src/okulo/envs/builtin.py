@@ -26,6 +26,8 @@ def register() -> None:
         gymnasium.register(f"procgen/{game}", PROCGEN, kwargs={"game": game, **levels})
     worlds: dict[str, dict[str, Any]] = {
         "FlatWorld-v0": {"world": "flat"},
+        "VennWorld-v0": {"world": "venn"},
+        "Zones-5-v0": {"world": "zones"},
         "Bootcamp-v0": {"world": "bootcamp"},
         "Bootcamp-5-v0": {"world": "bootcamp", "letters": 5},
     }

@@ -1,4 +1,4 @@
-"""How a Gymnasium env names its propositions, and says which one holds."""
+"""How a Gymnasium env names its propositions, and says which of them hold."""
 
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,12 +8,14 @@ import gymnasium
 
 from okulo.core.errors import UsageError
 
+_STEPS_TO_TELL = 100
+
 
 def propositions_of(env: gymnasium.Env[Any, Any], name: str) -> tuple[str, ...]:
     if not env.has_wrapper_attr("propositions"):
         raise UsageError(
             f"{name} names no propositions. Give it an attribute such as propositions = ('gem', 'door'), "
-            "and report the one that holds, or None, in info['proposition']. Or try okulo/GridWorld-v1."
+            "and report what holds (a name, a set or None) in info['proposition']. Or try okulo/GridWorld-v1."
         )
     names = env.get_wrapper_attr("propositions")
     is_list = isinstance(names, Sequence) and not isinstance(names, str)
@@ -25,16 +27,35 @@ def propositions_of(env: gymnasium.Env[Any, Any], name: str) -> tuple[str, ...]:
 
 
 def symbol_in(info: Mapping[str, Any], propositions: tuple[str, ...]) -> int:
-    """The number of the proposition that holds, or the number after the last if none does."""
+    """A bit for each proposition that holds."""
     if "proposition" not in info:
-        raise ValueError("step's info has no 'proposition'; it must be a proposition's name, or None")
+        raise ValueError("step's info has no 'proposition'; it must be a name, a set of names, or None")
     reported = info["proposition"]
-    held = [*reported] if isinstance(reported, Iterable) and not isinstance(reported, str) else [reported]
-    held = [name for name in held if name not in (None, "")]
-    if len(held) > 1:
-        raise ValueError(f"info['proposition'] is {reprlib.repr(reported)}, but only one may hold at a time")
-    if held and held[0] not in propositions:
-        raise ValueError(
-            f"info['proposition'] is {reprlib.repr(reported)}, not None or one of {', '.join(propositions)}"
-        )
-    return propositions.index(held[0]) if held else len(propositions)
+    if isinstance(reported, Mapping):
+        reported = [name for name, holds in reported.items() if holds]
+    symbol = 0
+    for name in reported if _is_set(reported) else [reported]:
+        if name in propositions:
+            symbol |= 1 << propositions.index(name)
+        elif name not in (None, ""):
+            raise ValueError(
+                f"info['proposition'] has {reprlib.repr(name)}, not None or one of {', '.join(propositions)}"
+            )
+    return symbol
+
+
+def reports_sets(env: gymnasium.Env[Any, Any]) -> bool:
+    """Whether it gives its propositions as a collection, in a short random play."""
+    env.action_space.seed(0)
+    env.reset(seed=0)
+    for _ in range(_STEPS_TO_TELL):
+        _, _, terminated, truncated, info = env.step(env.action_space.sample())
+        if _is_set(info.get("proposition")):
+            return True
+        if terminated or truncated:
+            env.reset()
+    return False
+
+
+def _is_set(reported: object) -> bool:
+    return isinstance(reported, Iterable) and not isinstance(reported, str)

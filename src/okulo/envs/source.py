@@ -15,6 +15,7 @@ from okulo.core.errors import OkuloError, UsageError
 from okulo.core.settings.run import AtariSettings, EnvSettings, LevelSettings, ProcgenSettings
 from okulo.core.spaces import Spaces
 from okulo.core.usercode import explain, with_traceback
+from okulo.envs import labels
 from okulo.envs.arcade import ArcadeEnv
 from okulo.envs.atari import AtariGame, is_atari
 from okulo.envs.bars import Bars
@@ -56,7 +57,7 @@ class EnvSource:
     eval_max_steps: int = 0
     """0 cuts only the episodes of an env without a limit of its own."""
     labelled: bool = False
-    """Whether the envs are to name their propositions, and report the one that holds."""
+    """Whether the envs are to name their propositions, and report those that hold."""
     side: int = 84
     """Footage is shrunk to this longer side as it is read."""
     levels: LevelSettings | None = None
@@ -112,6 +113,13 @@ class EnvSource:
         return probe(
             self._env_config("training"), self.settings.env_processes > 0, self.settings.hang_seconds
         )
+
+    def reports_sets(self) -> bool:
+        """Whether several of its propositions can hold at once. Training will name any fault of the env."""
+        with self._making(), contextlib.closing(ResumableEnv(self._env_config("evaluation"), seed=0)) as env:
+            with RandomStreams(0), contextlib.suppress(Exception):
+                return labels.reports_sets(env.env)
+            return False
 
     def _closed_env(self) -> ResumableEnv:
         with self._making(), contextlib.closing(ResumableEnv(self._env_config("evaluation"), seed=0)) as env:

@@ -41,8 +41,8 @@ class Actor(nn.Module):
                 self.examples[name] = np.zeros((2, *screen), np.uint8)
         older = [(x.stack - 1) * math.prod(x.shape) for x in spaces.parts.values() if x.stack > 1]
         self._sizes = [policy.rnn_state_size, *([1, *older] if older else [])]
-        if policy.takes_proposition:
-            self.examples[self._free("proposition")] = np.zeros(2, np.int64)
+        if policy.proposition is not None:
+            self.examples[self._free("proposition")] = np.stack([policy.proposition] * 2)
         if sum(self._sizes):
             self.examples[self._free(STATE)] = np.zeros((2, sum(self._sizes)), np.float32)
         self._is_stateful = bool(sum(self._sizes))
@@ -61,7 +61,7 @@ class Actor(nn.Module):
         is_stateful = self._is_stateful
         state = given[-1] if is_stateful else torch.zeros(given[0].shape[0], 0)
         rnn_state, *rest = state.split(self._sizes, dim=1) if is_stateful else [state]
-        inputs = {PROPOSITION: given[len(self._parts)]} if self.policy.takes_proposition else {}
+        inputs = {PROPOSITION: given[len(self._parts)]} if self.policy.proposition is not None else {}
         kept = [torch.ones_like(x) for x in rest[:1]]
         for (name, part), frame in zip(self._parts.items(), given, strict=False):
             frame = self.shrink(frame) if self.shrink is not None and part.from_screen else frame

@@ -39,6 +39,8 @@ def _read(path: Path, config: Config, which: int | str) -> Pretrained:
             checkpoint.spaces(),
             weights,
             lambda: loading.load_policy(config, checkpoint, which)[0],
+            about["step"],
+            lambda: {} if isinstance(which, int) else checkpoint.state_dict(0)["trainer"],
         )
     except (KeyError, TypeError) as error:
         raise checkpoint.misfit(error) from error

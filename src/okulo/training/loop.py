@@ -48,6 +48,8 @@ class Loop:
         torch.default_generator.manual_seed(seeding.derive(self._settings.seed, "torch", workers.rank))
         self._checkpointer.start(checkpoint)
         self._status = trainer.status
+        if not checkpoint:  # a trainer may count steps that were taken before the run
+            state.logged = state.skipped = state.recorded = self._status.steps
         self._first_changes = state.changes
         self._has_reached_target = workers.gather(self._validation.has_reached_target)[0]
         has_target = self._settings.target_score is not None

@@ -204,7 +204,7 @@ class _Population:
             result = scoring.score(
                 policy, saved.fit(policy, job).source.on_all_levels(), eval_spec, seed, stop
             )
-        return result and result.mean
+        return result.mean if result else None
 
     def _record(self, entries: list[Entry], log: MetricsLog, seconds: float) -> None:
         journal = self._journal

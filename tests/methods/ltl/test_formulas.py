@@ -20,8 +20,9 @@ from okulo.methods.ltl import formula
 from okulo.methods.ltl.automaton import automaton_of, is_plain, is_surely_small, tells_apart
 from okulo.methods.ltl.formula import FALSE, LETTERS, NOTHING, TRUE, decode, progress, show
 from okulo.methods.ltl.samplers import parse_sampler
+from okulo.methods.ltl.spelling import Alphabet
 from okulo.methods.ltl.syntax import MAX_DEPTH, MAX_LENGTH, check_names, names_in, parse
-from okulo.methods.ltl.task import as_until, read_task, task_of
+from okulo.methods.ltl.task import as_meant, read_task, task_of
 
 NAMES = ("gem", "door", "key")
 
@@ -73,7 +74,7 @@ def tree_of(f):
 
 
 def symbol(letter):
-    return NOTHING if letter == "_" else LETTERS.index(letter)
+    return NOTHING if letter == "_" else 1 << LETTERS.index(letter)
 
 
 def test_verdicts_are_spots():
@@ -99,13 +100,13 @@ def test_the_automaton_agrees_with_progression_and_the_semantics(tree, prefix, c
     automaton = automaton_of(remaining := parse(text_of(tree), LETTERS))
     moves, state = automaton.moves_over(3), 0
     for letter in prefix:
-        remaining, state = progress(remaining, symbol(letter)), moves[state, symbol(letter)]
+        remaining, state = progress(remaining, symbol(letter)), moves[state, "abc_".index(letter)]
     assert automaton.states[state] is remaining
     is_true = holds(tree, prefix + cycle, len(prefix))
     assert automaton.verdicts[state] != (-1 if is_true else 1)
     # Whatever satisfies such a formula does so after finitely many steps.
     for letter in cycle * 20:
-        state = moves[state, symbol(letter)]
+        state = moves[state, "abc_".index(letter)]
     assert (automaton.states[state] is TRUE) == is_true
 
 
@@ -144,6 +145,13 @@ def test_any_text_is_a_formula_or_a_usage_error(text):
         ("a <-> X b", "(a & X b) | (!a & X !b)"),
         ("[] a & always b", "G a & G b"),
         ("GF a", "G F a"),
+        ("X[!] a & X[!]b", "X a & X b"),
+        ("GX[!]Fa", "G X F a"),
+        ("WX a | WX(b) | WXc", "X a | X b | X c"),
+        ("aWXb", "G a | (a U X b)"),
+        ("a xor X b", "(!a & X b) | (a & X !b)"),
+        ("a ^ b -> c", "c | ((a | !b) & (b | !a))"),
+        ('F"Gem" & !"door"U"key"', "F a & (!b U c)"),
         ("X c U a", "X c U a"),
         ("a U b U c", "a U (b U c)"),
         ("a | b & X c", "a | (b & X c)"),
@@ -282,7 +290,7 @@ def test_a_plain_formula_needs_no_automaton():
 
 def test_a_way_that_cannot_pay_gets_a_warning():
     with pytest.warns(okulo.OkuloWarning, match="No episode can finish G !gem"):
-        read_task("(F gem -> F door) & F key", NAMES)
+        read_task("(F gem -> F door) & F key", Alphabet(NAMES))
 
 
 def test_a_name_comes_before_a_letter():
@@ -334,7 +342,7 @@ def test_check_shows_each_step_and_the_automaton():
 
 
 def test_verdicts_do_not_wait_for_progression():
-    assert check("(a & X F(b & c)) | (b & X b)", "a,_,_").step == 1
+    assert check("(a & X F(b & !b)) | (b & X b)", "a,_,_").step == 1
     assert check("a & X X(b | !b)", "a,_,_").step == 1
 
 
@@ -353,13 +361,13 @@ def test_verdicts_do_not_wait_for_progression():
     ],
 )
 def test_always_beside_a_goal_means_until(text, meaning):
-    assert show(read_task(text, LETTERS).formula) == meaning
+    assert show(read_task(text, Alphabet(LETTERS)).formula) == meaning
 
 
 @given(trees("XF"), traces)
 def test_the_until_form_succeeds_when_the_goal_does_with_nothing_forbidden(tree, trace):
     goal = parse(f"F({text_of(tree)})", LETTERS)
-    both = as_until(formula.all_of([goal, parse("G !d", LETTERS)]))
+    both = as_meant(formula.all_of([goal, parse("G !d", LETTERS)]), overlap=False)
     spoiled = progress(both, symbol("d"))
     for letter in trace:
         goal, both = progress(goal, symbol(letter)), progress(both, symbol(letter))
@@ -373,19 +381,21 @@ def test_the_until_form_succeeds_when_the_goal_does_with_nothing_forbidden(tree,
         ("F gem & G !gem", "contradict"),
         ("(!gem U door) & (!door U gem)", "contradict"),
         ("false", "contradict"),
-        ("G !gem", "G !gem would have to hold for ever"),
-        ("G F gem", "for ever"),
-        ("F(gem & G !door) & F key", "for ever"),
+        ("G F gem & F G !gem", "contradict"),
+        ("G gem & G F door", "contradict one another, with one proposition a step"),
     ],
 )
 def test_a_task_that_can_never_succeed_is_refused(text, reason):
     with pytest.raises(UsageError, match=f"can never succeed: .*{reason}"):
-        read_task(text, NAMES)
+        read_task(text, Alphabet(NAMES))
 
 
-def test_a_rule_without_a_goal_can_be_checked_but_is_no_task():
+@pytest.mark.parametrize("text", ["F(a & G !b)", "G F a | G F b", "G(a -> F G b)"])
+def test_an_endless_formula_of_another_kind_can_be_checked_but_is_no_task(text):
     with pytest.warns(okulo.OkuloWarning, match="cannot serve as a task"):
-        assert check("G !a", "_,b,a").step == 3
+        assert check(text, "_,b,a").verdict == "pending"
+    with pytest.raises(UsageError, match="never ends, and is of no kind that can be rewarded"):
+        read_task(text, Alphabet(NAMES))
 
 
 @pytest.mark.parametrize(
@@ -410,13 +420,13 @@ def test_what_is_within_the_limits_works():
     assert check("(" * 2000 + "X " * MAX_DEPTH + "a" + ")" * 2000, ["a"] * 70).step == MAX_DEPTH + 1
 
 
-@pytest.mark.parametrize("trace", [["a", 3], ["a&b"], [["a", "b"]], 5])
+@pytest.mark.parametrize("trace", [["a", 3], ["a|b"], ["a b"], [["a", 3]], [[["a"]]], {"a"}, 5])
 def test_a_bad_trace_is_refused(trace):
     with pytest.raises(UsageError, match="trace"):
         check("F a", trace)
 
 
-@pytest.mark.parametrize("names", [["a b"], ["until"], ["_"], ["9lives"], [f"p{n}" for n in range(27)]])
+@pytest.mark.parametrize("names", [["a,b"], [" a"], ["_"], ['"'], ["a\n"], [f"p{n}" for n in range(27)]])
 def test_propositions_must_be_nameable(names):
     with pytest.raises(UsageError, match="proposition"):
         check_names(names)
@@ -438,15 +448,15 @@ def test_tables_hold_only_what_is_in_use_or_remembered():
     assert all(table.cache_info().maxsize for table in tables)
     before, rng, draw = forget(), random.Random(0), parse_sampler("Eventually_5_9_3_4", 12)
     for _ in range(100):
-        progress(draw(rng), 0)
+        progress(draw(rng), 1)
     assert len(formula._interned) > before + 1000
     assert forget() == before
 
 
 def test_shortcuts_and_sizes():
     both, ordered = parse("F a & F b", LETTERS), parse("F(a & F b)", LETTERS)
-    assert [tells_apart(tasks, 0, 1) for tasks in ([both], [both, ordered])] == [False, True]
-    assert [tells_apart([both], symbol, 3) for symbol in (1, 2)] == [True, False]
+    assert [tells_apart(tasks, 1, 2) for tasks in ([both], [both, ordered])] == [False, True]
+    assert [tells_apart([both], symbol, 8) for symbol in (2, 4)] == [True, False]
     assert is_surely_small(both)
     assert not is_surely_small(parse(" & ".join(f"F {x}" for x in LETTERS[:11]), LETTERS))
 
@@ -468,7 +478,7 @@ def test_the_command_shows_the_automaton_and_the_steps(cli):
         "",
     ]
     assert json.loads(cli("ltl", "F a", "--trace", "_", "a", "--json")[1])["step"] == 2
-    assert [cli("ltl", text)[0] for text in ("F(a & b)", "F(", "true")] == [2, 2, 0]
+    assert [cli("ltl", text)[0] for text in ("F(a & !a)", "F(", "true")] == [2, 2, 0]
 
 
 def test_formulas_need_no_torch():

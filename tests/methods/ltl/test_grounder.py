@@ -18,6 +18,7 @@ from okulo.envs.worlds.play import WorldEnvs
 from okulo.methods.ltl.formula import FALSE, LETTERS, TRUE, progress
 from okulo.methods.ltl.grounding.buffer import EpisodeBuffer
 from okulo.methods.ltl.grounding.machine import reward_loss, reward_probabilities
+from okulo.methods.ltl.spelling import Alphabet
 from okulo.methods.ltl.syntax import parse
 from okulo.methods.ltl.task import read_task
 from okulo.methods.ltl.task_sets import source_of
@@ -29,22 +30,25 @@ PLANES = {"env_kwargs": "observation=symbols"}
 
 @given(st.integers(0, 10**6))
 def test_certain_symbols_give_the_true_rewards_and_uncertain_ones_a_distribution(seed):
-    source, rng = source_of(["Eventually_1_2_1_2", "Default"], LETTERS[:4], seed), np.random.default_rng(seed)
+    source, rng = (
+        source_of(["Eventually_1_2_1_2", "Default"], Alphabet(LETTERS[:4]), seed),
+        np.random.default_rng(seed),
+    )
     formulas, symbols = [source(number).formula for number in range(4)], rng.integers(5, size=(12, 4))
     remaining, expected = formulas, []
     for row in symbols.tolist():
-        remaining = list(map(progress, remaining, row))
+        remaining = [progress(f, 1 << index) for f, index in zip(remaining, row, strict=True)]
         expected.append([{FALSE: 0, TRUE: 2}.get(f, 1) for f in remaining])
     assert torch.equal(
-        reward_probabilities(formulas, torch.eye(5)[symbols]), torch.eye(3)[np.array(expected)]
+        reward_probabilities(formulas, torch.eye(5)[symbols].log()), torch.eye(3)[np.array(expected)]
     )
-    uncertain = reward_probabilities(formulas, torch.tensor(rng.dirichlet(np.ones(5), (12, 4))))
+    uncertain = reward_probabilities(formulas, torch.tensor(rng.dirichlet(np.ones(5), (12, 4))).log())
     np.testing.assert_allclose(uncertain.sum(2), 1)
 
 
 def test_the_machine_and_its_losses_by_hand():
     symbols = torch.tensor([[[0.1, 0.5, 0.4]], [[0.5, 0.25, 0.25]]])  # a, b, nothing
-    masses = reward_probabilities([parse("!a U b", LETTERS)], symbols)
+    masses = reward_probabilities([parse("!a U b", LETTERS)], symbols.log())
     np.testing.assert_allclose(masses[:, 0], [[0.1, 0.4, 0.5], [0.3, 0.1, 0.6]], rtol=1e-6)
     rewards = torch.tensor([[0], [1]])
     assert reward_loss(masses, rewards, "log") == pytest.approx(-math.log(0.4 * 0.6) / 2, rel=1e-4)
@@ -74,7 +78,7 @@ def write(buffer, values, reward=0, ending="terminated"):
         }
         seen = {"observation": np.full((1, 7, 7, 6), value, np.uint8)}
         step = Step(seen, reward * ends["terminated"], ends["terminated"], ends["truncated"], [])
-        buffer.write(step, [read_task("F a", LETTERS)], ends["belief"])
+        buffer.write(step, [read_task("F a", Alphabet(LETTERS))], ends["belief"])
 
 
 def replayed(buffer, entries):
@@ -181,8 +185,10 @@ def test_a_grounder_learns_from_reward_alone_and_fails_with_shuffled_tasks(cli):
 
     envs = WorldEnvs(make_trainer("grounder", GRID, env_kwargs="size=28").context.envs.inner.world, 1, seed=5)
     (observations, symbols), policy = envs.tour(), okulo.load(learned)
-    names = (*policy.spaces.propositions, None)
-    assert [policy.read(x) for x in observations["observation"]] == [names[symbol] for symbol in symbols]
+    names = (None, *policy.spaces.propositions)
+    assert [policy.read(x) for x in observations["observation"]] == [
+        names[x.bit_length()] for x in symbols.tolist()
+    ]
 
 
 def test_a_grounder_that_sees_nothing_scores_high_on_accuracy_and_zero_on_recall():
@@ -270,11 +276,11 @@ def test_labels_that_change_no_reward_change_no_weight(monkeypatch):
     def relabel(order):
         def relabelled(self, actions):
             result = step(self, actions)
-            return result._replace(symbols=np.array(order)[result.symbols])
+            return result._replace(symbols=np.array([order.get(x, x) for x in result.symbols.tolist()]))
 
         monkeypatch.setattr(WorldEnvs, "step", relabelled)
         return trained()
 
     step, plain = WorldEnvs.step, trained()
-    assert torch.equal(plain, relabel([1, 0, 2, 3, 4, 5]))
-    assert not torch.equal(plain, relabel([2, 1, 0, 3, 4, 5]))
+    assert torch.equal(plain, relabel({1: 2, 2: 1}))
+    assert not torch.equal(plain, relabel({1: 4, 4: 1}))

@@ -19,12 +19,13 @@ from okulo.methods.ltl.held_out import Selection, TrainingTasks, held_out_from
 from okulo.methods.ltl.met import MetFormulas
 from okulo.methods.ltl.networks.task_encoders import FormulaReader
 from okulo.methods.ltl.reward import LTLRewardWrapper
+from okulo.methods.ltl.spelling import Alphabet
 from okulo.methods.ltl.split import is_held_out
 from okulo.methods.ltl.task import read_task
 from okulo.methods.ltl.task_observation import codes_in
 from okulo.methods.ltl.task_sets import named, source_of
 
-GRID, BOOTCAMP, FIVE = "okulo/GridWorld-v1", "okulo/Bootcamp-5-v0", LETTERS[:5]
+GRID, BOOTCAMP, FIVE = "okulo/GridWorld-v1", "okulo/Bootcamp-5-v0", Alphabet(LETTERS[:5])
 PAIRS = ["F(c & F e)"]  # those held out among five letters
 
 
@@ -45,10 +46,10 @@ def test_what_one_set_holds_out_no_set_or_sampler_trains_on():
 
 def test_the_split_is_fixed_and_keeps_the_shortest_tasks_for_training():
     pairs = [f"F({a} & F {b})" for a, b in itertools.permutations("abcde", 2)]
-    assert [x for x in pairs if is_held_out(read_task(x, LETTERS).formula)] == PAIRS
+    assert [x for x in pairs if is_held_out(read_task(x, Alphabet(LETTERS)).formula)] == PAIRS
     forms = ("F {}", "F({} | {})", "!{} U {}")
     short = [form.format(*pair) for form in forms for pair in itertools.permutations(LETTERS, 2)]
-    assert not any(is_held_out(read_task(text, LETTERS).formula) for text in short)
+    assert not any(is_held_out(read_task(text, Alphabet(LETTERS)).formula) for text in short)
     assert statistics.fmean(map(is_held_out, listed("e33", "per-set"))) == pytest.approx(1 / 11, abs=0.01)
 
 

@@ -29,6 +29,7 @@ from okulo import UsageError
 from okulo.config.planning import plan
 from okulo.envs.worlds.play import WorldEnvs, make_world
 from okulo.methods.drac.settings import AugmentationSettings
+from okulo.methods.ltl import task_observation
 from okulo.methods.ltl.formula import LETTERS, TOKENS, decode, show
 from okulo.methods.ltl.networks.compositional import Tree
 from okulo.methods.ltl.networks.graph import GraphEncoder, operands_of
@@ -36,8 +37,9 @@ from okulo.methods.ltl.networks.task_encoders import FormulaReader, lookahead
 from okulo.methods.ltl.progression import ProgressionWrapper
 from okulo.methods.ltl.reward import LTLRewardWrapper
 from okulo.methods.ltl.settings import GrounderSettings, LTLSettings
+from okulo.methods.ltl.spelling import Alphabet
 from okulo.methods.ltl.task import read_task
-from okulo.methods.ltl.task_observation import TASK, codes_in, task_observation
+from okulo.methods.ltl.task_observation import TASK, codes_in
 from okulo.methods.ltl.task_sets import examples, source_of
 from okulo.methods.ltl.trainer import LTLTrainer
 from okulo.methods.ppo.settings import PPOSettings
@@ -51,9 +53,11 @@ def follower_of(task, progression="full", reader=None, max_steps=75, limit=0):
     """In the bootcamp, where a test chooses the true symbols. `reader` lists the believed ones."""
     world = WorldEnvs(make_world("bootcamp", letters=5, max_steps=max_steps), 1, 0)
     reward_wrapper = LTLRewardWrapper(
-        world, source_of([task], LETTERS[:5], 0), 0.9, limit, revealed=reader is None
+        world, source_of([task], Alphabet(LETTERS[:5]), 0), 0.9, limit, revealed=reader is None
     )
-    return ProgressionWrapper(reward_wrapper, progression, reader and (lambda _: np.array([reader.pop(0)])))
+    return ProgressionWrapper(
+        reward_wrapper, progression, reader and (lambda _: np.array([1 << reader.pop(0)]))
+    )
 
 
 def told(observation):
@@ -118,7 +122,7 @@ def test_a_perfect_grounder_makes_full_progression_equal_real(monkeypatch):
 
     def read(self, observations):
         centre = observations["observation"][:, 3, 3, :5]
-        return np.where(centre.any(1), centre.argmax(1), 5)
+        return centre @ (1 << np.arange(5))
 
     def trained(**settings):
         trainer = make_trainer("ltl", GRID, env_kwargs="observation=symbols", warmup_steps=0, **settings)
@@ -131,7 +135,7 @@ def test_a_perfect_grounder_makes_full_progression_equal_real(monkeypatch):
 
 
 def tokens_of(formulas):
-    return torch.from_numpy(task_observation("full", [], formulas, 5))
+    return torch.from_numpy(task_observation.tokens_of(formulas))
 
 
 ENCODERS = [
@@ -146,7 +150,7 @@ ENCODERS = [
 
 @pytest.mark.parametrize("settings", ENCODERS, ids=str)
 def test_a_formulas_vector_does_not_depend_on_its_batch(settings):
-    formulas = examples(["e54", "ga321", "F a"], LETTERS[:5], 10) * 2
+    formulas = examples(["e54", "ga321", "F a"], Alphabet(LETTERS[:5]), 10) * 2
     reader = FormulaReader(LTLSettings.of(settings), frozen=False)
     together = reader(tokens_of(formulas))
     torch.testing.assert_close(together, torch.cat([reader(tokens_of([f])) for f in formulas]))
@@ -191,14 +195,20 @@ def test_the_graph_network_computes_its_formula(typed, shared, readout):
     def nodes(code):
         return [code, *(node for _, operand in senders(code)[1:] for node in nodes(operand))]
 
-    codes = [read_task(x, LETTERS).formula.code for x in ("F(a & F(b & F a)) & F c", "F a", "!b U (a | c)")]
+    codes = [
+        read_task(x, Alphabet(LETTERS)).formula.code
+        for x in ("F(a & F(b & F a)) & F c", "F a", "!b U (a | c)")
+    ]
     read = [[code] if readout == "root" else nodes(code) for code in codes]
     expected = torch.stack([torch.stack([state(node, 3) for node in x]).mean(0) for x in read])
     torch.testing.assert_close(encoder(codes), encoder.output(expected), atol=1e-4, rtol=1e-4)
 
 
 def test_lookahead_tells_what_each_proposition_would_do():
-    formulas = [read_task(x, LETTERS).formula for x in ("!a U (b & F c)", "(!c U d) | (!a U (b & (!c U d)))")]
+    formulas = [
+        read_task(x, Alphabet(LETTERS)).formula
+        for x in ("!a U (b & F c)", "(!c U d) | (!a U (b & (!c U d)))")
+    ]
     fails, eases, changes = lookahead(tokens_of(formulas), 5).view(2, 5, 3).permute(2, 0, 1).tolist()
     assert (fails[0], eases[0], changes[0]) == ([1, 0, 0, 0, 0], [0, 1, 0, 0, 0], [0] * 5)
     assert (fails[1], eases[1], changes[1]) == ([0] * 5, [0, 0, 0, 1, 0], [1, 0, 1, 0, 0])
@@ -206,7 +216,7 @@ def test_lookahead_tells_what_each_proposition_would_do():
 
 def test_the_compositional_tree_keeps_envs_and_episodes_apart():
     tree, features = Tree(3, 5), torch.randn(4, 3, 3)  # time, env, feature
-    formulas = [read_task(x, LETTERS).formula for x in ("F(a & F b)", "!c U a", "F(a & F b)")]
+    formulas = [read_task(x, Alphabet(LETTERS)).formula for x in ("F(a & F b)", "!c U a", "F(a & F b)")]
     first = torch.zeros(4, 3, dtype=torch.bool)
     first[2, 1] = True
     memory = torch.zeros(3, Tree.rnn_state_size)
@@ -257,6 +267,8 @@ OPTIONS = [
     *ENCODERS[1:],
     {"progression": "real", "lookahead": True},
     {"progression": "none"},
+    {"task_encoder": "reach-avoid", "tasks": "ga211,Patrol_1_2_0_1,F G a,G(a -> F b)"},
+    {"env": "okulo/VennWorld-v0", "tasks": "Combination_1_2_1_1,G F(a & b)", "grounder_empty_bias": 0},
     {"progression": "partial"},
     {"task_encoder": "none"},
     {"task_encoder": "compositional", "one_task_per_rollout": True},
@@ -329,8 +341,12 @@ def test_every_setting_acts():
         "task_encoder": "gru",
         "activation": "tanh",
         "lookahead": True,
+        "overlap": True,
+        "grounder_confidence": 0.9,
     }
     elsewhere = {
+        "cycle_reward",
+        "break_loops",
         "grounder_from",
         "task_encoder_from",
         "evaluators",
@@ -376,6 +392,13 @@ def test_every_setting_acts():
         ("--grounder-from x --freeze-grounder --grounder-lr 1", "no effect with a pretrained, frozen"),
         ("--env-kwargs letters=2 --tasks ga111 --evaluators ga111test", "too few formulas"),
         ("--warmup-steps 120%", "a share of the run from 0% to 100%"),
+        ("--tasks Patrol_1_2_0_1", "A grounder learns from tasks that end"),
+        ("--tasks Patrol_1_2_0_1 --task-encoder compositional", "must be told each cycle's goal"),
+        ("--evaluators GFa --progression partial", "must be told each cycle's goal"),
+        ("--tasks Patrol_0_2_0_1", "must have the form Patrol_a_b_c_d"),
+        ("--tasks Patrol_1_5_0_1", "needs 6 propositions"),
+        ("--tasks Patrol_1_2_0_1_OR_Default", "cannot be rewarded"),
+        ("--tasks Combination_1_2_1_1", "this env has only one a step"),
         ("--evaluators e54:many", "Syntax error"),
         ("--grounder-from nowhere", "--grounder-from: nowhere is not a run"),
     ],
@@ -491,7 +514,7 @@ def test_parts_are_borrowed_frozen_or_trained_on(staged):
     shutil.copytree(staged, "donor")
     borrowing = {"grounder_from": "donor", "task_encoder_from": Path("donor"), "seed": 1}
     train("ltl", GRID, out="frozen", freeze_grounder=True, **borrowing)
-    train("ltl", GRID, out="thawed", freeze_task_encoder="off", **borrowing)
+    train("ltl", GRID, out="thawed", freeze_task_encoder="off", steps=2400, **borrowing)
     shutil.rmtree("donor")
     okulo.resume("frozen", steps=512, progress=False)
     assert list(map(torch.equal, parts(staged), parts("frozen"))) == [True, True]

@@ -17,11 +17,12 @@ from okulo.methods.ltl.automaton import automaton_of
 from okulo.methods.ltl.formula import LETTERS, Token, show
 from okulo.methods.ltl.requests import MAX_FORMULAS
 from okulo.methods.ltl.samplers import parse_sampler
+from okulo.methods.ltl.spelling import Alphabet
 from okulo.methods.ltl.split import stored
 from okulo.methods.ltl.task import task_of
 from okulo.methods.ltl.task_sets import source_of
 
-GRID, FIVE = "okulo/GridWorld-v1", LETTERS[:5]
+GRID, FIVE = "okulo/GridWorld-v1", Alphabet(LETTERS[:5])
 LINES = ["F(gem & F door)", "!lava U key", "F apple & G !lava", "F door"]
 
 
@@ -196,7 +197,7 @@ def test_a_file_reads_as_people_save_it(data):
     [
         ("F gem\n\nF(gem &\n", "tasks.txt, line 3: Syntax error at column 8"),
         ("F gem\nF ruby\n", "line 2: Unknown proposition 'ruby'"),
-        ("G gem", "line 1: The task G gem can never succeed"),
+        ("G gem & F !gem", "line 1: The task G gem & F !gem can never succeed"),
         ("# none\n", "holds no formula"),
         ("F gem\n" * (MAX_FORMULAS + 1), "past the limit of 10,000 formulas"),
     ],
@@ -209,7 +210,7 @@ def test_a_files_error_names_its_line(text, words):
 
 
 def test_a_long_file_builds_no_automaton_that_it_can_do_without(monkeypatch):
-    def counted(formula):
+    def counted(formula, overlap):
         built.append(show(formula))
         return automaton_of(formula)
 

@@ -9,7 +9,7 @@ import numpy as np
 from okulo.core.settings.base import setting
 from okulo.core.settings.values import Count
 from okulo.envs.worlds import icons
-from okulo.envs.worlds.world import World
+from okulo.envs.worlds.world import World, symbols_of
 
 
 class Bootcamp(World):
@@ -31,7 +31,7 @@ class Bootcamp(World):
         return actions.astype(np.int64)
 
     def symbols(self, layouts: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        return positions.copy()
+        return symbols_of(positions, self.letters)
 
     def observe(self, layouts: np.ndarray, positions: np.ndarray) -> np.ndarray:
         return np.zeros(len(positions), np.int64)

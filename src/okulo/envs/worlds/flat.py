@@ -1,4 +1,4 @@
-"""FlatWorld: a dot that moves freely among coloured discs, seen from above."""
+"""FlatWorld and VennWorld: a dot that moves freely among coloured discs, seen from above."""
 
 from typing import Any, ClassVar
 
@@ -29,43 +29,46 @@ class FlatWorld(World):
     """A position is (x, y), with y downwards. A layout is the discs' centres, and their picture."""
 
     fps: ClassVar[int] = 15
+    colours: ClassVar[dict[str, tuple[int, int, int]]] = COLOURS
+    radius: ClassVar[float] = DISC
 
     size: Count = setting(56, "side of the image", ge=28, le=448)
 
     @property
     def propositions(self) -> tuple[str, ...]:
-        return tuple(COLOURS)
+        return tuple(self.colours)
 
     def spaces(self) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
         box = gymnasium.spaces.Box
         return box(0, 255, (self.size, self.size, 3), np.uint8), box(-1, 1, (2,), np.float32)
 
     def deal(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
-        centres = np.empty((0, len(COLOURS), 2))
+        centres = np.empty((0, len(self.colours), 2))
         while len(centres) < count:
-            centres = np.concatenate([centres, _scatter(rng)])
+            centres = np.concatenate([centres, self._centres(rng)])
         layouts = np.empty(count, [("centres", float, centres.shape[1:]), ("floor", np.uint8, self._shape)])
         layouts["centres"] = centres[:count]
-        layouts["floor"] = _floors(centres[:count], self.size)
+        layouts["floor"] = self._floors(centres[:count], self.size)
         positions = np.empty((count, 2))
         inside = np.ones(count, bool)
         while inside.any():
             positions[inside] = rng.uniform(-EDGE, EDGE, (inside.sum(), 2))
-            inside = self.symbols(layouts, positions) < len(COLOURS)
+            inside = self.symbols(layouts, positions) != 0
         return layouts, positions
 
     def move(self, positions: np.ndarray, actions: np.ndarray) -> np.ndarray:
         return (positions + SPEED * actions.clip(-1, 1)).clip(-EDGE, EDGE)
 
     def symbols(self, layouts: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        inside = _distances(layouts["centres"], positions) <= DISC
-        return np.where(inside.any(1), inside.argmax(1), len(COLOURS))
+        return (_distances(layouts["centres"], positions) <= self.radius) @ (
+            1 << np.arange(len(self.colours))
+        )
 
     def observe(self, layouts: np.ndarray, positions: np.ndarray) -> np.ndarray:
         return _with_dots(layouts["floor"], positions)
 
     def picture(self, layout: np.ndarray, position: np.ndarray) -> np.ndarray:
-        return _with_dots(_floors(layout["centres"][None], _PICTURE_SIDE), position[None])[0]
+        return _with_dots(self._floors(layout["centres"][None], _PICTURE_SIDE), position[None])[0]
 
     def everywhere(self) -> np.ndarray:
         line = _pixel_centres(7)
@@ -74,6 +77,37 @@ class FlatWorld(World):
     @property
     def _shape(self) -> tuple[int, int, int]:
         return self.size, self.size, 3
+
+    def _centres(self, rng: np.random.Generator) -> np.ndarray:
+        return _scatter(rng)
+
+    def _floors(self, centres: np.ndarray, side: int) -> np.ndarray:
+        """Edges are soft, as in a picture that was drawn large and shrunk. Colours mix as inks do."""
+        across, down = np.moveaxis((centres[..., None] - _pixel_centres(side)).astype(np.float32) ** 2, 2, 0)
+        distances = np.sqrt(down[..., :, None] + across[..., None, :])
+        cover = ((self.radius - distances) * (side / (2 * EDGE)) + 0.5).clip(0, 1)
+        inks = 255 - np.array([*self.colours.values()], np.float32)
+        ink = np.moveaxis(cover, 1, -1).reshape(-1, len(inks)) @ inks
+        return (255 - ink).clip(0).astype(np.uint8).reshape(-1, side, side, 3)
+
+
+class VennWorld(FlatWorld):
+    """Three discs that overlap as in a Venn diagram, so that every set of them has a region."""
+
+    overlaps: ClassVar[bool] = True
+    colours: ClassVar[dict[str, tuple[int, int, int]]] = {
+        "cyan": (85, 255, 255),
+        "pink": (255, 85, 255),
+        "yellow": (255, 255, 85),
+    }
+    radius: ClassVar[float] = 0.9
+
+    def _centres(self, rng: np.random.Generator) -> np.ndarray:
+        shape = _MAPS_AT_ONCE, len(self.colours)
+        turns = rng.random((_MAPS_AT_ONCE, 1)) + np.arange(3) / 3 + rng.uniform(-0.03, 0.03, shape)
+        middles = rng.uniform(-0.5, 0.5, (_MAPS_AT_ONCE, 2)).view(complex)
+        placed = rng.permuted(middles + rng.uniform(0.5, 0.65, shape) * np.exp(2j * np.pi * turns), axis=1)
+        return np.stack([placed.real, placed.imag], axis=-1)
 
 
 def _scatter(rng: np.random.Generator) -> np.ndarray:
@@ -95,17 +129,6 @@ def _distances(centres: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 def _pixel_centres(side: int) -> np.ndarray:
     return (np.arange(side) + 0.5) * (2 * EDGE / side) - EDGE
-
-
-def _floors(centres: np.ndarray, side: int) -> np.ndarray:
-    """Edges are soft, as in a picture that was drawn large and shrunk."""
-    across, down = np.moveaxis((centres[..., None] - _pixel_centres(side)).astype(np.float32) ** 2, 2, 0)
-    distances = np.sqrt(down[..., :, None] + across[..., None, :])
-    cover = ((DISC - distances) * (side / (2 * EDGE)) + 0.5).clip(0, 1)
-    ink = np.moveaxis(cover, 1, -1).reshape(-1, len(COLOURS)) @ (
-        255 - np.array([*COLOURS.values()], np.float32)
-    )
-    return (255 - ink).clip(0).astype(np.uint8).reshape(-1, side, side, 3)
 
 
 def _with_dots(floors: np.ndarray, positions: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from okulo.core.settings.base import setting
 from okulo.core.settings.values import AnyCase, Count
 from okulo.envs.worlds import icons
-from okulo.envs.worlds.world import World
+from okulo.envs.worlds.world import World, symbols_of
 
 SIDE = 7
 CELLS = SIDE * SIDE
@@ -24,7 +24,7 @@ _MOST_LETTERS_WITHIN_WALLS = 8
 
 
 class GridWorld(World):
-    """A layout is the 49 cells' symbols, row by row, and a position is a cell's number."""
+    """A layout is the 49 cells' letters, row by row, and a position is a cell's number."""
 
     letters: Count = setting(5, "kinds of icon", ge=1, le=len(icons.ICONS))
     wrap: bool = setting(True, "leaving by one edge enters by the other")
@@ -55,7 +55,7 @@ class GridWorld(World):
         return _neighbours(self.wrap)[positions, actions]
 
     def symbols(self, layouts: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        return layouts[np.arange(len(layouts)), positions]
+        return symbols_of(layouts[np.arange(len(layouts)), positions], self.letters)
 
     def observe(self, layouts: np.ndarray, positions: np.ndarray) -> np.ndarray:
         envs = np.arange(len(layouts))

@@ -13,14 +13,17 @@ from okulo.core.spaces import Observations
 from okulo.core.state import State
 from okulo.envs.spaces import describe
 from okulo.envs.worlds.bootcamp import Bootcamp
-from okulo.envs.worlds.flat import FlatWorld
+from okulo.envs.worlds.flat import FlatWorld, VennWorld
 from okulo.envs.worlds.grid import GridWorld, LetterWorld
 from okulo.envs.worlds.world import World
+from okulo.envs.worlds.zones import Zones
 
 _WORLDS: dict[str, type[World]] = {
     "grid": GridWorld,
     "letters": LetterWorld,
     "flat": FlatWorld,
+    "venn": VennWorld,
+    "zones": Zones,
     "bootcamp": Bootcamp,
 }
 _DEALT_AT_ONCE = 32
@@ -120,7 +123,7 @@ class WorldEnvs(Envs):
 
 
 class WorldEnv(gymnasium.Env[Any, Any]):
-    """As `gymnasium.make` gives it. `info["proposition"]` is one of `propositions`, or None."""
+    """As `gymnasium.make` gives it. `info["proposition"]` is one of `propositions` or None, or else a set."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": World.fps}  # noqa: RUF012
 
@@ -156,5 +159,6 @@ class WorldEnv(gymnasium.Env[Any, Any]):
 
     def _look(self) -> tuple[Any, dict[str, Any]]:
         symbol = self._world.symbols(self._layouts, self._positions)[0]
-        info = {"proposition": (*self.propositions, None)[symbol]}
+        held = [name for index, name in enumerate(self.propositions) if symbol >> index & 1]
+        info = {"proposition": frozenset(held) if self._world.overlaps else next(iter(held), None)}
         return self._world.observe(self._layouts, self._positions)[0], info

@@ -10,10 +10,17 @@ from okulo.core.settings.base import Settings, setting
 from okulo.core.settings.values import Count
 
 
+def symbols_of(numbers: np.ndarray, count: int) -> np.ndarray:
+    """From the number of the one proposition that holds, which is `count` if none does."""
+    return (1 << numbers) & ((1 << count) - 1)
+
+
 class World(Settings):
     """Rules as pure functions of batches: a layout is fixed for an episode, and a position changes."""
 
     fps: ClassVar[int] = 4
+    overlaps: ClassVar[bool] = False
+    """Whether several propositions can hold at once."""
 
     max_steps: Count = setting(75, "steps in an episode", ge=1)
 
@@ -34,7 +41,7 @@ class World(Settings):
 
     @abstractmethod
     def symbols(self, layouts: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        """The number of the proposition that holds, or the number after the last if none does."""
+        """A bit for each proposition that holds."""
 
     @abstractmethod
     def observe(self, layouts: np.ndarray, positions: np.ndarray) -> np.ndarray: ...

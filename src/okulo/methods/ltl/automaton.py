@@ -7,19 +7,31 @@ from functools import cached_property
 
 import numpy as np
 
-from okulo.methods.ltl.formula import FALSE, MAX_SIZE, NOTHING, TRUE, Formula, Token, TooLarge, progress
+from okulo.methods.ltl.formula import (
+    FALSE,
+    MAX_SIZE,
+    NOTHING,
+    TRUE,
+    Formula,
+    Token,
+    TooLarge,
+    conjuncts,
+    progress,
+)
+from okulo.methods.ltl.guards import MAX_GUARDS, Guard, guards_of
 
 MAX_STATES = 2000
+MAX_EDGES = 60_000
 
 
 @dataclass(frozen=True)
 class Automaton:
     states: tuple[Formula, ...]
     """The first is the formula itself."""
-    symbols: tuple[int, ...]
-    """The propositions that it mentions, and last NOTHING, which stands for every other symbol."""
+    guards: tuple[list[Guard], ...]
+    """Of each state's edges. Without overlap, all have the same: each proposition, and last none."""
     moves: np.ndarray
-    """[state, column of `symbols`]: the next state."""
+    """[state, edge]: the next state. A state with fewer edges repeats its last."""
 
     @cached_property
     def can_succeed(self) -> np.ndarray:
@@ -30,15 +42,15 @@ class Automaton:
     def verdicts(self) -> np.ndarray:
         """[state]: +1 if every trace satisfies it, -1 if none does, else 0.
 
-        This is sooner than progression, which does not notice that F(a & b) is impossible.
+        This is sooner than progression, which does not notice that F(a & !a) is impossible.
         """
         may_last = np.array([Token.ALWAYS in state.code for state in self.states])  # G holds without ending
         return self._leads_to_true(np.all).astype(np.int8) - (~self.can_succeed & ~may_last)
 
     def moves_over(self, propositions: int) -> np.ndarray:
-        """`moves` with a column for every proposition of an alphabet, and a last one for none."""
-        columns = {symbol: column for column, symbol in enumerate(self.symbols)}
-        return self.moves[:, [columns.get(symbol, -1) for symbol in range(propositions + 1)]]
+        """Without overlap: `moves` with a column for every proposition of an alphabet, and one for none."""
+        columns = {guard.required: column for column, guard in enumerate(self.guards[0])}
+        return self.moves[:, [columns.get(1 << index, -1) for index in range(propositions + 1)]]
 
     def _leads_to_true(self, quantifier: Callable[..., np.ndarray]) -> np.ndarray:
         known = np.array([state is TRUE for state in self.states])
@@ -47,30 +59,42 @@ class Automaton:
         return known
 
 
-def automaton_of(formula: Formula) -> Automaton:
-    symbols = (*formula.propositions, NOTHING)
+def automaton_of(formula: Formula, overlap: bool = False) -> Automaton:
+    letters = guards_of([formula], overlap=False)
     states = [formula]
     numbers = {formula: 0}
+    guards = []
     moves = []
+    edges = 0
     for state in states:  # it grows as we go
-        for symbol in symbols:
-            following = progress(state, symbol)
+        guards.append(guards_of([state], overlap) if overlap else letters)
+        if (edges := edges + len(guards[-1])) > MAX_EDGES:
+            raise TooLarge(f"The formula's automaton has more than {MAX_EDGES:,} edges, the limit.")
+        row = []
+        for guard in guards[-1]:
+            following = progress(state, guard.required)
             if following not in numbers:
                 if len(states) == MAX_STATES:
                     raise TooLarge(f"The formula's automaton has more than {MAX_STATES:,} states, the limit.")
                 numbers[following] = len(states)
                 states.append(following)
-            moves.append(numbers[following])
-    return Automaton(tuple(states), symbols, np.array(moves, np.int16).reshape(len(states), -1))
+            row.append(numbers[following])
+        moves.append(row)
+    width = max(map(len, moves))
+    padded = [row + row[-1:] * (width - len(row)) for row in moves]
+    return Automaton(tuple(states), tuple(guards), np.array(padded, np.int16))
 
 
-def is_surely_small(formula: Formula) -> bool:
-    """Whether the automaton is within the limit, judged from its operands' without building it."""
+def is_surely_small(formula: Formula, overlap: bool = False) -> bool:
+    """Whether the automaton is within the limits, judged from its operands' without building it."""
     operands = formula.operands if formula.token in (Token.AND, Token.OR) else [formula]
     try:
-        return math.prod(len(automaton_of(operand).states) for operand in operands) <= MAX_STATES
+        automata = [automaton_of(operand, overlap) for operand in operands]
     except TooLarge:
         return False
+    states = math.prod(len(x.states) for x in automata)
+    guards = min(math.prod(x.moves.shape[1] for x in automata), 1 << len(formula.propositions))
+    return states <= MAX_STATES and not (overlap and (guards > MAX_GUARDS or states * guards > MAX_EDGES))
 
 
 def is_plain(formula: Formula) -> bool:
@@ -82,14 +106,14 @@ def is_plain(formula: Formula) -> bool:
     states = 1
     rules = set[Formula]()
     goals = 0
-    for chain in formula.operands if formula.token == Token.AND else [formula]:
+    for chain in conjuncts(formula):
         depth = 0
         rest = [chain]
         while rest:
             if len(rest) > 1 or rest[0].token not in (Token.EVENTUALLY, Token.UNTIL):
                 return False
             *rule, body = rest[0].operands
-            goal, *rest = body.operands if body.token == Token.AND else [body]
+            goal, *rest = conjuncts(body)
             if any(x.operands for x in (goal.operands if goal.token == Token.OR else [goal])):
                 return False
             rules.add(rule[0] if rule else TRUE)
@@ -97,20 +121,19 @@ def is_plain(formula: Formula) -> bool:
             goals = goals | goal.mentions
         states *= depth + 1
     meanwhile = rules.pop()
-    forbidden = meanwhile.operands if meanwhile.token == Token.AND else [meanwhile]
-    only_forbids = meanwhile is TRUE or all(x.token == Token.NOT for x in forbidden)
+    only_forbids = meanwhile is TRUE or all(x.token == Token.NOT for x in conjuncts(meanwhile))
     # On the way to a tail, progression holds the chain beside that tail, so it needs room to spare.
     has_room = states < MAX_STATES and len(formula.code) <= MAX_SIZE // 4
     return has_room and only_forbids and not rules and not meanwhile.mentions & goals
 
 
 def tells_apart(formulas: Iterable[Formula], one: int, other: int) -> bool:
-    """Whether swapping two symbols in some trace changes a reward of one of the formulas."""
+    """Whether swapping two symbols in some trace of single propositions changes a formula's reward."""
     swap = {one: other, other: one}
     for formula in formulas:
-        if not formula.mentions & (1 << one | 1 << other):
+        if not formula.mentions & (one | other):
             continue
-        symbols = {*formula.propositions, one, other, NOTHING}
+        symbols = {*(1 << index for index in formula.propositions), one, other, NOTHING}
         pairs = [(formula, formula)]
         seen = {(formula, formula)}
         for real, swapped in pairs:

@@ -12,6 +12,7 @@ from okulo.methods.ltl.networks.actor_critic import TaskActorCritic
 from okulo.methods.ltl.progression import ProgressionWrapper
 from okulo.methods.ltl.reward import LTLRewardWrapper
 from okulo.methods.ltl.settings import GRAPH_SETTINGS, LTLSettings
+from okulo.methods.ltl.spelling import Alphabet
 from okulo.methods.ltl.task_sets import source_of
 from okulo.methods.ppo.ppo import PPO
 
@@ -41,8 +42,9 @@ def bootcamp_for(settings: LTLSettings, context: Context, met: set[Formula]) -> 
     seed = seeding.derive(context.seed, "bootcamp")
     own_seed = seeding.derive(seed, context.workers.rank)
     world = WorldEnvs(Bootcamp.of({"letters": len(names)}), _ENVS, own_seed)
-    source = source_of(settings.tasks, names, own_seed, settings.task_split)
+    source = source_of(settings.tasks, Alphabet(names, settings.overlap), own_seed, settings.task_split)
     reward_wrapper = LTLRewardWrapper(world, source, own.gamma, 0, revealed=True)
+    reward_wrapper.cycle_reward = settings.cycle_reward
     with initialising(seed, "policy"):
         network = TaskActorCritic(own, world.spaces, None)
     total = steps_in(settings.bootcamp_steps, context.total_steps)

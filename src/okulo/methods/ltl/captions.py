@@ -9,8 +9,11 @@ from PIL import Image, ImageDraw, ImageFont
 
 from okulo.core.envs import Step
 from okulo.envs.wrappers import Wrapper
-from okulo.methods.ltl.formula import FALSE, TRUE, Formula, show
+from okulo.methods.ltl.cycles import Cycle
+from okulo.methods.ltl.formula import FALSE, TRUE, show
 from okulo.methods.ltl.progression import ProgressionWrapper
+from okulo.methods.ltl.spelling import spelled
+from okulo.methods.ltl.task import TaskState, remaining_of, told_of
 
 _LEAST_HEIGHT = 336
 _WIDTH = 400
@@ -38,11 +41,14 @@ class Captioned(Wrapper):
         step = super().step(actions)
         frames = self.inner.frames()
         (symbol, remaining) = self.inner.latest[0]
-        name = (*self.spaces.propositions, "none")[symbol]
+        name = spelled(symbol, self.spaces.propositions) or "none"
         if not self.first[0]:
-            self._film.append(self._caption(frames[0], remaining, name))
+            cycles = f"Cycles: {remaining.completed}" if isinstance(remaining, Cycle) else ""
+            self._film.append(self._caption(frames[0], remaining, name, (cycles, _INK)))
             return step
-        if step.reward[0]:
+        if isinstance(remaining, Cycle) and step.reward[0] >= 0:
+            outcome = f"Ended after {remaining.completed} cycles", _GOOD if remaining.completed else _BAD
+        elif step.reward[0]:
             outcome = ("Done: +1", _GOOD) if step.reward[0] > 0 else ("Failed: -1", _BAD)
         else:
             outcome = "Wrongly believed over" if remaining.is_constant else "Ended unfinished", _BAD
@@ -58,17 +64,18 @@ class Captioned(Wrapper):
         return frames
 
     def _open(self, frame: np.ndarray) -> None:
-        self._task = self.inner.remaining[0]
-        self._film.append(self._caption(frame, self._task, ""))
+        self._task = remaining_of(self.inner.remaining[0])
+        self._film.append(self._caption(frame, self.inner.remaining[0], ""))
 
     def _caption(
-        self, frame: np.ndarray, remaining: Formula, symbol: str, outcome: tuple[str, str] = ("", _INK)
+        self, frame: np.ndarray, state: TaskState, symbol: str, outcome: tuple[str, str] = ("", _INK)
     ) -> np.ndarray:
         scale = math.ceil(_LEAST_HEIGHT / len(frame))
         frame = frame.repeat(scale, 0).repeat(scale, 1)
         panel = Image.new("RGB", (_WIDTH, len(frame)), _PAPER)
         pen = ImageDraw.Draw(panel)
         names = self.spaces.propositions
+        remaining = told_of(state, self.inner.inner.alphabet.overlap)
         left = {TRUE: "nothing", FALSE: "impossible"}.get(remaining) or show(remaining, names)
         room = (len(frame) - 2 * _MARGIN - 80) // 2
         for row, (heading, text) in enumerate({"TASK": show(self._task, names), "REMAINING": left}.items()):

@@ -27,7 +27,7 @@ from okulo.methods.ltl.task import read_task
 from okulo.methods.ltl.task_settings import TaskEvaluation
 
 _SAMPLE = 200  # training tasks that show which operators a policy has met
-_OPERATORS = {Token.NEXT: "X", Token.UNTIL: "U", Token.EVENTUALLY: "F", Token.NOT: "!"}
+_OPERATORS = {Token.NEXT: "X", Token.UNTIL: "U", Token.EVENTUALLY: "F", Token.NOT: "!", Token.ALWAYS: "G"}
 
 
 class TaskEvaluator(Evaluator):
@@ -49,9 +49,10 @@ class TaskEvaluator(Evaluator):
         return eval_specs
 
     def test(self, options: Mapping[str, Any]) -> EvalSpec:
-        return self._test(requests.asked_for(options, self.policy.spaces.propositions))
+        return self._test(requests.asked_for(options, self.policy.alphabet))
 
     def _test(self, tasks: tuple[str, ...]) -> EvalSpec:
+        requests.check_playable(self.settings, tasks, self.policy.alphabet)
         selection = self._select(tasks) if tasks else self._held_out
         return self._eval_spec(selection) if selection else self._on_training_tasks()
 
@@ -59,7 +60,7 @@ class TaskEvaluator(Evaluator):
         if not (grounder := self.policy.grounder):
             return {}
         confusion = confusion_of(grounder, self.settings, make_envs, seed)
-        return scores_of(confusion, self.policy.spaces.propositions)
+        return scores_of(confusion, self.policy.alphabet)
 
     @property
     def _evaluators(self) -> tuple[TaskEvaluation, ...]:
@@ -68,7 +69,7 @@ class TaskEvaluator(Evaluator):
     @functools.cached_property
     def _training(self) -> TrainingTasks:
         entries = self.settings.tasks if self.settings.has_tasks else ()
-        return TrainingTasks(entries, self.policy.spaces.propositions, self.settings.task_split)
+        return TrainingTasks(entries, self.policy.alphabet, self.settings.task_split)
 
     @functools.cached_property
     def _held_out(self) -> Selection | None:
@@ -87,13 +88,13 @@ class TaskEvaluator(Evaluator):
         self, selection: Selection, name: str = "", episodes: int = 0, temperature: float | None = None
     ) -> EvalSpec:
         policy = self.policy
-        names = self.policy.spaces.propositions
+        alphabet = policy.alphabet
         tasks = selection.entries
 
         def prepare(envs: Envs, seed: int, recording: bool) -> Envs:
             source = selection.source(seeding.derive(seed, "tasks"))
             reward_wrapper = LTLRewardWrapper(
-                envs, source, self.gamma, self.settings.task_steps, policy.reader is None
+                envs, source, self.gamma, self.settings.task_steps, policy.reader is None, alphabet.overlap
             )
             progression_wrapper = ProgressionWrapper(
                 reward_wrapper, policy.progression or "none", policy.reader
@@ -104,7 +105,10 @@ class TaskEvaluator(Evaluator):
                 else self._scored(progression_wrapper)
             )
 
-        shown = [x if task_sets.is_name(x) else show(read_task(x, names).formula, names) for x in tasks[:3]]
+        shown = [
+            x if task_sets.is_name(x) else show(read_task(x, alphabet).formula, alphabet.names)
+            for x in tasks[:3]
+        ]
         text = ", ".join(shown) + (f" and {len(tasks) - 3:,} more" if tasks[3:] else "")
         about = {"tasks": text, "held_out": selection.is_held_out, "gamma": self.gamma}
         return EvalSpec(name, episodes, temperature, prepare, about)
@@ -127,7 +131,8 @@ class LTLEvaluator(TaskEvaluator):
     def _test(self, tasks: tuple[str, ...]) -> EvalSpec:
         if not self.settings.has_tasks:
             return super()._test(tasks) if tasks else EvalSpec()
-        if tasks and (unmet := self._operators(tasks) - self._operators(self.settings.tasks)):
+        is_learned = self.settings.task_encoder != "reach-avoid"
+        if tasks and is_learned and (unmet := self._operators(tasks) - self._operators(self.settings.tasks)):
             warn(
                 f"The run never trained on tasks with {' or '.join(sorted(unmet))}, so it may not obey these."
             )
@@ -149,7 +154,7 @@ class LTLEvaluator(TaskEvaluator):
         return self.settings.evaluators
 
     def _operators(self, entries: tuple[str, ...]) -> set[str]:
-        formulas = task_sets.examples(entries, self.policy.spaces.propositions, _SAMPLE)
+        formulas = task_sets.examples(entries, self.policy.alphabet, _SAMPLE)
         return {name for token, name in _OPERATORS.items() if any(token in f.code for f in formulas)}
 
 
@@ -165,6 +170,9 @@ class _Agreement(Wrapper):
 
     def step(self, actions: np.ndarray) -> Step:
         step = super().step(actions)
-        believed = [{TRUE: 1, FALSE: -1}.get(remaining, 0) for _, remaining in self.inner.latest]
-        episodes = [x._replace(score=float(x.score == believed[x.env]), measures={}) for x in step.episodes]
+        believed = [(remaining is TRUE) - (remaining is FALSE) for _, remaining in self.inner.latest]
+        true = {x.env: x.score - x.measures.get("cycles", 0) for x in step.episodes}
+        episodes = [
+            x._replace(score=float(true[x.env] == believed[x.env]), measures={}) for x in step.episodes
+        ]
         return step._replace(episodes=episodes)

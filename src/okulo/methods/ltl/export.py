@@ -6,11 +6,12 @@ from torch import Tensor, nn
 
 from okulo.core.errors import UsageError
 from okulo.core.export import PROPOSITION, ExportPolicy
-from okulo.core.policy import Inputs
-from okulo.methods.ltl.formula import NOTHING, Formula
+from okulo.core.policy import Inputs, to_inputs
+from okulo.methods.ltl.cycles import Cycle
+from okulo.methods.ltl.guards import Guard, guards_of
 from okulo.methods.ltl.policy import LTLPolicy
-from okulo.methods.ltl.task import Task, read_task
-from okulo.methods.ltl.task_observation import TASK, task_observation
+from okulo.methods.ltl.task import Task, TaskState, read_task
+from okulo.methods.ltl.task_observation import CYCLE, TASK, task_observation
 
 
 def export_policy(policy: LTLPolicy, task: str | None = None) -> ExportPolicy:
@@ -18,55 +19,75 @@ def export_policy(policy: LTLPolicy, task: str | None = None) -> ExportPolicy:
         if task is not None:
             raise UsageError("--task is for runs of ltl that follow instructions; this one follows none.")
         return ExportPolicy(policy.network)
-    if policy.network.tree:
-        raise UsageError("A compositional policy builds a new network for each formula that remains.")
     if task is None:
         raise UsageError('A graph cannot read formulas, so it needs one built in: add --task "F(a & F b)".')
     return TaskExportPolicy(policy, task)
 
 
 class TaskExportPolicy(ExportPolicy):
-    """One task's automaton as a table. The RNN state ends with its state."""
+    """One task's automaton as a table. The RNN state ends with its state, and the count of its cycles."""
 
     def __init__(self, policy: LTLPolicy, formula: str) -> None:
-        super().__init__(policy.network)
+        super().__init__(policy)
         assert policy.progression
-        task = read_task(formula, policy.spaces.propositions)
-        letters = len(policy.spaces.propositions)
-        formulas, moves = _table(task, letters)
-        task_observations = task_observation(policy.progression, [task] * len(formulas), formulas, letters)
-        policy.network.tabulate(torch.from_numpy(task_observations))
-        self.moves = nn.Buffer(torch.from_numpy(moves))
-        self.rnn_state_size = self.rnn_state_size + 1
+        policy.instruct(formula)
+        alphabet = policy.alphabet
+        task = read_task(formula, alphabet)
+        states, edges = _table(task, alphabet.overlap)
+        told = task_observation(policy.progression, [task] * len(states), states, alphabet)
+        policy.network.tabulate(to_inputs(told, torch.device("cpu")))
+        table = torch.from_numpy(edges)
+        bits = table[..., :2, None] >> torch.arange(len(alphabet.names)) & 1
+        self.guards = nn.Buffer(bits.flatten(2).float())
+        self.moves = nn.Buffer(table[..., 2:].clone())
+        self.rnn_state_size = self.rnn_state_size + 2
+        self._is_endless = task.is_endless
+        self._overlap = alphabet.overlap
+        self._count = len(alphabet.names)
         self.grounder = policy.grounder if policy.progression != "none" else None
-        self.takes_proposition = not policy.grounder and policy.progression != "none"
+        if not policy.grounder and policy.progression != "none":
+            self.proposition = np.zeros(self._count, bool) if self._overlap else np.zeros((), np.int64)
 
     def forward(self, inputs: Inputs, rnn_state: Tensor) -> tuple[Tensor, Tensor]:
-        state = rnn_state[:, -1].long()
+        state = rnn_state[:, -2].long()
         if self.grounder is not None:
-            symbols = self.grounder(inputs).argmax(1)
+            holds = self.grounder.holds(inputs).float()
+        elif self.proposition is None:
+            holds = torch.zeros_like(rnn_state[:, :1]).expand(-1, self._count)
         else:
-            symbols = inputs[PROPOSITION] if self.takes_proposition else torch.zeros_like(state)
-        state = self.moves[state, symbols]
-        actions, rnn_state = super().forward(inputs | {TASK: state}, rnn_state[:, :-1])
-        return actions, torch.cat([rnn_state, state[:, None].float()], dim=1)
+            given = inputs[PROPOSITION]
+            holds = (given if self._overlap else given[:, None] == torch.arange(self._count)).float()
+        misfits = (self.guards[state] * torch.cat([1 - holds, holds], dim=1)[:, None]).sum(2)
+        state, change = self.moves[state, misfits.argmin(1)].unbind(1)
+        cycles = ((rnn_state[:, -1] + change - 1) * (change > 0))[:, None]
+        told = {TASK: state, CYCLE: cycles + float(self._is_endless)}
+        actions, rnn_state = super().forward(inputs | told, rnn_state[:, :-2])
+        return actions, torch.cat([rnn_state, state[:, None].float(), cycles], dim=1)
 
 
-def _table(task: Task, letters: int) -> tuple[list[Formula], np.ndarray]:
-    """What the policy is told in each state, and [state, symbol] the next. The last symbol is none.
+def _table(task: Task, overlap: bool) -> tuple[list[TaskState], np.ndarray]:
+    """What the policy is told in each state, and the edges [state, edge, 4].
 
-    State 0 precedes the first action, and ignores its symbol. Once the task is decided, the last open
-    formula stays.
+    An edge has its guard's two symbols, the next state, and what becomes of a count of 1 cycle. State 0
+    precedes the first action, and ignores its symbol. Once the task is decided, the last open state stays.
     """
-    states = [(task.formula, "new"), (task.formula, "open")]
-    moves = [[1] * (letters + 1)]
-    numbers = {state: number for number, state in enumerate(states)}
-    for formula, phase in states:  # it grows as we go
-        if phase != "new":
-            following = [task.advance(formula, symbol) for symbol in (*range(letters), NOTHING)]
-            row = [(formula, "over") if phase == "over" or x.is_constant else (x, "open") for x in following]
-            for state in row:
-                if numbers.setdefault(state, len(states)) == len(states):
-                    states.append(state)
-            moves.append([numbers[state] for state in row])
-    return [formula for formula, _ in states], np.array(moves)
+
+    def counting(state: TaskState, count: int) -> TaskState:
+        return state._replace(completed=count) if isinstance(state, Cycle) else state
+
+    nodes = [(task.start, "new"), (task.start, "open")]
+    numbers = {node: number for number, node in enumerate(nodes)}
+    rows = []
+    for state, phase in nodes:  # it grows as we go
+        if phase != "open":
+            rows.append([(*Guard(0, 0), 1 if phase == "new" else numbers[state, phase], 1)])
+            continue
+        rows.append([])
+        for guard in guards_of(state.formulas if isinstance(state, Cycle) else [state], overlap):
+            after = task.advance(counting(state, 1), guard.required)
+            node = (state, "over") if after.is_constant else (counting(after, 0), "open")
+            if numbers.setdefault(node, len(nodes)) == len(nodes):
+                nodes.append(node)
+            rows[-1].append((*guard, numbers[node], after.completed if isinstance(after, Cycle) else 1))
+    width = max(map(len, rows))
+    return [state for state, _ in nodes], np.array([row + row[-1:] * (width - len(row)) for row in rows])

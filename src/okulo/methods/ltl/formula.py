@@ -1,7 +1,8 @@
-"""Formulas of linear temporal logic, for worlds in which at most one proposition holds at a time.
+"""Formulas of linear temporal logic.
 
 A formula is simplified as it is built, and interned: equal formulas are the same object. Propositions are
-numbers here, and an alphabet names them. Every table is bounded, and none affects a result.
+numbers here, and an alphabet names them. A symbol is what one step shows: a bit for each proposition that
+holds. Every table is bounded, and none affects a result.
 """
 
 import functools
@@ -11,13 +12,14 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
 from okulo.core.errors import UsageError
+from okulo.methods.ltl.spelling import quoted
 
 MAX_SIZE = 1024
 """Operators and propositions in a formula."""
 LETTERS = tuple(string.ascii_lowercase)
 """What the propositions are called besides their names. There can be no more of them than this."""
-NOTHING = -1
-"""A step on which no proposition holds. So is any number that the formula does not mention."""
+NOTHING = 0
+"""The symbol of a step on which no proposition holds."""
 
 _REMEMBERED = 1 << 18
 
@@ -181,8 +183,6 @@ def implies(f: Formula, g: Formula) -> bool:
         return True
     if g.token == _OR:
         return any(implies(f, part) for part in g.operands)
-    if g.token == _NOT:  # one proposition at a time
-        return f.token >= _PROPOSITION and f is not g.operands[0]
     if g.token in (_EVENTUALLY, _UNTIL):
         # f => g gives f => h U g. And f => h U g gives k U f => h U g, if k => h. F is true U.
         may_wait = f.token in (_EVENTUALLY, _UNTIL) and implies(_meanwhile(f), _meanwhile(g))
@@ -196,7 +196,7 @@ def _meanwhile(f: Formula) -> Formula:
 
 def progress(f: Formula, symbol: int) -> Formula:
     """What must hold from the next step on, for `f` to hold from a step that shows `symbol`."""
-    return _progress(f, symbol if symbol >= 0 and f.mentions >> symbol & 1 else NOTHING)
+    return _progress(f, symbol & f.mentions)
 
 
 @functools.lru_cache(_REMEMBERED)
@@ -208,6 +208,8 @@ def _progress(f: Formula, symbol: int) -> Formula:
         return FALSE if symbol == NOTHING else TRUE
     if token == _NEXT:
         return f.operands[0]
+    if token in (_EVENTUALLY, _ALWAYS) and f.operands[0].token in (_EVENTUALLY, _ALWAYS):
+        return f  # no beginning of a trace matters to G F or to F G
     now = [progress(operand, symbol) for operand in f.operands]
     if token == _NOT:
         return negation(now[0])
@@ -247,6 +249,23 @@ def rebuild(token: int, operands: Sequence[Formula]) -> Formula:
     return {_NEXT: next_, _EVENTUALLY: eventually, _ALWAYS: always}[token](operands[0])
 
 
+@functools.lru_cache(_REMEMBERED)
+def one_at_a_time(f: Formula) -> Formula:
+    """Simplified for a world in which no two propositions hold together. There `b & !a` is `b`."""
+    operands = [one_at_a_time(operand) for operand in f.operands]
+    for negated in [x for x in operands if x.token == _NOT and f.token in (_AND, _OR)]:
+        others = [x for x in operands if x is not negated and not x.is_temporal]
+        if f.token == _OR:
+            operands = [x for x in operands if x.token < _PROPOSITION or x is negated.operands[0]]
+        elif any(progress(x, negated.mentions) is FALSE for x in others):
+            operands.remove(negated)
+    return rebuild(f.token, operands)
+
+
+def conjuncts(f: Formula) -> tuple[Formula, ...]:
+    return f.operands if f.token == _AND else (f,)
+
+
 def decode(code: bytes) -> Formula:
     """The formula with that `code`, exactly as it was."""
     stack: list[Formula] = []
@@ -261,7 +280,7 @@ def decode(code: bytes) -> Formula:
 def show(f: Formula, names: Sequence[str] = LETTERS) -> str:
     """The text that parses back to `f`."""
     if not f.operands:
-        return {TRUE: "true", FALSE: "false"}.get(f) or names[f.token - _PROPOSITION]
+        return {TRUE: "true", FALSE: "false"}.get(f) or quoted(names[f.token - _PROPOSITION])
     parts = [f"({show(x, names)})" if len(x.operands) > 1 else show(x, names) for x in f.operands]
     if len(parts) > 1:
         return {_UNTIL: " U ", _AND: " & ", _OR: " | "}[f.token].join(parts)

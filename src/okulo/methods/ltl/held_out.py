@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from okulo.methods.ltl import task_sets
 from okulo.methods.ltl.formula import Formula
+from okulo.methods.ltl.spelling import Alphabet
 from okulo.methods.ltl.task import Task, read_task
 from okulo.methods.ltl.task_sets import Source, TaskSet
 from okulo.methods.ltl.task_settings import Split
@@ -13,11 +14,11 @@ from okulo.methods.ltl.task_settings import Split
 class TrainingTasks:
     """Every formula that a run may have drawn as a task. Of fresh draws, it knows only a bound."""
 
-    def __init__(self, entries: Sequence[str], names: tuple[str, ...], split: Split) -> None:
-        self.names = names
+    def __init__(self, entries: Sequence[str], alphabet: Alphabet, split: Split) -> None:
+        self.alphabet = alphabet
         self.split = split
-        self.sets = task_sets.sets_in(tuple(dict.fromkeys(entries)), names, split)
-        lists = [task_sets.written_in(entries, names), *(x.tasks for x in self.sets if not x.is_online)]
+        self.sets = task_sets.sets_in(tuple(dict.fromkeys(entries)), alphabet, split)
+        lists = [task_sets.written_in(entries, alphabet), *(x.tasks for x in self.sets if not x.is_online)]
         self._listed = {task.formula for tasks in lists for task in tasks}
         self._online = [(x.sampler.largest, x.leaves_out) for x in self.sets if x.is_online]
 
@@ -29,9 +30,9 @@ class TrainingTasks:
     def others_in(self, entry: str) -> list[Task]:
         """The tasks of a set or formula that are not among these."""
         if task_sets.is_name(entry):
-            tasks = task_sets.named(entry, len(self.names), self.split).tasks
+            tasks = task_sets.named(entry, len(self.alphabet.names), self.split).tasks
         else:
-            tasks = [read_task(entry, self.names)]
+            tasks = [read_task(entry, self.alphabet)]
         return [task for task in tasks if task.formula not in self]
 
 
@@ -44,17 +45,19 @@ class Selection(NamedTuple):
     """Whether every other set loses them too."""
 
     def source(self, seed: int) -> Source:
-        return task_sets.source_of(self.entries, self.training.names, seed, self.training.split, self._kept)
+        return task_sets.source_of(
+            self.entries, self.training.alphabet, seed, self.training.split, self._kept
+        )
 
     @property
     def is_held_out(self) -> bool:
         """Whether none of its tasks can be a training task."""
         training = self.training
-        if any(task.formula in training for task in task_sets.written_in(self.entries, training.names)):
+        if any(task.formula in training for task in task_sets.written_in(self.entries, training.alphabet)):
             return False
         return all(
             self._kept(x) or not (x.is_online or any(task.formula in training for task in x.tasks))
-            for x in task_sets.sets_in(self.entries, training.names, training.split)
+            for x in task_sets.sets_in(self.entries, training.alphabet, training.split)
         )
 
     def _kept(self, task_set: TaskSet) -> list[Task] | None:

@@ -6,9 +6,10 @@ from collections.abc import Collection
 UNARY = "FGX"
 BINARY = "UWRVM"
 """Within a word, only capitals are operators."""
+WEAK_NEXT = "WX"
 
 _SHORT_NAME = re.compile(r"[a-z](?:_?[0-9]+)?")
-_MAY_HOLD_AN_OPERATOR = re.compile(rf"^[{UNARY}].|.[{BINARY}].")
+_MAY_HOLD_AN_OPERATOR = re.compile(rf"^{WEAK_NEXT}|^[{UNARY}].|.[{BINARY}].")
 
 Reading = tuple[str, ...]
 
@@ -23,6 +24,7 @@ def readings(word: str, names: Collection[str], after_operand: bool) -> list[Rea
             if not (before := ways.pop((start, has_operand), None)):
                 continue
             pieces = [(letter, False)] if letter in (BINARY if has_operand else UNARY) else []
+            pieces += [(WEAK_NEXT, False)] if not has_operand and word.startswith(WEAK_NEXT, start) else []
             for length in () if has_operand else lengths:
                 piece = word[start : start + length]
                 if len(piece) == length and piece.lower() in names and (length > 1 or piece.islower()):
@@ -42,5 +44,7 @@ def guess(word: str) -> str | None:
     """The word with a space around the first letter that may be an operator, if it has any."""
     if not (match := _MAY_HOLD_AN_OPERATOR.search(word)):
         return None
+    if word.startswith(WEAK_NEXT):
+        return f"{WEAK_NEXT} {word.removeprefix(WEAK_NEXT)}".strip()
     at = 0 if word[0] in UNARY else match.start() + 1
     return f"{word[:at]} {word[at]} {word[at + 1 :]}".strip()

@@ -11,9 +11,13 @@ from okulo.config.run_config import Config
 from okulo.core import machine
 from okulo.core.picture import Picture
 from okulo.evaluation import saved
+from okulo.methods.ltl.formula import NOTHING
 from okulo.methods.ltl.grounding.scores import confusion_of
 from okulo.methods.ltl.policy import InstructedPolicy
 from okulo.methods.ltl.settings import TaskSettings
+from okulo.methods.ltl.spelling import spelled
+
+_MOST_SETS = 12
 
 
 def for_report(path: Path, config: Config) -> Iterator[Picture]:
@@ -28,7 +32,11 @@ def for_report(path: Path, config: Config) -> Iterator[Picture]:
         counts = confusion_of(
             policy.grounder, settings, lambda count: source.for_evaluation(count, seed), seed
         )
-    figure = confusion(counts, [*policy.spaces.propositions, "none"])
+    names = policy.spaces.propositions
+    sets = dict.fromkeys(x for pair, _ in counts.most_common() for x in pair if x.bit_count() > 1)
+    symbols = [*(1 << index for index in range(len(names))), *sorted([*sets][:_MOST_SETS]), NOTHING]
+    table = np.array([[counts[shown, read] for read in symbols] for shown in symbols])
+    figure = confusion(table, [spelled(symbol, names) or "none" for symbol in symbols])
     yield Picture("confusion", "Its grounder on frames of fresh maps, by the true labels.", figure)
 
 
@@ -44,7 +52,7 @@ def confusion(counts: np.ndarray, names: Sequence[str]) -> Figure:
         axes.text(column + 0.5, row + 0.5, str(count or ""), ha="center", va="center", color=colour, size=7)
     ticks = np.arange(len(names)) + 0.5
     labels = list(names)
-    axes.set_xticks(ticks, labels, rotation=45, ha="right")
-    axes.set_yticks(ticks, labels)
+    axes.set_xticks(ticks, labels, rotation=45, ha="right", parse_math=False)
+    axes.set_yticks(ticks, labels, parse_math=False)
     axes.set(xlabel="what the grounder reads", ylabel="what the frame shows", ylim=(len(names), 0))
     return figure

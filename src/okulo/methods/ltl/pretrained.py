@@ -9,12 +9,14 @@ from okulo.methods.ltl.policy import InstructedPolicy, LTLPolicy
 from okulo.methods.ltl.settings import GRAPH_SETTINGS, LTLSettings, TaskSettings
 
 
-def load_parts(policy: InstructedPolicy, settings: TaskSettings, context: Context) -> None:
-    """A run that resumes has them in its checkpoint."""
+def load_parts(policy: InstructedPolicy, settings: TaskSettings, context: Context) -> Pretrained | None:
+    """Returns the grounder's source, if any. A run that resumes has the parts in its checkpoint."""
     pretrained = {} if context.resuming else context.pretrained()
     spaces = policy.spaces
     if (source := pretrained.get("grounder_from")) and settings.has_grounder:
-        differences = _differences(source, settings, ("grounder_encoder", "grounder_pool", "grounder_sizes"))
+        differences = _differences(
+            source, settings, ("grounder_encoder", "grounder_pool", "grounder_sizes", "overlap")
+        )
         if (source.spaces.parts, source.spaces.propositions) != (spaces.parts, spaces.propositions):
             differences.insert(0, f"it is for {source.spaces}, and this env has {spaces}")
         _load(policy, "grounder", source, "grounder", differences)
@@ -27,6 +29,7 @@ def load_parts(policy: InstructedPolicy, settings: TaskSettings, context: Contex
         _load(policy, "network.task_encoder", source, "task encoder", differences, inner="encoder.")
         if isinstance(policy, LTLPolicy) and policy.met:
             policy.met.inherit(source.weights.get("met._extra_state"))
+    return pretrained.get("grounder_from")
 
 
 def _differences(source: Pretrained, settings: TaskSettings, names: Sequence[str]) -> list[str]:

@@ -8,10 +8,11 @@ from okulo.core.envs import Step
 from okulo.core.spaces import Observations
 from okulo.core.state import State
 from okulo.envs.wrappers import Wrapper
-from okulo.methods.ltl.formula import Formula, decode
+from okulo.methods.ltl.formula import Formula
 from okulo.methods.ltl.grounding.buffer import EpisodeBuffer
 from okulo.methods.ltl.reward import LTLRewardWrapper
-from okulo.methods.ltl.task_observation import TASK, task_observation, with_task
+from okulo.methods.ltl.task import TaskState, as_text, from_text, remaining_of
+from okulo.methods.ltl.task_observation import task_observation, with_task
 
 Reader = Callable[[Observations], np.ndarray]
 """From observations to the symbols that they seem to show."""
@@ -43,8 +44,8 @@ class ProgressionWrapper(Wrapper):
         self._reader = reader
         self._buffer = buffer
         self._met = met
-        self.remaining: list[Formula] = [task.formula for task in reward_wrapper.tasks]
-        self.latest: list[tuple[int, Formula]] = []
+        self.remaining: list[TaskState] = [task.start for task in reward_wrapper.tasks]
+        self.latest: list[tuple[int, TaskState]] = []
         """For each env, the symbol that the last step showed, and what it left to do."""
         self._look()
 
@@ -60,7 +61,7 @@ class ProgressionWrapper(Wrapper):
         self.latest = list(zip(symbols, after, strict=True))
         # A finished formula has no value to bootstrap from, so the last open one stands in.
         self.remaining = [old if new.is_constant else new for old, new in zip(before, after, strict=True)]
-        told = task_observation(self._progression, tasks, self.remaining, len(self.spaces.propositions))
+        told = task_observation(self._progression, tasks, self.remaining, reward_wrapper.alphabet)
 
         ended = step.terminated | step.truncated
         is_over = np.array([f.is_constant for f in after])
@@ -70,13 +71,13 @@ class ProgressionWrapper(Wrapper):
         episodes = step.episodes + reward_wrapper.abandon(mistaken)
         reward = step.reward
         if self.bonus:
-            advanced = np.array([old is not new for old, new in zip(before, after, strict=True)])
+            advanced = np.array([old != new for old, new in zip(before, after, strict=True)])
             reward = reward + np.float32(self.bonus) * (advanced & ~is_over & (reward == 0))
         self._look()
         if self._met is not None:
-            self._met.update(before, after, self.remaining)
+            self._met.update(map(remaining_of, {*before, *after, *self.remaining}))
         return Step(
-            step.next_observation | {TASK: told}, reward, step.terminated, step.truncated | mistaken, episodes
+            step.next_observation | told, reward, step.terminated, step.truncated | mistaken, episodes
         )
 
     def restart(self, which: np.ndarray) -> None:
@@ -86,19 +87,19 @@ class ProgressionWrapper(Wrapper):
         self._look()
 
     def state_dict(self) -> State:
-        return {"inner": self.inner.state_dict(), "remaining": [f.code.hex() for f in self.remaining]}
+        return {"inner": self.inner.state_dict(), "remaining": [as_text(x) for x in self.remaining]}
 
     def load_state_dict(self, state: State) -> None:
         self.inner.load_state_dict(state["inner"])
-        self.remaining = [decode(bytes.fromhex(code)) for code in state["remaining"]]
+        self.remaining = [from_text(text) for text in state["remaining"]]
         self._look()
 
     def _look(self) -> None:
         reward_wrapper = self.inner
         self.first = reward_wrapper.first
         for env in np.flatnonzero(self.first).tolist():
-            self.remaining[env] = reward_wrapper.tasks[env].formula
+            self.remaining[env] = reward_wrapper.tasks[env].start
         told = task_observation(
-            self._progression, reward_wrapper.tasks, self.remaining, len(self.spaces.propositions)
+            self._progression, reward_wrapper.tasks, self.remaining, reward_wrapper.alphabet
         )
-        self.observation = reward_wrapper.observation | {TASK: told}
+        self.observation = reward_wrapper.observation | told

@@ -32,14 +32,20 @@ class TaskSettings(Settings):
     tasks: Tasks = setting(("e54",), f"what to train on: {TASKS}", min_length=1)
     task_steps: Count = setting(0, "cut an episode sooner than the env does; 0: never", ge=0)
     task_split: Split = setting("shared", "which formulas are held out", format_1="per-set")
+    overlap: bool = setting(False, "several propositions can hold at once; it is on if the env reports sets")
 
     grounder_from: RunPath = setting("", "a run whose grounder to start from", pretrained=True)
     grounder_encoder: Annotated[BuiltInEncoder, AnyCase] = setting("auto", f"its network for {ENCODERS}")
     grounder_pool: bool = setting(False, "keep each feature's largest value over the image, not its place")
     grounder_sizes: Sizes = setting((64,), "widths of its dense layers", max_length=16)
     grounder_empty_bias: Number = setting(3.0, "first logit of seeing no proposition", ge=-20, le=20)
-    grounder_loss: Annotated[Literal["log", "softmax"], AnyCase] = setting(
-        "log", "log of the reward's probability, or the paper's softmax of it", live=True
+    grounder_loss: Annotated[Literal["log", "softmax", "episode"], AnyCase] = setting(
+        "log",
+        "log of each reward's probability, the paper's softmax of it, or the log for a whole episode",
+        live=True,
+    )
+    grounder_confidence: Number = setting(
+        0.0, "it reads a proposition only with at least this probability; 0: the likeliest", ge=0, lt=1
     )
     grounder_lr: Number = setting(1e-3, "its learning rate", live=True, gt=0)
     grounder_buffer_size: Count = setting(2048, "episodes that it learns from; a quarter more validate", ge=4)
@@ -88,13 +94,19 @@ class LTLSettings(TaskSettings, ProximalSettings):
         "does; none: the first; partial: what each proposition would do next",
     )
     progress_bonus: Number = setting(0.0, "paid when the formula changes but is not done", live=True, ge=0)
+    cycle_reward: Number = setting(0.25, "paid for each cycle of a task without an end", live=True, gt=0)
+    break_loops: bool = setting(
+        False, "at temperature 0, try the other actions in turn where it has been before in the episode"
+    )
     one_task_per_rollout: bool = setting(False, "every rollout starts all envs anew, on the same task")
     evaluators: Evaluators = setting(
         (), "periodic evaluations, each TASKS[:EPISODES][:sampled]; the first picks the best checkpoint"
     )
 
-    task_encoder: Annotated[Literal["rgcn", "gcn", "gru", "lstm", "compositional", "none"], AnyCase] = (
-        setting("rgcn", "rgcn, gcn, gru, lstm, compositional, or none for a policy that is not told its task")
+    task_encoder: Annotated[
+        Literal["rgcn", "gcn", "gru", "lstm", "reach-avoid", "compositional", "none"], AnyCase
+    ] = setting(
+        "rgcn", "rgcn, gcn, gru, lstm, reach-avoid, compositional, or none: the policy is not told its task"
     )
     graph_rounds: Count = setting(8, "rounds of messages; deeper nodes are not seen", ge=1, le=64)
     graph_width: Count = setting(32, "width of a node's state", ge=1, le=1024)
@@ -138,8 +150,12 @@ class LTLSettings(TaskSettings, ProximalSettings):
     @property
     def reads_formulas(self) -> bool:
         """Whether it has a task encoder that can be pretrained."""
-        is_separate = self.task_encoder not in ("compositional", "none")
+        is_separate = self.task_encoder not in ("reach-avoid", "compositional", "none")
         return self.has_tasks and is_separate and self.progression != "partial"
+
+    @property
+    def is_told_its_goal(self) -> bool:
+        return self.progression in ("full", "real") and self.task_encoder != "none"
 
     @property
     def has_bootcamp(self) -> bool:
@@ -160,12 +176,12 @@ class LTLSettings(TaskSettings, ProximalSettings):
             (
                 "with --tasks none",
                 not self.has_tasks,
-                ("task_", "progress", "one_", "evaluators", "grounder"),
+                ("task_", "progress", "one_", "cycle_", "break_", "overlap", "evaluators", "grounder"),
             ),
             ("without a learned grounder", not self.has_grounder, _OF_THE_GROUNDER),
             ("without an rgcn, gcn, gru or lstm that reads formulas", not self.reads_formulas, _OF_FORMULAS),
             ("without an rgcn or gcn that reads formulas", not is_graph, GRAPH_SETTINGS),
-            ("with --progression partial", has_vector and not self.reads_formulas, ("task_encoder",)),
+            ("with --progression partial", has_vector and self.progression == "partial", ("task_encoder",)),
             ("without a task encoder", not has_vector, ("gate_planes",)),
             ("with --task-encoder-from", self.task_encoder_from, ("bootcamp_steps",)),
             ("with --grounder-from", self.grounder_from, ("warmup_", "walk_", "grounder_empty_bias")),

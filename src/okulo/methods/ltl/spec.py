@@ -31,6 +31,7 @@ _GROUNDER = MethodSpec(
     has_policy=False,
     task_settings=("tasks",),
     holds_out_tasks=lambda settings: settings.has_tasks,
+    prepare_job=requests.prepare_job,
     settle=requests.settle,
     eval_options=EvalOptions(TaskEvalSettings),
     pictures={"grounder": "okulo.methods.ltl.pictures:for_report"},
@@ -64,7 +65,16 @@ COMMANDS = [
         "okulo.methods.ltl.command:run",
         {
             "formula": {"metavar": "FORMULA", "nargs": "+", "help": 'such as "F(gem & F door)"'},
-            "--trace": {"metavar": "a,_,b", "nargs": "+", "help": "each step's proposition, or _ for none"},
+            "--trace": {
+                "metavar": "a,_,a+b",
+                "nargs": "+",
+                "help": "each step's propositions, or _ for none",
+            },
+            "--loop": {
+                "metavar": "a,b",
+                "nargs": "+",
+                "help": "steps that follow the trace, again and again",
+            },
             "--json": {"action": "store_true", "dest": "as_json", "help": "print one JSON object"},
         },
     )

@@ -9,32 +9,14 @@ from okulo.core.errors import UsageError, suggest
 from okulo.methods.ltl import formula as ltl
 from okulo.methods.ltl import joined
 from okulo.methods.ltl.formula import LETTERS, Formula
+from okulo.methods.ltl.spelling import KEYWORDS, NAME, OPERATORS, QUOTED, quoted
 
 MAX_LENGTH = 5000
 """Characters."""
 MAX_DEPTH = 64
 """Operators inside one another."""
-NAME = r"[^\W\d]\w*"
 
-_SPELLINGS = {
-    "!": "! ~ ¬ not",
-    "X": "x ○ ◯ next",
-    "F": "f <> ◇ ◊ ⋄ ♢ eventually finally",
-    "G": "g [] □ ◻ always globally",
-    "U": "u until",
-    "W": "w",
-    "R": "r v",
-    "M": "m",
-    "&": "& && /\\ ∧ and",
-    "|": "| || \\/ \u2228 or",
-    "->": "-> => → ⇒ implies",
-    "<->": "<-> <=> ↔ ⇔ iff",
-    "(": "(",
-    ")": ")",
-}
-_OPERATORS = {spelling: operator for operator, all_ in _SPELLINGS.items() for spelling in all_.split()}
 _CONSTANTS = {"true": ltl.TRUE, "1": ltl.TRUE, "false": ltl.FALSE, "0": ltl.FALSE}
-KEYWORDS = frozenset(x for x in (*_OPERATORS, *_CONSTANTS) if x.isalpha() and len(x) > 1)
 
 _UNARY: dict[str, Callable[[Formula], Formula]] = {
     "!": ltl.negation,
@@ -48,11 +30,13 @@ _BINARY: dict[str, Callable[[Formula, Formula], Formula]] = {
     "M": lambda f, g: ltl.until(g, ltl.all_of([f, g])),
     "R": lambda f, g: _BINARY["W"](g, ltl.all_of([f, g])),
     "->": lambda f, g: ltl.any_of([ltl.negation(f), g]),
+    "xor": lambda f, g: _BINARY["<->"](f, ltl.negation(g)),
     "<->": lambda f, g: ltl.any_of([ltl.all_of([f, g]), ltl.all_of(map(ltl.negation, (f, g)))]),
 }
-_BINDING = {"(": 0, ")": 0, "<->": 1, "->": 2, "|": 3, "&": 4} | dict.fromkeys("UWRM", 5)
-_BINDING |= dict.fromkeys(_UNARY, 6)
-_LEXEME = re.compile(r"\w+|<[-=]>|[-=<]>|\[\]|&&|\|\||/\\|\\/|[^\s\u200b\ufeff]")
+_BINDING = {"(": 0, ")": 0, "<->": 1, "->": 2, "xor": 3, "|": 4, "&": 5} | dict.fromkeys("UWRM", 6)
+_BINDING |= dict.fromkeys(_UNARY, 7)
+_LEXEME = re.compile(QUOTED + r"|\w+|(?<=[Xx])\[!\]|<[-=]>|[-=<]>|\[\]|&&|\|\||/\\|\\/|[^\s\u200b\ufeff]")
+_RESERVED = '"#,;+{}'  # they separate names in files, lists and traces
 _SHOWN = 70  # characters of a faulty formula
 
 _Item = tuple[str, str, int]
@@ -85,12 +69,14 @@ def parse(text: str, names: Sequence[str]) -> Formula:
 def names_in(text: str, known: Collection[str] = ()) -> tuple[str, ...]:
     """The propositions of a formula that belongs to no env, sorted. `known` are some, in lower case."""
     _check_text(text)
-    plain = {word.lower() for word in re.findall(NAME, text) if not joined.guess(word)}
+    plain = {word.lower() for word in re.findall(NAME, re.sub(QUOTED, " ", text)) if not joined.guess(word)}
     known = {*known, *plain} - KEYWORDS | {"true", "false"}
     postfix = _postfix(text, _items(text, known, is_open=True))
-    names = sorted({word.lower() for (_, word, _), count in postfix if not count} - {*KEYWORDS, *_CONSTANTS})
+    words = {word.lower() for (_, word, _), count in postfix if not count} - {*KEYWORDS, *_CONSTANTS}
+    names = sorted({word.strip('"') for word in words})
     if len(names) > len(LETTERS):
         raise UsageError(f"The formula has {len(names)} propositions; the limit is {len(LETTERS)}.")
+    check_names(names)
     return tuple(names)
 
 
@@ -104,7 +90,7 @@ def index_of(word: str, names: Sequence[str]) -> int | None:
 
 def unknown(word: str, names: Sequence[str]) -> str:
     pairs = zip(names, LETTERS, strict=False)
-    known = ", ".join(name if name == letter else f"{name} ({letter})" for name, letter in pairs)
+    known = ", ".join(name if name == letter else f"{quoted(name)} ({letter})" for name, letter in pairs)
     return f"{suggest(word, names, '')} The propositions are: {known}.".strip()
 
 
@@ -113,34 +99,45 @@ def check_names(names: Sequence[str]) -> None:
     if len(names) > len(LETTERS):
         raise UsageError(f"The env has {len(names)} propositions; the limit is {len(LETTERS)}.")
     for name in names:
-        if not re.fullmatch(NAME, name) or name.lower() in KEYWORDS or name == "_":
+        if (
+            name.strip() in ("", "_", "-")
+            or name != name.strip()
+            or not name.isprintable()
+            or {*name} & {*_RESERVED}
+        ):
             raise UsageError(
-                f"A formula cannot name the proposition {name!r}. Use letters, digits and underscores, "
-                "and no operator's word."
+                f"A formula cannot name the proposition {name!r}. A name is not _ or -, has no space at "
+                f"either end, and has none of the signs {' '.join(_RESERVED)}."
             )
 
 
 @functools.lru_cache(16)
 def _atoms(names: tuple[str, ...]) -> dict[str, Formula]:
     indices = {word.lower(): index_of(word, names) for word in (*names, *LETTERS)}
-    return {
-        word: ltl.PROPOSITIONS[index] for word, index in indices.items() if index is not None
-    } | _CONSTANTS
+    atoms = {word: ltl.PROPOSITIONS[index] for word, index in indices.items() if index is not None}
+    return (
+        {quoted(word): x for word, x in atoms.items()}
+        | {f'"{word}"': x for word, x in atoms.items()}
+        | _CONSTANTS
+    )
 
 
 def _items(text: str, known: Collection[str], is_open: bool) -> Iterator[_Item]:
     """`is_open`: a word that is not `known` may be a proposition too."""
     _check_text(text)
-    lexemes = list(_LEXEME.finditer(text))
+    # A trace has no last step, so the strong next X[!] and the weak one WX are both X.
+    lexemes = [x for x in _LEXEME.finditer(text) if x[0] != "[!]"]
     words = [lexeme[0].lower() for lexeme in lexemes]
     after_operand = False
     for index, (lexeme, lower) in enumerate(zip(lexemes, words, strict=True)):
         word = lexeme[0]
         position = lexeme.start()
-        operator = _OPERATORS.get(lower, "")
-        if not operator and word != lower and len(word) > 1 and (after_operand or lower not in known):
+        operator = OPERATORS.get(lower, "")
+        may_be_joined = not operator and word != lower and len(word) > 1 and word[0] != '"'
+        if may_be_joined and (after_operand or lower not in known):
             for piece in _cut(text, word, position, known, is_open, after_operand):
-                operator = _OPERATORS[piece.lower()] if piece.isupper() and len(piece) == 1 else ""
+                is_operator = piece == joined.WEAK_NEXT or (piece.isupper() and len(piece) == 1)
+                operator = OPERATORS[piece[-1].lower()] if is_operator else ""
                 yield operator, piece, position
                 position += len(piece)
         else:
@@ -157,7 +154,7 @@ def _operand_follows(words: list[str], start: int) -> bool:
     end = start
     while end < len(words) and len(words[end]) == 1 and words[end].upper() in joined.BINARY:
         end += 1
-    operator = _OPERATORS.get(words[end], "") if end < len(words) else ")"
+    operator = OPERATORS.get(words[end], "") if end < len(words) else ")"
     return (operator in ("", "(") or operator in _UNARY) == ((end - start) % 2 == 0)
 
 
@@ -190,7 +187,9 @@ def _postfix(text: str, items: Iterator[_Item]) -> list[tuple[_Item, int]]:
             if operator == "(" or operator in _UNARY:
                 waiting.append((item, 1))
                 unclosed += operator == "("
-            elif operator or not (word[0].isalpha() or word in _CONSTANTS or re.fullmatch(NAME, word)):
+            elif operator or not (
+                word[0].isalpha() or word in _CONSTANTS or re.fullmatch(f"{NAME}|{QUOTED}", word)
+            ):
                 _syntax_error(text, position, after_operand, unclosed)
             else:
                 output.append((item, 0))

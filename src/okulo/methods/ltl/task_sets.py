@@ -12,6 +12,7 @@ from okulo.core import seeding
 from okulo.core.errors import UsageError
 from okulo.methods.ltl.formula import Formula
 from okulo.methods.ltl.samplers import FORMS, Either, parse_sampler
+from okulo.methods.ltl.spelling import Alphabet
 from okulo.methods.ltl.split import is_held_out, stored
 from okulo.methods.ltl.task import Task, read_task
 from okulo.methods.ltl.task_settings import Split
@@ -137,17 +138,17 @@ def _sampler_name(entry: str, base: str, suffixes: list[str]) -> str:
     return "_".join([_FAMILIES[family], *(f"1_{digit}" for digit in base.removeprefix(family))])
 
 
-def sets_in(entries: Sequence[str], names: tuple[str, ...], split: Split = "shared") -> list[TaskSet]:
-    return [named(entry, len(names), split) for entry in entries if is_name(entry)]
+def sets_in(entries: Sequence[str], alphabet: Alphabet, split: Split = "shared") -> list[TaskSet]:
+    return [named(entry, len(alphabet.names), split) for entry in entries if is_name(entry)]
 
 
-def written_in(entries: Sequence[str], names: tuple[str, ...]) -> list[Task]:
-    return [read_task(entry, names) for entry in entries if not is_name(entry)]
+def written_in(entries: Sequence[str], alphabet: Alphabet) -> list[Task]:
+    return [read_task(entry, alphabet) for entry in entries if not is_name(entry)]
 
 
 def source_of(
     entries: Sequence[str],
-    names: tuple[str, ...],
+    alphabet: Alphabet,
     seed: int,
     split: Split = "shared",
     instead: Callable[[TaskSet], list[Task] | None] = lambda _: None,
@@ -156,24 +157,24 @@ def source_of(
 
     `instead` may give a set other tasks than its own.
     """
-    sets = sets_in(entries, names, split)
+    sets = sets_in(entries, alphabet, split)
     sources = [x.source(seeding.derive(seed, x.name.lower()), instead(x)) for x in sets]
-    if tasks := written_in(entries, names):
+    if tasks := written_in(entries, alphabet):
         sources.append(_passes(tasks, seed))
     return lambda number: sources[number % len(sources)](number // len(sources))
 
 
-def examples(entries: Sequence[str], names: tuple[str, ...], count: int) -> list[Formula]:
+def examples(entries: Sequence[str], alphabet: Alphabet, count: int) -> list[Formula]:
     """The written formulas, and `count` draws like those of each set or sampler."""
     rng = random.Random(42)
-    samplers = [x.sampler for x in sets_in(entries, names)]
-    return [task.formula for task in written_in(entries, names)] + [draw(rng) for draw in samplers * count]
+    samplers = [x.sampler for x in sets_in(entries, alphabet)]
+    return [task.formula for task in written_in(entries, alphabet)] + [draw(rng) for draw in samplers * count]
 
 
-def largest(entries: Sequence[str], names: tuple[str, ...]) -> int:
+def largest(entries: Sequence[str], alphabet: Alphabet) -> int:
     """A bound on the tokens of a task."""
-    sizes = [x.sampler.largest for x in sets_in(entries, names)]
-    return max(sizes + [len(task.formula.code) for task in written_in(entries, names)])
+    sizes = [x.sampler.largest for x in sets_in(entries, alphabet)]
+    return max(sizes + [len(task.formula.code) for task in written_in(entries, alphabet)])
 
 
 def _passes(tasks: list[Task], seed: int | None) -> Source:

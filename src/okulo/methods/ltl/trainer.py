@@ -34,26 +34,27 @@ class LTLTrainer:
         self.settings = settings
         self.context = context
         envs = context.envs
-        names = context.envs.spaces.propositions
         with initialising(context.seed, "policy"):
             self.policy = policy = LTLPolicy(settings, envs.spaces, context.encoder).to(context.device)
-        pretrained.load_parts(policy, settings, context)
+        grounder_source = pretrained.load_parts(policy, settings, context)
         if policy.network.tree:
             entries = settings.tasks + tuple(x for evaluator in settings.evaluators for x in evaluator.tasks)
-            if task_sets.largest(entries, names) > MAX_NODES:
+            if task_sets.largest(entries, policy.alphabet) > MAX_NODES:
                 raise UsageError(f"The compositional encoder takes formulas of at most {MAX_NODES} tokens.")
 
         self._met: set[Formula] = set()  # in this `train_step`
         self.grounding = self.progression_wrapper = None
         if policy.grounder and not (settings.grounder_from and settings.freeze_grounder):
             self.grounding = GrounderLearner(policy.grounder, settings, context)
+            if grounder_source:
+                self.grounding.go_on_from(grounder_source, settings, context.total_steps)
         if settings.has_tasks:
             # The same for every worker, if they are to share each rollout's task.
             rank = 0 if settings.one_task_per_rollout else context.workers.rank
             seed = seeding.derive(context.seed, "tasks", rank)
-            source = task_sets.source_of(settings.tasks, names, seed, settings.task_split)
+            source = task_sets.source_of(settings.tasks, policy.alphabet, seed, settings.task_split)
             reward_wrapper = LTLRewardWrapper(
-                envs, source, settings.gamma, settings.task_steps, policy.reader is None
+                envs, source, settings.gamma, settings.task_steps, policy.reader is None, settings.overlap
             )
             buffer = self.grounding.buffer if self.grounding else None
             envs = self.progression_wrapper = ProgressionWrapper(
@@ -71,7 +72,9 @@ class LTLTrainer:
                 f"A warm-up of {self._warmup_steps:,} steps could take the whole run. Lower --warmup-steps, "
                 "or use `okulo train grounder` for the grounder alone."
             )
-        self.steps = self._simulated_steps = self._updates = 0
+        self._simulated_steps = self._updates = 0
+        self.steps = self.grounding.steps if self.grounding else 0
+        self.agent.set_progress(self.steps, context.total_steps)
 
     @property
     def status(self) -> Status:
@@ -108,7 +111,7 @@ class LTLTrainer:
         assert grounding
         assert progression_wrapper
         result, steps = grounding.walk_and_learn(
-            progression_wrapper.inner, self.settings, self._warmup_steps - self.steps
+            progression_wrapper.inner, self.settings, self.steps, self._warmup_steps - self.steps
         )
         self.steps += steps
         self.agent.set_progress(self.steps, self.context.total_steps)
@@ -132,6 +135,7 @@ class LTLTrainer:
         progression_wrapper = self.progression_wrapper
         if progression_wrapper:
             progression_wrapper.bonus = settings.progress_bonus
+            progression_wrapper.inner.cycle_reward = settings.cycle_reward
             if settings.one_task_per_rollout:
                 progression_wrapper.inner.assign(self._updates)
                 progression_wrapper.restart(np.ones(progression_wrapper.num_envs, bool))
@@ -141,8 +145,9 @@ class LTLTrainer:
         metrics = result.metrics
         gauges = {"updates": float(self._updates)}
         if grounding:
-            if grounding.buffer.is_open and self._updates % settings.grounder_every == 0:
-                metrics = {**metrics, **grounding.take_round(settings)}
+            learns = grounding.buffer.is_open and not grounding.has_stopped
+            if learns and self._updates % settings.grounder_every == 0:
+                metrics = {**metrics, **grounding.take_round(settings, self.steps)}
             gauges |= grounding.gauges()
             if grounding.has_stopped:
                 grounding.buffer.close()

@@ -105,7 +105,9 @@ class SimpleTrainer:
         if settings.learner == "mbpo":
             self.imagined_agent = ImaginedReplay(self.dream, settings, context.rng("imagined replay"))
             cast(DQN, self.real_agent).also_replay(self.imagined_agent.sample)
-            self.policy.agent = self.real_agent.policy  # with `act_with_target`, another network
+            self.policy.agent = cast(
+                QPolicy, self.real_agent.policy
+            )  # with `act_with_target`, another network
         else:
             self.imagined_agent = self._agent("dreamer", self.dream)
         if settings.learner == "dqn" and dict(settings)["learning_starts"] > self._progress.all_dreams:
@@ -164,9 +166,9 @@ class SimpleTrainer:
         return StepResult(metrics, [], {"updates": self.model_trainer.updates})
 
     def _dream(self) -> StepResult:
-        result, steps = self._learn(cast(PPO | DQN, self.imagined_agent))
+        result, steps = self._learn(self._dreaming_agent)
         self._progress.simulated_steps += steps
-        return result._replace(gauges={"steps": self.imagined_agent.steps})
+        return result._replace(gauges={"steps": self._dreaming_agent.steps})
 
     def _collect(self) -> StepResult:
         """In pieces that end on the collection's last step."""
@@ -194,6 +196,11 @@ class SimpleTrainer:
             progress.simulated_steps += stride
 
     @property
+    def _dreaming_agent(self) -> PPO | DQN:
+        assert not isinstance(self.imagined_agent, ImaginedReplay)
+        return self.imagined_agent
+
+    @property
     def _can_dream(self) -> bool:
         return self._progress.round > 0 and self._everyone_has_steps
 
@@ -216,9 +223,9 @@ class SimpleTrainer:
         elif phase == "dream":
             self.policy.pass_encoder(to_model=False)
             progress.planned = self._share(settings.dreams_per_step, progress.round)
-            progress.all_dreams = self.imagined_agent.steps + self._dreams_from(progress.round)
+            progress.all_dreams = self._dreaming_agent.steps + self._dreams_from(progress.round)
             self.dream.begin(settings.dream_steps)
-            cast(PPO | DQN, self.imagined_agent).sync_target()
+            self._dreaming_agent.sync_target()
         elif phase == "train":
             is_last = progress.round >= self._last_round
             end = self.context.total_steps if is_last else round((progress.round + 1) * progress.collection)
@@ -226,7 +233,7 @@ class SimpleTrainer:
             if settings.learner == "mbpo" and self._can_dream:
                 self.dream.begin(settings.dream_steps)
             elif settings.learner != "mbpo" and progress.round:
-                self.real_agent.set_progress(self.imagined_agent.steps, progress.all_dreams)
+                self.real_agent.set_progress(self._dreaming_agent.steps, progress.all_dreams)
                 self.real_agent.sync_target()
         else:
             rows = self.recorder.take()

@@ -11,7 +11,7 @@ from okulo.core.envs import Step
 from okulo.core.errors import warn
 from okulo.core.spaces import Observations, Spaces
 from okulo.core.state import State
-from okulo.methods.ltl.automaton import MAX_STATES, is_surely_small
+from okulo.methods.ltl.automaton import MAX_EDGES, MAX_STATES, is_surely_small
 from okulo.methods.ltl.formula import Formula, decode
 from okulo.methods.ltl.settings import TaskSettings
 from okulo.methods.ltl.task import Task
@@ -37,6 +37,7 @@ class EpisodeBuffer:
         self.validation: deque[Entry] = deque(maxlen=settings.grounder_buffer_size // (_VALIDATE_EVERY - 1))
         self.kept = 0
         self.is_open = True
+        self._overlap = settings.overlap
         self._max_steps = settings.grounder_max_steps
         self._row = np.dtype(
             [(str(i), x.dtype, x.stacked_shape) for i, x in enumerate(spaces.parts.values())]
@@ -56,9 +57,10 @@ class EpisodeBuffer:
             elif not self._is_too_long[env]:
                 page.append((step.next_observation, env))
         for env in np.flatnonzero((step.reward != 0) | mistaken).tolist():
-            if not self._is_too_long[env] and _has_automaton(tasks[env]):
+            task = tasks[env]
+            if not (self._is_too_long[env] or task.is_endless) and _has_automaton(task, self._overlap):
                 self.kept += 1
-                entry = Entry(tasks[env].formula, int(step.reward[env]), *self._pack(self._pages[env]))
+                entry = Entry(task.formula, int(step.reward[env]), *self._pack(self._pages[env]))
                 (self.training if self.kept % _VALIDATE_EVERY else self.validation).append(entry)
         self.drop_open_episodes(step.terminated | step.truncated | mistaken)
 
@@ -126,8 +128,9 @@ class EpisodeBuffer:
         return zlib.compress(b"".join(numbers), level=1), np.array(order, np.int16)
 
 
-def _has_automaton(task: Task) -> bool:
-    if task.is_written or is_surely_small(task.formula):
+def _has_automaton(task: Task, overlap: bool) -> bool:
+    if (task.is_written and not overlap) or is_surely_small(task.formula, overlap):
         return True
-    warn(f"The grounder does not learn from tasks whose automaton may have over {MAX_STATES:,} states.")
+    limits = f"{MAX_STATES:,} states or {MAX_EDGES:,} edges"
+    warn(f"The grounder does not learn from tasks whose automaton may have over {limits}.")
     return False

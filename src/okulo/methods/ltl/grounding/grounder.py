@@ -1,4 +1,4 @@
-"""The grounder: from an observation to the proposition that it shows."""
+"""The grounder: from an observation to the propositions that it shows."""
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from okulo.nn.preprocess import Preprocess
 
 
 class Grounder(nn.Module):
-    """Its classes are the propositions, and last none of them."""
+    """Its classes are the propositions, and last none of them. With overlap, each has its own output."""
 
     def __init__(self, settings: TaskSettings, spaces: Spaces) -> None:
         super().__init__()
@@ -27,14 +27,34 @@ class Grounder(nn.Module):
         except UsageError as error:
             raise UsageError(str(error).replace("--encoder", "--grounder-encoder")) from None
         self.dense = MLP(self.encoder.size, settings.grounder_sizes, "relu")
-        self.logits = nn.Linear(self.dense.size, len(spaces.propositions) + 1)
+        self.overlap = settings.overlap
+        self._confidence = settings.grounder_confidence
+        self._count = len(spaces.propositions)
+        self.logits = nn.Linear(self.dense.size, self._count + (not self.overlap))
         with torch.no_grad():  # most steps show nothing, and a grounder that knows it learns sooner
-            self.logits.bias[-1] += settings.grounder_empty_bias
+            if self.overlap:
+                self.logits.bias.sub_(settings.grounder_empty_bias)
+            else:
+                self.logits.bias[-1] += settings.grounder_empty_bias
 
     def forward(self, inputs: Inputs) -> Tensor:
         features = self.encoder(self.preprocess(inputs))
         return self.logits(self.dense(features))
 
+    def holds(self, inputs: Inputs) -> Tensor:
+        """[N, propositions] bool"""
+        logits = self(inputs)
+        if self.overlap:
+            return logits.sigmoid() > (self._confidence or 0.5)
+        is_likeliest = logits.argmax(1, keepdim=True) == torch.arange(self._count, device=logits.device)
+        return (
+            is_likeliest & (logits.softmax(1)[:, :-1] >= self._confidence)
+            if self._confidence
+            else is_likeliest
+        )
+
     @torch.no_grad()
     def read(self, observations: Observations) -> np.ndarray:
-        return self(to_inputs(observations, self.logits.bias.device)).argmax(1).cpu().numpy()
+        """The symbols, [N]."""
+        holds = self.holds(to_inputs(observations, self.logits.bias.device))
+        return holds.cpu().numpy() @ (1 << np.arange(self._count))

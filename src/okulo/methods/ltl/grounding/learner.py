@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from okulo.core.errors import UsageError
 from okulo.core.policy import to_inputs
 from okulo.core.settings.optimizer import OptimizerSettings
 from okulo.core.state import State
-from okulo.core.trainer import Context, StepResult
+from okulo.core.trainer import Context, Pretrained, StepResult
 from okulo.methods.ltl.formula import Formula
 from okulo.methods.ltl.grounding.buffer import Entry, EpisodeBuffer
 from okulo.methods.ltl.grounding.grounder import Grounder
@@ -41,7 +42,25 @@ class GrounderLearner:
         self._optimizer = Optimizer(grounder, context.workers)
         self._adam = OptimizerSettings.of({"optimizer_eps": 1e-8, "max_grad_norm": 0})
         self.rounds = 0
+        self.steps = 0
+        """The run's env steps at the latest round."""
         self.start_over()
+
+    def go_on_from(self, source: Pretrained, settings: TaskSettings, total_steps: int) -> None:
+        """With the optimiser, the early stop and the steps of the run whose grounder it has been given."""
+        state = (source.trainer_state().get("school") or {}).get("lessons", {})
+        self.steps = state.get("steps", source.steps)  # format 1 has none
+        if self.steps >= total_steps:
+            raise UsageError(
+                f"The grounder of {source.run} has learned for {self.steps:,} steps, which count towards "
+                f"--steps {total_steps:,}. Raise --steps."
+            )
+        if state:
+            self._optimizer.load_state_dict(state["optimizer"])
+        if state and settings.grounder_patience:
+            self.has_stopped = state["has_stopped"]
+            self._waited = state["waited"]
+            self._best = {name: tensor.clone() for name, tensor in self._grounder.state_dict().items()}
 
     def start_over(self) -> None:
         """Forget the best weights so far, as when the episodes start to come from another policy."""
@@ -50,19 +69,21 @@ class GrounderLearner:
         self._best: dict[str, Tensor] = {}
 
     def walk_and_learn(
-        self, envs: LTLRewardWrapper, settings: TaskSettings, most_steps: int
+        self, envs: LTLRewardWrapper, settings: TaskSettings, steps: int, most_steps: int
     ) -> tuple[StepResult, int]:
-        """Random play and then a round. Returns the steps that were played too, over all workers."""
+        """Random play after `steps`, and then a round. Returns the steps that were played too."""
         rows = -(-min(settings.walk_steps, most_steps) // self._stride)
         envs.limit = settings.walk_length or settings.task_steps
         episodes = self._walks.walk(envs, self.buffer, rows, settings.walk_hold)
         envs.limit = settings.task_steps
-        return StepResult(self.take_round(settings), episodes, self.gauges()), rows * self._stride
+        return StepResult(
+            self.take_round(settings, steps + rows * self._stride), episodes, self.gauges()
+        ), rows * self._stride
 
     def gauges(self) -> dict[str, float]:
         return self.buffer.sizes() | {"grounder/rounds": self.rounds}
 
-    def take_round(self, settings: TaskSettings) -> dict[str, float]:
+    def take_round(self, settings: TaskSettings, steps: int) -> dict[str, float]:
         """Learn, validate, and perhaps stop. Does nothing until the buffers have filled enough."""
         training = list(self.buffer.training)
         if self._workers.total(len(training) < settings.grounder_learning_starts):
@@ -72,6 +93,7 @@ class GrounderLearner:
             self._grounder.preprocess.update(to_inputs(frames, self._device), self._workers)
             self._grounder.preprocess.level()
         self.rounds += 1
+        self.steps = steps
         losses: list[Tensor] = []
 
         def share_of_loss(batches: int) -> Tensor:
@@ -86,16 +108,23 @@ class GrounderLearner:
 
     def loss(self, entries: Sequence[Entry], kind: str) -> Tensor:
         """Short episodes are padded with their last frame and reward. The padding counts, which gives the
-        one rewarded step more weight against the many before it.
+        one rewarded step more weight against the many before it. The loss `episode` has no padding.
         """
         frames, counts = self.buffer.unpack([entry.frames for entry in entries])
-        chances = self._grounder(to_inputs(frames, self._device)).softmax(1)
+        logits = self._grounder(to_inputs(frames, self._device))
         times = np.arange(max(len(entry.order) for entry in entries))
         starts = np.cumsum([0, *counts[:-1]])
         shown = np.stack([x.order.take(times, mode="clip") for x in entries], axis=1) + starts
         rewards = np.stack([entry.reward * (times >= len(entry.order) - 1) for entry in entries], axis=1)
-        symbols = chances.index_select(0, torch.from_numpy(shown.ravel()).to(self._device))
-        probabilities = reward_probabilities(self._formulas(entries), symbols.view(*shown.shape, -1))
+        logits = logits.index_select(0, torch.from_numpy(shown.ravel()).to(self._device)).view(
+            *shown.shape, -1
+        )
+        probabilities = reward_probabilities(
+            self._formulas(entries), logits, self._grounder.overlap, kind != "episode"
+        )
+        if kind == "episode":
+            ends = [len(entry.order) - 1 for entry in entries]
+            probabilities, rewards = probabilities[ends, range(len(entries))][None], rewards[-1:]
         return reward_loss(probabilities, torch.from_numpy(rewards).to(self._device), kind)
 
     def keep_best(self) -> None:
@@ -109,13 +138,20 @@ class GrounderLearner:
             "optimizer": self._optimizer.state_dict(),
             "best": self._best,
         }
-        own = {"rounds": self.rounds, "rng": self._rng.bit_generator.state, **stopping, **parts}
+        own = {
+            "rounds": self.rounds,
+            "steps": self.steps,
+            "rng": self._rng.bit_generator.state,
+            **stopping,
+            **parts,
+        }
         return {"lessons": own, "walker": self._walks.state_dict()}
 
     def load_state_dict(self, state: State) -> None:
         self._walks.load_state_dict(state["walker"])
         state = state["lessons"]
         self.rounds = state["rounds"]
+        self.steps = state.get("steps", 0)
         self._rng.bit_generator.state = state["rng"]
         self.has_stopped = state["has_stopped"]
         self._waited = state["waited"]

@@ -1,6 +1,7 @@
 """How well a grounder reads, by the true labels. Nothing here reaches training."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -8,33 +9,47 @@ import numpy as np
 from okulo.core import seeding
 from okulo.core.envs import Envs
 from okulo.core.spaces import Observations
+from okulo.methods.ltl.formula import NOTHING
 from okulo.methods.ltl.grounding.grounder import Grounder
 from okulo.methods.ltl.grounding.walks import RandomWalks
 from okulo.methods.ltl.settings import TaskSettings
+from okulo.methods.ltl.spelling import Alphabet
 
 _ENVS = 8
 _STEPS_FOR_A_MAP = 49
+Confusion = Counter[tuple[int, int]]
+"""Counts of frames by the symbol that they show, and the one that is read."""
 
 
 def confusion_of(
     grounder: Grounder, settings: TaskSettings, make_envs: Callable[[int], Envs], seed: int
-) -> np.ndarray:
-    """Counts of frames by what they show and what is read: the propositions, and last none of them."""
+) -> Confusion:
     count = max(n for n in range(1, _ENVS + 1) if settings.grounder_eval_maps % n == 0)
+    confusion = Confusion()
     with contextlib.closing(make_envs(count)) as envs:
-        confusion = np.zeros((len(envs.spaces.propositions) + 1,) * 2, np.int64)
         for observations, symbols in _labelled(envs, settings, seed):
-            np.add.at(confusion, (symbols, grounder.read(observations)), 1)
+            confusion.update(zip(symbols.tolist(), grounder.read(observations).tolist(), strict=True))
     return confusion
 
 
-def scores_of(confusion: np.ndarray, propositions: tuple[str, ...]) -> dict[str, float]:
-    """Accuracy, and the recall of each class that was met. Judge by the lowest: most frames show nothing."""
-    names = (*propositions, "_")
-    hits = confusion.diagonal().tolist()
-    totals = confusion.sum(1).tolist()
-    recalls = {f"grounder_recall/{name}": hits[i] / totals[i] for i, name in enumerate(names) if totals[i]}
-    return {"grounder_accuracy": sum(hits) / sum(totals), "lowest_recall": min(recalls.values()), **recalls}
+def scores_of(confusion: Confusion, alphabet: Alphabet) -> dict[str, float]:
+    """Accuracy, and the recall of each class that was met. Judge by the lowest: most frames show nothing.
+
+    With overlap, a proposition's absence is a class too, or reading it everywhere would go unnoticed.
+    """
+    shown, read = np.array(list(confusion)).T
+    counts = np.array(list(confusion.values()))
+    classes = {name: (shown >> index & 1, read >> index & 1) for index, name in enumerate(alphabet.names)}
+    if alphabet.overlap:
+        classes |= {f"not {name}": (1 - cases, 1 - hits) for name, (cases, hits) in classes.items()}
+    classes["_"] = shown == NOTHING, read == NOTHING
+    recalls = {
+        f"grounder_recall/{name}": float(counts @ (cases & hits) / (counts @ cases))
+        for name, (cases, hits) in classes.items()
+        if cases.any()
+    }
+    accuracy = float(counts @ (shown == read) / counts.sum())
+    return {"grounder_accuracy": accuracy, "lowest_recall": min(recalls.values()), **recalls}
 
 
 def _labelled(envs: Envs, settings: TaskSettings, seed: int) -> Iterator[tuple[Observations, np.ndarray]]:

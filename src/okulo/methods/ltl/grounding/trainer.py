@@ -26,7 +26,7 @@ class GrounderPolicy(InstructedPolicy):
     grounder: Grounder
 
     def __init__(self, settings: GrounderSettings, spaces: Spaces, encoder: CustomEncoder | None) -> None:
-        super().__init__(spaces, Grounder(settings, spaces), "full")
+        super().__init__(spaces, Grounder(settings, spaces), "full", settings.overlap)
         self._hold = settings.walk_hold
         self.rnn_state_size = 1 + spaces.actions.size  # steps left to hold the action, and the action
 
@@ -48,17 +48,24 @@ class GrounderTrainer:
             raise UsageError("--shuffle-tasks swaps tasks within a batch, so it needs one of at least 2.")
         self.settings = settings
         self.context = context
-        self.steps = 0
         envs = context.envs
         seed = seeding.derive(context.seed, "tasks", context.workers.rank)
         with initialising(context.seed, "policy"):
             self.policy = GrounderPolicy(settings, envs.spaces, None).to(context.device)
-        source = source_of(settings.tasks, envs.spaces.propositions, seed, settings.task_split)
+        source = source_of(settings.tasks, self.policy.alphabet, seed, settings.task_split)
         self.reward_wrapper = LTLRewardWrapper(
-            envs, source, GrounderEvaluator.gamma, settings.task_steps, revealed=False
+            envs,
+            source,
+            GrounderEvaluator.gamma,
+            settings.task_steps,
+            revealed=False,
+            overlap=settings.overlap,
         )
-        pretrained.load_parts(self.policy, settings, context)
+        source_run = pretrained.load_parts(self.policy, settings, context)
         self.learner = GrounderLearner(self.policy.grounder, settings, context, settings.shuffle_tasks)
+        if source_run:
+            self.learner.go_on_from(source_run, settings, context.total_steps)
+        self.steps = self.learner.steps
 
     @property
     def status(self) -> Status:
@@ -66,7 +73,7 @@ class GrounderTrainer:
 
     def train_step(self) -> StepResult:
         result, steps = self.learner.walk_and_learn(
-            self.reward_wrapper, self.settings, self.settings.walk_steps
+            self.reward_wrapper, self.settings, self.steps, self.settings.walk_steps
         )
         self.steps += steps
         return result

@@ -8,11 +8,13 @@ from torch import Tensor, nn
 from okulo.core.policy import Inputs
 from okulo.core.spaces import Spaces
 from okulo.core.trainer import CustomEncoder
+from okulo.methods.ltl.networks import reach_avoid
 from okulo.methods.ltl.networks.compositional import Tree
 from okulo.methods.ltl.networks.graph import SIZE
 from okulo.methods.ltl.networks.task_encoders import EffectReader, FormulaReader, lookahead
 from okulo.methods.ltl.settings import LTLSettings
-from okulo.methods.ltl.task_observation import TASK
+from okulo.methods.ltl.spelling import Alphabet
+from okulo.methods.ltl.task_observation import CYCLE, TASK
 from okulo.nn.actor_critic import ValuingPolicy
 from okulo.nn.dense import MLP, orthogonal_
 from okulo.nn.distributions import BoundedGaussian, Categorical
@@ -53,18 +55,23 @@ class TaskActorCritic(ValuingPolicy):
         )
         is_tree = settings.has_tasks and settings.task_encoder == "compositional"
         self.task_encoder: FormulaReader | EffectReader | nn.Embedding | None = None
+        self._alphabet = None
+        is_told = settings.has_tasks and settings.task_encoder != "none" and not is_tree
         if settings.reads_formulas:
             self.task_encoder = FormulaReader(settings, settings.task_encoder_is_frozen)
-        elif settings.has_tasks and settings.task_encoder != "none" and not is_tree:
+        elif is_told and settings.progression == "partial":
             self.task_encoder = EffectReader(len(spaces.propositions))
+        elif is_told:
+            self._alphabet = Alphabet(spaces.propositions, settings.overlap)
 
         self._foreseen = len(spaces.propositions) * (settings.lookahead and settings.reads_formulas)
         task_size = SIZE + 3 * self._foreseen if self.task_encoder else 0
+        task_size = reach_avoid.size(len(spaces.propositions)) if self._alphabet else task_size
 
         self.gate = None
         size = self.encoder.size
         cells = self.encoder.cells
-        if self.task_encoder and settings.gate_planes:
+        if task_size and settings.gate_planes:
             self.gate = Gate(cells, size // cells, settings.gate_planes, task_size)
             size = self.gate.size
         # An LSTM as wide as an image's features would have millions of weights.
@@ -101,15 +108,20 @@ class TaskActorCritic(ValuingPolicy):
         values = self.value_head(self.critic(features)).view(-1)
         return self.head(self.actor(features)), values, rnn_state
 
-    def tabulate(self, task_observations: Tensor) -> None:
+    def tabulate(self, task_observations: Inputs) -> None:
         """Encode these once. From now on, a task is the number of one of them."""
         with torch.no_grad():
-            vectors = self._task_vectors({TASK: task_observations})
+            vectors = self._task_vectors(task_observations)
         if vectors is not None:
             self.task_encoder = nn.Embedding.from_pretrained(vectors)
             self._foreseen = 0
+            self._alphabet = None
+        if self.tree:
+            self.tree.fix(task_observations[TASK][:1])
 
     def _task_vectors(self, inputs: Inputs) -> Tensor | None:
+        if self._alphabet:
+            return reach_avoid.features(inputs[TASK], inputs[CYCLE], self._alphabet)
         task = None if self.task_encoder is None else self.task_encoder(inputs[TASK])
         if self._foreseen and task is not None:
             task = torch.cat([task, lookahead(inputs[TASK], self._foreseen).to(task.device)], dim=1)

@@ -1,6 +1,6 @@
 """The baseline of Kuo et al. (2020): a recurrent cell for each token, laid out as the formula's tree."""
 
-import functools
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -28,16 +28,22 @@ class Tree(nn.Module):
         self.cells = nn.ModuleList(nn.GRUCell(features + 2 * SIZE, _WIDTH) for _ in arities)
         self.messages = nn.ModuleList(nn.Linear(_WIDTH, SIZE) for _ in arities)
         self.merges = nn.ModuleList(nn.Linear(n * SIZE, SIZE) if n else nn.Identity() for n in arities)
+        self._fixed: tuple[int, ...] = ()
+
+    def fix(self, tokens: Tensor) -> None:
+        """From now on, every env has this one formula, and a step is a fixed graph that can be exported."""
+        self._fixed = tuple(_codes(tokens)[0])
 
     def unroll(
         self, features: Tensor, tokens: Tensor, rnn_state: Tensor, first: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """As `LSTM.unroll`. Envs with one formula share each operation, so one task at a time is fast."""
+        if used := len(self._fixed):
+            output, hidden = self._step(self._fixed, features, rnn_state.unflatten(1, (-1, _WIDTH))[:, :used])
+            return output, _as_rnn_state(hidden)
         count = len(rnn_state)
-        codes = codes_in(tokens.cpu().numpy())
+        codes = _codes(tokens)
         used = max(map(len, codes))
-        if used > MAX_NODES:
-            raise UsageError(f"The compositional encoder takes formulas of at most {MAX_NODES} tokens.")
         hidden = rnn_state.view(count, MAX_NODES, _WIDTH)[:, :used]
         outputs = []
         for start in range(0, len(features), count):
@@ -54,13 +60,13 @@ class Tree(nn.Module):
             )
             output, hidden = (torch.cat(column)[order] for column in zip(*results, strict=True))
             outputs.append(output)
-        return torch.cat(outputs), nn.functional.pad(hidden.flatten(1), (0, (MAX_NODES - used) * _WIDTH))
+        return torch.cat(outputs), _as_rnn_state(hidden)
 
-    def _step(self, code: bytes, features: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        silence = features.new_zeros(len(features), SIZE)
+    def _step(self, code: Sequence[int], features: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        silence = features.new_zeros(features.shape[0], SIZE)
         before = hidden.unbind(1)
         after = list(before)
-        sent = list[Tensor]()
+        sent: list[Tensor] = []
         for node, parent in reversed(list(enumerate(_parents(code)))):  # leaves first
             token = code[node]
             operands = [sent.pop() for _ in range(ARITY[token])]
@@ -73,8 +79,18 @@ class Tree(nn.Module):
         return sent.pop(), torch.stack(after, dim=1)
 
 
-@functools.lru_cache(4096)
-def _parents(code: bytes) -> list[int | None]:
+def _codes(tokens: Tensor) -> list[bytes]:
+    codes = codes_in(tokens.cpu().numpy())
+    if max(map(len, codes)) > MAX_NODES:
+        raise UsageError(f"The compositional encoder takes formulas of at most {MAX_NODES} tokens.")
+    return codes
+
+
+def _as_rnn_state(hidden: Tensor) -> Tensor:
+    return nn.functional.pad(hidden.flatten(1), (0, (MAX_NODES - hidden.shape[1]) * _WIDTH))
+
+
+def _parents(code: Sequence[int]) -> list[int | None]:
     parents: list[int | None] = []
     waiting: list[int | None] = [None]
     for node, token in enumerate(code):

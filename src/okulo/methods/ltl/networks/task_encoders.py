@@ -1,4 +1,4 @@
-"""From a batch of briefings to a vector for each."""
+"""From a batch of task observations to a vector for each."""
 
 import copy
 import functools
@@ -99,7 +99,7 @@ def lookahead(tokens: Tensor, propositions: int) -> Tensor:
 @functools.lru_cache(_REMEMBERED)
 def _lookahead(code: bytes, propositions: int) -> bytes:
     f = decode(code)
-    following = [progress(f, symbol) for symbol in range(propositions)]
+    following = [progress(f, 1 << index) for index in range(propositions)]
     kinds = [0 if g is FALSE else None if g is f else 1 if implies(f, g) else 2 for g in following]
     return bytes(kind == wanted for kind in kinds for wanted in range(3))
 

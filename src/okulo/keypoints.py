@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from okulo.core import machine
+from okulo.core import devices
 from okulo.core.settings.run import EvalSettings
 from okulo.methods.keypoints.loading import load_vision
 from okulo.methods.keypoints.model import Vision
@@ -46,4 +46,4 @@ def load(run: PathLike, checkpoint: str = "best", *, device: str = "cpu") -> Fin
         device: Where the vision is to run.
     """
     which = EvalSettings.of({"checkpoint": checkpoint}).checkpoint
-    return Finder(load_vision(Path(run).expanduser(), which)[0].to(machine.find_device(device)))
+    return Finder(load_vision(Path(run).expanduser(), which)[0].to(devices.find_device(device)))

@@ -78,7 +78,7 @@ def test_acting_in_numpy_takes_the_actions_of_torch(monkeypatch, method, env, se
 def test_frames_mirrored_on_the_device_give_the_same_batches(monkeypatch, method):
     settings = {"buffer_size": 60, "frame_stack": 2, "gradient_steps": 1, "train_every": 8}
     plain = work_until(make_trainer(method, POLE, **settings), 160)
-    monkeypatch.setattr(DeviceFrameCache, "if_it_fits", DeviceFrameCache)
+    monkeypatch.setattr(DeviceFrameCache, "if_it_fits", lambda *given: DeviceFrameCache(*given[:3]))
     earlier, mirrored = (work_until(make_trainer(method, POLE, **settings), x) for x in (96, 128))
     mirrored.load_state_dict(earlier.state_dict())
     assert torch.equal(flat(work_until(mirrored, 160).policy), flat(plain.policy))

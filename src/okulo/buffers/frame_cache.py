@@ -21,10 +21,11 @@ class DeviceFrameCache:
         self._columns = {x: torch.empty_like(torch.from_numpy(ring.columns[x]), device=device) for x in names}
 
     @classmethod
-    def if_it_fits(cls, ring: Ring, names: list[str], device: torch.device) -> Self | None:
+    def if_it_fits(cls, ring: Ring, names: list[str], device: torch.device, share: float) -> Self | None:
+        """Processes that start together all see the same memory as free, so each keeps to its `share`."""
         free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
         needed = sum(ring.columns[name].nbytes for name in names)
-        return cls(ring, names, device) if needed < _SHARE_OF_FREE_MEMORY * free else None
+        return cls(ring, names, device) if needed < _SHARE_OF_FREE_MEMORY * share * free else None
 
     def take(self, name: str, slots: np.ndarray) -> Tensor:
         ring = self._ring

@@ -33,7 +33,7 @@ class HindsightReplay(Replay):
         self._episodes: list[list[int]] = [[]] * self._ring.size
         self._times = [0] * self._ring.size
 
-    def cache_frames_on(self, device: torch.device) -> None:
+    def cache_frames_on(self, device: torch.device, share: float = 1.0) -> None:
         """Goals stay here, where the env can read them."""
 
     def try_env(self, observation: Observations) -> None:

@@ -73,10 +73,10 @@ class Replay:
         self.priorities = None if alpha is None else Priorities(self._ring.size, alpha)
         self._frame_cache: DeviceFrameCache | None = None
 
-    def cache_frames_on(self, device: torch.device) -> None:
+    def cache_frames_on(self, device: torch.device, share: float = 1.0) -> None:
         """If that is a GPU with room for the frames, observations are drawn as tensors on it."""
         self._frame_cache = DeviceFrameCache.if_it_fits(
-            self._ring, [f"frame/{name}" for name in self._parts], device
+            self._ring, [f"frame/{name}" for name in self._parts], device, share
         )
 
     def add(self, observation: Observations, first: np.ndarray, actions: np.ndarray, step: Step) -> None:

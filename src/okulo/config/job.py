@@ -70,6 +70,7 @@ class Job:
     config_without_kinds: Config | None = None
     """What its command gave in format 1."""
     budget: TrainBudget | None = None
+    device_share: float = 1.0
     gatherers: Gatherers = field(default_factory=Gatherers)
     statistics: Statistics = field(default_factory=dict)
     """To evaluate a saved policy: those of the wrappers that it trained behind."""

@@ -1,16 +1,13 @@
-"""What this machine offers a run: cores, memory and devices."""
+"""What this machine offers a run: cores and memory."""
 
 import contextlib
 import ctypes
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 import torch
-
-from okulo.core.errors import UsageError
 
 _CGROUP = Path("/sys/fs/cgroup")
 # Options of glibc's mallopt.
@@ -45,25 +42,6 @@ def _cgroup_limits(name: str) -> Iterator[list[str]]:
             with contextlib.suppress(OSError):
                 if (words := (_CGROUP / group / name).read_text().split())[0] != "max":
                     yield words
-
-
-def find_device(name: str) -> str:
-    """`auto` is CUDA if there is one, else the CPU. MPS is used only when asked for."""
-    name = str(name).strip().lower()
-    if name == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    if not re.fullmatch(r"cpu|mps|cuda(:\d{1,3})?", name):
-        raise UsageError(f"--device must be auto, cpu, cuda, cuda:N or mps; got {name!r}.")
-    kind, _, index = name.partition(":")
-    count = {"cpu": 1, "mps": torch.backends.mps.is_available(), "cuda": torch.cuda.device_count()}[kind]
-    if int(index or 0) >= count:
-        raise UsageError(f"There is no device {name} for torch {torch.__version__} here. Use --device cpu.")
-    return name
-
-
-def device_for(name: str, index: int) -> str:
-    """Deal out the GPUs among workers or copies, unless one was named."""
-    return f"cuda:{index % torch.cuda.device_count()}" if name == "cuda" else name
 
 
 @contextlib.contextmanager

@@ -154,7 +154,7 @@ class Policy(nn.Module, ABC):
         return batch
 
     def _carried(self, state: Tensor | None, size: int, first: np.ndarray) -> Tensor:
-        device = next(itertools.chain(self.parameters(), self.buffers(), [torch.empty(0)])).device
+        device = device_of(self)
         if state is None or not size:
             return torch.zeros(len(first), size, device=device)
         return state * torch.as_tensor(~first, device=device)[:, None]
@@ -194,6 +194,10 @@ class Policy(nn.Module, ABC):
         value_state = self._carried(self._value_state, self.value_state_size, first)
         with torch.no_grad():
             return self.assess(to_inputs(batch, rnn_state.device), rnn_state, value_state)
+
+
+def device_of(module: nn.Module) -> torch.device:
+    return next(itertools.chain(module.parameters(), module.buffers(), [torch.empty(0)])).device
 
 
 def to_device(array: np.ndarray | Tensor, device: torch.device) -> Tensor:

@@ -52,6 +52,8 @@ class Context:
     total_steps: int
     """The run's length, for schedules."""
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    device_share: float = 1.0
+    """Of a GPU's memory, which other copies, members or workers may use too."""
     workers: Workers = field(default_factory=Workers)
     encoder: CustomEncoder | None = None
     policy: Policy | None = None

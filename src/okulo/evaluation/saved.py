@@ -13,7 +13,7 @@ from okulo.config import parts, trust
 from okulo.config.job import Job, check_wrappers, find_game
 from okulo.config.run_config import Config
 from okulo.config.wrappers import with_named
-from okulo.core import machine, seeding
+from okulo.core import devices, machine, seeding
 from okulo.core.errors import UsageError, warn
 from okulo.core.evaluator import EvalSpec
 from okulo.core.policy import Policy
@@ -280,7 +280,7 @@ def _members(
 def policy_of(
     path: Path, config: Config, which: int | str, device: str, encoder: CustomEncoder | None
 ) -> tuple[Policy, dict[str, Any]]:
-    device = machine.find_device(device)
+    device = devices.find_device(device)
     if identity.has_other_method_code(config):
         warn(f"The code of {config.method.name} has changed since {path} was trained. Today's code is used.")
     policy, about = loading.load_policy(config, checkpoints.required(path, which), which, encoder)

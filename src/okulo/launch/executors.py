@@ -11,7 +11,7 @@ from pathlib import Path
 
 from okulo.config.job import Job
 from okulo.config.run_config import Config
-from okulo.core import machine
+from okulo.core import devices, machine
 from okulo.core.children import Channel, Child, pickled
 from okulo.core.errors import Died, OkuloError, warn
 from okulo.core.signals import Stop
@@ -95,7 +95,7 @@ class LocalExecutor(Executor):
         return (
             job
             if settings.workers > 1
-            else job.with_values(device=machine.device_for(settings.device, index))
+            else job.with_values(device=devices.device_for(settings.device, index))
         )
 
     def _run(self, job: Job, path: Path, report: Callable[[ProgressLine], None]) -> None:

@@ -2,11 +2,14 @@
 
 import math
 import os
+from dataclasses import replace
 from pathlib import Path
+
+import torch
 
 from okulo.config.job import Job
 from okulo.config.planning import check_flags_act
-from okulo.core import machine
+from okulo.core import devices, machine
 from okulo.core.errors import UsageError, warn
 from okulo.core.settings.tuning import ClusterSettings
 from okulo.core.spaces import Spaces
@@ -36,7 +39,7 @@ def fit_machine(job: Job, path: Path, cluster: ClusterSettings, sweep_size: int 
     if cluster.ray and job.config.jobs == 1 and not sweep_size:
         raise UsageError("--ray runs copies or members side by side. Add --copies, or use okulo tune.")
     job = job.with_values(
-        device=_on_cluster(job, path, cluster) if cluster.ray else machine.find_device(settings.device)
+        device=_on_cluster(job, path, cluster) if cluster.ray else devices.find_device(settings.device)
     )
     config = job.config
     settings = job.config.run
@@ -71,7 +74,9 @@ def fit_machine(job: Job, path: Path, cluster: ClusterSettings, sweep_size: int 
     if before and threads != before.run.threads:
         warn(f"The run had --threads {before.run.threads}. With {threads}, results may differ by rounding.")
     choice = compiling.chosen(job, workload, _has_large_frames(spaces), before, is_remote=bool(cluster.ray))
-    return job.with_values(threads=threads, compile=choice)
+    gpus = torch.cuda.device_count() if settings.device == "cuda" and not cluster.ray else 1
+    of_gpu = min(1, cluster.ray_gpus) / settings.workers if cluster.ray else 1 / math.ceil(processes / gpus)
+    return replace(job.with_values(threads=threads, compile=choice), device_share=of_gpu)
 
 
 def _has_large_frames(spaces: Spaces) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from okulo.config.job import Job
-from okulo.core import machine, seeding
+from okulo.core import devices, machine, seeding
 from okulo.core.callback import Callback
 from okulo.core.envs import Envs
 from okulo.core.signals import Stop
@@ -56,12 +56,11 @@ def built(
     """A trainer that is new, or ready to restore `checkpoint`, with its envs open and torch set up."""
     config = job.config
     settings = job.config.run
-    device = torch.device(machine.device_for(settings.device, workers.local_rank))
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
+    device = torch.device(devices.device_for(settings.device, workers.local_rank))
     seed = seeding.derive(settings.seed, "envs", workers.rank)
     with (
         machine.torch_for_run(settings.threads),
+        devices.using(device),
         contextlib.closing(job.source.for_training(seed, workers.rank, workers.size)) as envs,
     ):
         envs = Hooked(envs, on_step) if on_step else envs
@@ -74,6 +73,7 @@ def built(
             seed=settings.seed,
             total_steps=settings.steps,
             device=device,
+            device_share=job.device_share,
             workers=workers,
             encoder=job.encoder,
             pretrained=lambda: pretrained.read_all(config),

@@ -16,7 +16,8 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from okulo.core.errors import UsageError, warn
+from okulo.core import devices
+from okulo.core.errors import OkuloError, UsageError, warn
 from okulo.nn.dense import normal
 
 P = ParamSpec("P")
@@ -131,12 +132,18 @@ class _Graph:
             examples = [*tensors, *(torch.zeros(shape, device=device) for shape in self.noises)]
             self._call = build(module, examples, self._held)
         except Exception as error:
-            reason = str(error).strip().partition("\n")[0]
-            raise UsageError(f"This network cannot be compiled ({reason}). Use --compile off.") from error
+            raise _refusal(error) from error
 
     def run(self, tensors: list[Tensor]) -> Any:
         outputs = iter(self._call(*tensors, *self._held))
         return _mapped(self._result, lambda is_tensor: next(outputs) if is_tensor else None)
+
+
+def _refusal(error: Exception) -> OkuloError:
+    if devices.is_out_of_memory(error):
+        return devices.out_of_memory(error)
+    reason = str(error).strip().partition("\n")[0]
+    return UsageError(f"This network cannot be compiled ({reason}). Use --compile off.")
 
 
 def _layer(bias: Tensor, rows: Tensor, weights: Tensor, **scales: float) -> Any:
@@ -193,7 +200,10 @@ def build(module: torch.fx.GraphModule, examples: list[Tensor], held: list[Tenso
 
     def replay(*tensors: Tensor) -> list[Tensor]:
         torch.compiler.cudagraph_mark_step_begin()
-        return [output.clone() for output in graphed(*tensors)]  # the next replay overwrites them
+        try:
+            return [output.clone() for output in graphed(*tensors)]  # the next replay overwrites them
+        except torch._dynamo.exc.TorchDynamoException as error:  # it compiles only at the first call
+            raise _refusal(error) from error
 
     return replay
 

@@ -1,5 +1,7 @@
 """Running mean and variance."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -29,7 +31,11 @@ class RunningMoments(nn.Module):
         mean = workers.sum_(batch.sum(0)) / size
         variance = workers.sum_((batch - mean).square().sum(0)) / size
         self.count += size
-        share = size / int(self.count)
         shift = mean - self.mean
-        self.variance.lerp_(variance, share).add_(shift.square(), alpha=share * (1 - share))
+        share: Any = size / (int(self.count) if self.count.is_cpu else self.count)  # a GPU is not waited for
+        self.variance.lerp_(variance, share)
+        if self.count.is_cpu:
+            self.variance.add_(shift.square(), alpha=share * (1 - share))
+        else:
+            self.variance.addcmul_(shift.square(), share * (1 - share))
         self.mean.lerp_(mean, share)

@@ -56,6 +56,12 @@ def _flatten(parameters: Sequence[Tensor]) -> Tensor:
     return flat
 
 
+def _laid_out_by_cudnn(module: nn.Module) -> set[Tensor]:
+    """An RNN has its weights in one buffer of cuDNN's. Moved out of it, they would be copied at each call."""
+    rnns = [layer for layer in module.modules() if isinstance(layer, nn.RNNBase)]
+    return {parameter for rnn in rnns for parameter in rnn.parameters() if parameter.is_cuda}
+
+
 def _groups_of(parameters: Sequence[Tensor], groups: Iterable[ParameterGroup]) -> list[ParameterGroup]:
     """Each parameter's group."""
     rest = ParameterGroup(())
@@ -87,7 +93,10 @@ class Optimizer:
         self._workers = workers
         self._parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
         # Those that are flat already must stay where they are, since another optimiser updates that memory.
-        if new := [x for x in self._parameters if x.untyped_storage() not in _flat_storages]:
+        laid_out = _laid_out_by_cudnn(module)
+        if new := [
+            x for x in self._parameters if x.untyped_storage() not in _flat_storages and x not in laid_out
+        ]:
             _flatten(new)
         self._addresses = [parameter.data_ptr() for parameter in self._parameters]
         self._views = [parameter.detach() for parameter in self._parameters]
@@ -175,11 +184,13 @@ class Optimizer:
         for segment, part in zip(segments, parts, strict=True):
             own_lr = lr if segment.lr_scale == 1 else lr * segment.lr_scale
             decay = settings.weight_decay if segment.weight_decay is None else segment.weight_decay
-            if is_adam and not isinstance(lr, Tensor):  # a trace makes a tensor of each float
-                _fused_adam(segment, part, excess, self._updates, own_lr, decay, settings)
+            is_fused = is_adam and not isinstance(lr, Tensor)  # a trace makes a tensor of each float
+            scale = excess if is_fused and not part.is_mps else None  # before torch 2.13, MPS ignores it
+            if excess is not scale:
+                part.div_(excess)  # type: ignore[arg-type]
+            if is_fused:
+                _fused_adam(segment, part, scale, self._updates, own_lr, decay, settings)
                 continue
-            if excess is not None:
-                part.div_(excess)
             if decay:
                 segment.weights.mul_(1 - own_lr * decay)
             if is_adam:
@@ -244,7 +255,11 @@ def _traced_adam(
     segment.mean.lerp_(gradient, 1 - betas[0])
     segment.square.lerp_(gradient.square(), 1 - betas[1])
     # 1 - beta ** updates. The compiler moves an exp out of the loop over the weights, but not an expm1.
-    first, second = (1 - (updates.double() * (math.log(x) if x else -math.inf)).exp() for x in betas)
+    # That needs doubles, which MPS lacks.
+    logs = [math.log(x) if x else -math.inf for x in betas]
+    first, second = (
+        -(updates * x).expm1() if updates.is_mps else 1 - (updates.double() * x).exp() for x in logs
+    )
     spread = segment.square.sqrt() * second.rsqrt().float() + settings.optimizer_eps
     segment.weights.sub_((lr / first).float() * segment.mean / spread)
 
@@ -259,10 +274,16 @@ class Target(Generic[M]):
 
     def __init__(self, online: M, optimizer: Optimizer) -> None:
         self.network = copy.deepcopy(online)
-        flat = _flatten([p for p in self.network.parameters() if p.requires_grad])
+        own, theirs = ([p for p in x.parameters() if p.requires_grad] for x in (self.network, online))
         self.network.requires_grad_(False)
-        own_weights = flat.split([len(x) for x in optimizer.weights])
-        self._weights = list(zip(own_weights, optimizer.weights, strict=True))
+        if _laid_out_by_cudnn(online):
+            for layer in self.network.modules():
+                if isinstance(layer, nn.RNNBase):
+                    layer.flatten_parameters()
+            self._weights = [(x.detach(), y.detach()) for x, y in zip(own, theirs, strict=True)]
+        else:
+            own_weights = _flatten(own).split([len(x) for x in optimizer.weights])
+            self._weights = list(zip(own_weights, optimizer.weights, strict=True))
         self._buffers = list(zip(self.network.buffers(), online.buffers(), strict=True))
 
     def sync(self, tau: float) -> None:

@@ -23,7 +23,8 @@ from pydantic import BaseModel, Field, ValidationError
 from safetensors import SafetensorError
 from torch import Tensor
 
-from okulo.core.errors import UsageError, warn
+from okulo.core import devices
+from okulo.core.errors import OkuloError, UsageError, warn
 from okulo.core.spaces import Spaces
 from okulo.core.state import Chunk, State
 from okulo.core.workers import Workers
@@ -105,7 +106,9 @@ class Checkpoint:
         packed = json.loads(self.read(f"{stem}.json"))
         return serial.unpack(packed, self._arrays(f"{stem}.safetensors"), self._arrays, self.lost)
 
-    def misfit(self, error: Exception) -> UsageError:
+    def misfit(self, error: Exception) -> OkuloError:
+        if devices.is_out_of_memory(error):
+            return devices.out_of_memory(error)
         detail = " ".join(str(error).split())[:200]
         return UsageError(
             f"{self.path} does not fit the run's config.toml or encoder. Was either changed? "

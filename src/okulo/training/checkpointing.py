@@ -4,12 +4,11 @@ import statistics
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import torch
-
 from okulo.config.job import Job
-from okulo.core import seeding
+from okulo.core import devices, seeding
 from okulo.core.envs import Envs
 from okulo.core.errors import UsageError
+from okulo.core.policy import device_of
 from okulo.core.trainer import Trainer
 from okulo.core.usercode import with_traceback
 from okulo.core.workers import Workers
@@ -57,7 +56,7 @@ class Checkpointer:
         if self.validation.best:
             weights["best"] = self.validation.best
         state = {"trainer": self.trainer.state_dict(), "ledger": now[1], **self.logger.state_dict()}
-        state["torch_rng"] = torch.get_rng_state()
+        state |= devices.generator_states(device_of(self.trainer.policy))
         of_wrappers = {"last": self.envs.statistics(), "best": self.validation.best_statistics}
         writer.save(status.steps, state, self._about(is_over), weights, of_wrappers)
         self.saved_at, self._saved_state = now
@@ -103,7 +102,7 @@ class Checkpointer:
             raise (with_traceback(misfit, error) if config.method.source else misfit) from error
         vars(self.state).update(vars(own))
         self.logger.load_state_dict(saved)
-        torch.set_rng_state(saved["torch_rng"])
+        devices.restore_generators(saved, device_of(self.trainer.policy))
         if self.validation.is_stale and config.run.steps > own.budget:  # more steps renew its patience
             self.state.stale = 0
         if own.best_step is not None:

@@ -7,12 +7,11 @@ import time
 from operator import itemgetter
 from pathlib import Path
 
-import torch
-
 from okulo.config.job import Job, TrainBudget
-from okulo.core import seeding
+from okulo.core import devices, seeding
 from okulo.core.envs import Envs
 from okulo.core.errors import Diverged
+from okulo.core.policy import device_of
 from okulo.core.signals import Stop
 from okulo.core.trainer import Trainer
 from okulo.core.workers import Workers
@@ -44,8 +43,9 @@ class Loop:
         self._logger = Logger(state, workers, self._budget.episodes)
         self._validation = Validation(job, trainer, envs, state)
         self._checkpointer = Checkpointer(job, trainer, envs, workers, state, self._logger, self._validation)
-        # The agents have their own streams. This one serves a user's code, such as dropout in an encoder.
-        torch.default_generator.manual_seed(seeding.derive(self._settings.seed, "torch", workers.rank))
+        # The agents have their own streams. torch's serve a user's code, such as dropout in an encoder.
+        seed = seeding.derive(self._settings.seed, "torch", workers.rank)
+        devices.seed_generators(seed, device_of(trainer.policy))
         self._checkpointer.start(checkpoint)
         self._status = trainer.status
         if not checkpoint:  # a trainer may count steps that were taken before the run

@@ -7,14 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-import torch
-
 from okulo.config.job import Job
-from okulo.core import seeding
+from okulo.core import devices, seeding
 from okulo.core.envs import Envs
 from okulo.core.errors import UsageError, warn
 from okulo.core.evaluator import EvalSpec
-from okulo.core.policy import Policy
+from okulo.core.policy import Policy, device_of
 from okulo.core.signals import Stop
 from okulo.core.spec import resolve
 from okulo.core.state import State
@@ -174,7 +172,7 @@ def evaluating(policy: Policy) -> Iterator[None]:
     modes = [(module, module.training) for module in policy.modules()]
     policy.eval()
     try:
-        with torch.random.fork_rng(devices=[]):
+        with devices.generators_kept(device_of(policy)):
             yield
     finally:
         for module, mode in modes:

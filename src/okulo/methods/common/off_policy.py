@@ -73,7 +73,7 @@ class OffPolicyAgent(Agent[S]):
             self.replay.try_env(self.envs.observation)
         else:
             self.replay = Replay(*layout)
-        self.replay.cache_frames_on(self.device)
+        self.replay.cache_frames_on(self.device, context.device_share)
         self.saved["replay"] = self.replay
         self.updates = 0
         self._draw_more: Callable[[int, float], Transitions | None] | None = None

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from okulo.config.run_config import Config
-from okulo.core import machine, media
+from okulo.core import devices, machine, media
 from okulo.core.errors import UsageError
 from okulo.core.layout import captioned, joined
 from okulo.core.picture import Picture
@@ -61,7 +61,7 @@ def show(names: Sequence[str], out: str, env: str | None = None, device: str = "
     kind = target.suffix.lower()
     if kind == ".png" and settings.frames > MOST_ROWS:
         raise UsageError(f"A .png holds at most {MOST_ROWS} frames. Write an .mp4.")
-    device = machine.find_device(device)
+    device = devices.find_device(device)
     visions = {str(path): load_vision(path, settings.checkpoint)[0].to(device) for path in paths}
 
     frames: Frames

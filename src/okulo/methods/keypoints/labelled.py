@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from okulo.config.run_config import Config
-from okulo.core import machine
+from okulo.core import devices, machine
 from okulo.core.errors import UsageError
 from okulo.core.settings.base import flag
 from okulo.core.settings.run import EvalSettings
@@ -30,7 +30,7 @@ def evaluate(runs: Sequence[tuple[Path, Config]], request: EvalRequest) -> Evalu
     parts = []
     for path, config in runs:
         vision, origin = load_vision(path, settings.checkpoint)
-        vision = vision.to(machine.find_device(request.device))
+        vision = vision.to(devices.find_device(request.device))
         bars = settings.bars or config.envs.bars
         for seed in settings.seeds:
             with machine.torch_for_run(threads=1):

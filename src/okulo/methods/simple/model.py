@@ -57,7 +57,7 @@ class WorldModel(nn.Module):
 
     def admit_rewards(self, rewards: np.ndarray) -> None:
         spread = float(np.ptp(np.append(rewards, self.rewards.known)))
-        if 0 in rewards and int(self.rewards.count) + len(np.unique(rewards)) > self.rewards.room / 2:
+        if 0 in rewards and self.rewards.size + len(np.unique(rewards)) > self.rewards.room / 2:
             self.rewards.admit(np.zeros((1, 1)), least=0, most=0)  # or every idle step would pay a little
         self.rewards.admit(rewards[:, None], least=0, most=spread / 4)
 

@@ -1,5 +1,7 @@
 """The few values that a model predicts among: colours, or rewards."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -18,11 +20,17 @@ class Palette(nn.Module):
         self.room = room
         self.register_buffer("entries", torch.zeros(room, width))
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
+        self._read_back()
 
-    @property
-    def known(self) -> np.ndarray:
+    def _read_back(self) -> None:
+        """NumPy asks for them at every step, and a GPU would have to be waited for."""
+        self.size = int(self.count)
+        self.known: np.ndarray = self.entries[: max(1, self.size)].cpu().numpy().copy()
         """[entries, width]. Before it has met any value, it answers with 0."""
-        return self.entries[: max(1, int(self.count))].cpu().numpy()
+
+    def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
+        super()._load_from_state_dict(*arguments, **options)
+        self._read_back()
 
     def nearest(self, values: np.ndarray) -> np.ndarray:
         """The number of the entry for each of `values` [N, width]."""
@@ -36,14 +44,16 @@ class Palette(nn.Module):
         cannot take the room that a rare object will need.
         """
         values = np.unique(values.astype(np.float32), axis=0)
-        count = int(self.count)
+        count = self.size
         gaps = _distances(values, self.known[:count]).min(1, initial=np.inf)
         while count < self.room and gaps.max(initial=0) > max(least, most * (2 * count / self.room - 1)):
             chosen = values[gaps.argmax()]
             self.entries[count] = torch.from_numpy(chosen)
             count = count + 1
             gaps = np.minimum(gaps, _distances(values, chosen[None])[:, 0])
-        self.count.fill_(count)
+        if count > self.size:
+            self.count.fill_(count)
+            self._read_back()
 
 
 def _distances(values: np.ndarray, entries: np.ndarray) -> np.ndarray:

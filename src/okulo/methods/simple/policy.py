@@ -58,9 +58,10 @@ class SimplePolicy(Policy):
         else:
             logits, values, _ = cast(ValuingPolicy, self.agent)(inputs, torch.zeros(0))
             logits = logits[:, 0]
+        logits = logits.cpu()  # MPS has no doubles
         best = F.one_hot(logits.argmax(1), logits.shape[1])
         chances = (logits.double() / temperature).softmax(1) if temperature else best
-        return chances.cpu().numpy(), values.cpu().numpy()
+        return chances.numpy(), values.cpu().numpy()
 
     def pass_encoder(self, to_model: bool) -> None:
         """If they share one, model and agent each go on from where the other left it.

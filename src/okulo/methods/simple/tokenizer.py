@@ -115,7 +115,7 @@ class FrameTokenizer(nn.Module):
 
         Learning has its own table, or a colour that an evaluation met first would never be admitted.
         """
-        version = palette.known.tobytes() + bytes([int(palette.count)])
+        version = palette.known.tobytes() + bytes([palette.size])
         use = learning is not None
         if use not in self._tables or self._tables[use][0] != version:
             self._tables[use] = version, np.zeros(1 << self._bits * self.channels, np.uint8)

@@ -31,6 +31,7 @@ from okulo.envs.worlds.play import WorldEnvs, make_world
 from okulo.methods.drac.settings import AugmentationSettings
 from okulo.methods.ltl import task_observation
 from okulo.methods.ltl.formula import LETTERS, TOKENS, decode, show
+from okulo.methods.ltl.holding import HeldActions
 from okulo.methods.ltl.networks.compositional import Tree
 from okulo.methods.ltl.networks.graph import GraphEncoder, operands_of
 from okulo.methods.ltl.networks.task_encoders import FormulaReader, lookahead
@@ -115,6 +116,16 @@ def test_the_bonus_pays_for_progress_and_stays_out_of_the_score():
     envs.bonus = 0.25
     steps = walk(envs, C, A, A, B)
     assert ([x.reward[0] for x in steps], steps[-1].episodes[0].score) == ([0, 0.25, 0, 1], 1)
+
+
+def test_a_held_action_is_paid_until_its_episode_ends():
+    (step,) = walk(envs := HeldActions(follower_of("X X a"), 4, 0.5), A)
+    assert (step.reward[0], step.terminated[0], step.episodes[0].length) == (0.25, True, 3)
+    assert (told(step.next_observation), told(envs.observation), envs.first[0]) == ("a", "X a", True)
+    policy = okulo.load(train("ltl", BOOTCAMP, action_hold=3))
+    policy.instruct("F(a & F(b & F c))")
+    actions = np.reshape([policy.act(0, 1, proposition=None) for _ in range(60)], (20, 3))
+    assert ((actions == actions[:, :1]).all(), len({*actions[:, 0]}) > 1) == (True, True)
 
 
 def test_a_perfect_grounder_makes_full_progression_equal_real(monkeypatch):
@@ -282,6 +293,8 @@ OPTIONS = [
         "env_kwargs": "max_episode_steps=20",
         "evaluators": "e31:2,F a:3:sampled",
     },
+    {"env": "okulo/Zones-5-v0", "tasks": "Default"},
+    {"action_hold": 2, "lstm": True},
     {"env": BOOTCAMP},
 ]
 
@@ -328,6 +341,8 @@ def test_every_setting_acts():
         "bootcamp_steps": 1,
         "freeze_task_encoder": "on",
         "gate_planes": 2,
+        "gate_block": 2,
+        "action_hold": 2,
         "state_sizes": 8,
         "critic_sizes": 8,
         "linear_heads": True,

@@ -17,6 +17,7 @@ BuiltInEncoder = Literal[
     "compact",
     "patches",
     "points",
+    "surroundings",
     "windows",
     "pooled",
     "planes",

@@ -16,6 +16,7 @@ from okulo.methods.ltl.checking import Verdict, verdict_of
 from okulo.methods.ltl.cycles import Cycle
 from okulo.methods.ltl.formula import NOTHING, TRUE, show
 from okulo.methods.ltl.grounding.grounder import Grounder
+from okulo.methods.ltl.holding import holding
 from okulo.methods.ltl.met import MetFormulas
 from okulo.methods.ltl.networks.actor_critic import TaskActorCritic
 from okulo.methods.ltl.requests import check_playable
@@ -117,7 +118,8 @@ class LTLPolicy(InstructedPolicy):
         self.network = network
         self._settings = settings
         self._breaks_loops = settings.break_loops and settings.has_tasks and spaces.actions.kind == "discrete"
-        self.rnn_state_size = network.rnn_state_size + loops.WINDOW * self._breaks_loops
+        self._held = (1 + spaces.actions.size) * (settings.has_tasks and settings.action_hold > 1)
+        self.rnn_state_size = self._held + network.rnn_state_size + loops.WINDOW * self._breaks_loops
         # Runs of format 1 began without a record.
         self.met = MetFormulas() if settings.has_tasks and settings.task_split == "shared" else None
 
@@ -127,6 +129,18 @@ class LTLPolicy(InstructedPolicy):
         super().instruct(formula)
 
     def decide(
+        self, inputs: Inputs, rnn_state: Tensor, temperature: float, rng: np.random.Generator
+    ) -> tuple[Tensor, Tensor]:
+        def anew(state: Tensor) -> tuple[Tensor, Tensor]:
+            return self._decide_anew(inputs, state, temperature, rng)
+
+        return (
+            holding(anew, rnn_state, self._settings.action_hold, self._held - 1)
+            if self._held
+            else anew(rnn_state)
+        )
+
+    def _decide_anew(
         self, inputs: Inputs, rnn_state: Tensor, temperature: float, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
         if not self._breaks_loops:
@@ -140,4 +154,5 @@ class LTLPolicy(InstructedPolicy):
         return actions, torch.cat([rnn_state, recent], dim=1) if self.network.rnn_state_size else recent
 
     def assess(self, inputs: Inputs, rnn_state: Tensor, value_state: Tensor) -> Assessment:
-        return self.network.assess(inputs, rnn_state[:, : self.network.rnn_state_size], value_state)
+        own = rnn_state[:, self._held : self._held + self.network.rnn_state_size]
+        return self.network.assess(inputs, own, value_state)

@@ -95,6 +95,9 @@ class LTLSettings(TaskSettings, ProximalSettings):
     )
     progress_bonus: Number = setting(0.0, "paid when the formula changes but is not done", live=True, ge=0)
     cycle_reward: Number = setting(0.25, "paid for each cycle of a task without an end", live=True, gt=0)
+    action_hold: Count = setting(
+        1, "the policy decides once in so many steps, and holds its action", ge=1, le=1000
+    )
     break_loops: bool = setting(
         False, "at temperature 0, try the other actions in turn where it has been before in the episode"
     )
@@ -119,6 +122,13 @@ class LTLSettings(TaskSettings, ProximalSettings):
     lookahead: bool = setting(False, "also tell the policy what each proposition would do to the formula")
     gate_planes: Count = setting(
         8, "planes that the task picks from the image's features; 0: none", ge=0, le=256
+    )
+    gate_block: Count = setting(
+        0,
+        "a vector ends in so many numbers for each proposition, which the gate mixes",
+        needs=("gate_planes", True),
+        ge=0,
+        le=10**4,
     )
     state_sizes: Sizes = setting((), "widths of the dense layers that actor and critic share", max_length=16)
     hidden_sizes: Sizes = setting((64, 64, 64), "widths of the actor's dense layers", max_length=16)
@@ -176,13 +186,23 @@ class LTLSettings(TaskSettings, ProximalSettings):
             (
                 "with --tasks none",
                 not self.has_tasks,
-                ("task_", "progress", "one_", "cycle_", "break_", "overlap", "evaluators", "grounder"),
+                (
+                    "task_",
+                    "progress",
+                    "one_",
+                    "cycle_",
+                    "break_",
+                    "action_hold",
+                    "overlap",
+                    "evaluators",
+                    "grounder",
+                ),
             ),
             ("without a learned grounder", not self.has_grounder, _OF_THE_GROUNDER),
             ("without an rgcn, gcn, gru or lstm that reads formulas", not self.reads_formulas, _OF_FORMULAS),
             ("without an rgcn or gcn that reads formulas", not is_graph, GRAPH_SETTINGS),
             ("with --progression partial", has_vector and self.progression == "partial", ("task_encoder",)),
-            ("without a task encoder", not has_vector, ("gate_planes",)),
+            ("without a task encoder", not has_vector, ("gate_",)),
             ("with --task-encoder-from", self.task_encoder_from, ("bootcamp_steps",)),
             ("with --grounder-from", self.grounder_from, ("warmup_", "walk_", "grounder_empty_bias")),
             ("with --freeze-grounder", self.freeze_grounder, ("grounder_every",)),

@@ -14,6 +14,7 @@ from okulo.methods.ltl import pretrained, task_sets
 from okulo.methods.ltl.bootcamp import bootcamp_for
 from okulo.methods.ltl.formula import Formula
 from okulo.methods.ltl.grounding.learner import GrounderLearner
+from okulo.methods.ltl.holding import HeldActions
 from okulo.methods.ltl.networks.compositional import MAX_NODES
 from okulo.methods.ltl.policy import LTLPolicy
 from okulo.methods.ltl.progression import ProgressionWrapper
@@ -63,7 +64,11 @@ class LTLTrainer:
         if settings.learner == "a2c" and len(context.loss_terms) > 1:  # the first is the augmentation's
             raise UsageError("A loss term is added to PPO's loss, so it has no effect with --learner a2c.")
         agent = PPO if settings.learner == "ppo" else A2C
-        self.agent = agent(settings, replace(context, envs=envs, policy=policy.network))
+        self._hold = settings.action_hold if settings.has_tasks else 1
+        if self._hold > 1:
+            envs = HeldActions(envs, self._hold, settings.gamma)
+        of_agent = settings.model_copy(update={"gamma": settings.gamma**self._hold})
+        self.agent = agent(of_agent, replace(context, envs=envs, policy=policy.network))
 
         self.bootcamp = bootcamp_for(settings, context, self._met) if settings.has_bootcamp else None
         self.is_warming_up = bool(self.grounding and not settings.grounder_from and self._warmup_steps)
@@ -124,7 +129,7 @@ class LTLTrainer:
                 )
             grounding.keep_best()
             grounding.start_over()
-            progression_wrapper.restart(np.ones(progression_wrapper.num_envs, bool))
+            self.agent.envs.restart(np.ones(progression_wrapper.num_envs, bool))
             if self.settings.freeze_grounder:
                 grounding.buffer.close()
         return result._replace(phase="warmup")
@@ -138,9 +143,10 @@ class LTLTrainer:
             progression_wrapper.inner.cycle_reward = settings.cycle_reward
             if settings.one_task_per_rollout:
                 progression_wrapper.inner.assign(self._updates)
-                progression_wrapper.restart(np.ones(progression_wrapper.num_envs, bool))
+                self.agent.envs.restart(np.ones(progression_wrapper.num_envs, bool))
         result = self.agent.train_step()
-        self.steps = self.agent.steps
+        self.steps += self._hold * (self.agent.steps - self.steps)
+        self.agent.set_progress(self.steps, self.context.total_steps)
         self._updates = self._updates + 1
         metrics = result.metrics
         gauges = {"updates": float(self._updates)}

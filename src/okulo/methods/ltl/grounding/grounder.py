@@ -18,9 +18,10 @@ class Grounder(nn.Module):
 
     def __init__(self, settings: TaskSettings, spaces: Spaces) -> None:
         super().__init__()
-        self.preprocess = Preprocess(spaces, any(x.kind != "categories" for x in spaces.parts.values()))
+        has_numbers = any(part.kind != "categories" for part in spaces.parts.values())
+        self.preprocess = Preprocess(spaces, has_numbers and settings.grounder_encoder != "surroundings")
         pool = settings.grounder_pool
-        if pool and (settings.grounder_encoder in ("mlp", "points") or not spaces.has_images):
+        if pool and (settings.grounder_encoder in ("mlp", "points", "surroundings") or not spaces.has_images):
             raise UsageError("--grounder-pool needs images, and a convolution to read them.")
         try:
             self.encoder = make_encoder(settings.grounder_encoder, self.preprocess, None, strongest=pool)

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from okulo.core.errors import UsageError
 from okulo.core.policy import Inputs
 from okulo.core.spaces import Spaces
 from okulo.core.trainer import CustomEncoder
@@ -41,8 +42,25 @@ class Gate(nn.Module):
 
     def forward(self, features: Tensor, task: Tensor) -> Tensor:
         weights = self.weights(self.dense(task)).view(-1, *self._shape)
-        planes = torch.bmm(features.view(len(features), -1, self._shape[0]), weights).flatten(1)
+        planes = torch.bmm(features.unflatten(1, (-1, self._shape[0])), weights).flatten(1)
         return torch.cat([planes, features], dim=1) if self._passes else planes
+
+
+class BlockGate(Gate):
+    """For a vector that ends in a block for each proposition, such as a lidar's bins. The rest passes."""
+
+    def __init__(self, features: int, blocks: int, length: int, planes: int, task_size: int) -> None:
+        super().__init__(length, blocks, planes, task_size)
+        if features < blocks * length:
+            raise UsageError(
+                f"--gate-block {length} needs {blocks * length} features, and there are {features}."
+            )
+        self._rest = features - blocks * length
+        self.size += self._rest
+
+    def forward(self, features: Tensor, task: Tensor) -> Tensor:
+        cells = features[:, self._rest :].unflatten(1, (self._shape[0], -1)).transpose(1, 2).flatten(1)
+        return torch.cat([features[:, : self._rest], super().forward(cells, task)], dim=1)
 
 
 class TaskActorCritic(ValuingPolicy):
@@ -68,12 +86,16 @@ class TaskActorCritic(ValuingPolicy):
         task_size = SIZE + 3 * self._foreseen if self.task_encoder else 0
         task_size = reach_avoid.size(len(spaces.propositions)) if self._alphabet else task_size
 
-        self.gate = None
+        self.gate: Gate | None = None
         size = self.encoder.size
         cells = self.encoder.cells
-        if task_size and settings.gate_planes:
+        if task_size and settings.gate_planes and settings.gate_block:
+            self.gate = BlockGate(
+                size, len(spaces.propositions), settings.gate_block, settings.gate_planes, task_size
+            )
+        elif task_size and settings.gate_planes:
             self.gate = Gate(cells, size // cells, settings.gate_planes, task_size)
-            size = self.gate.size
+        size = self.gate.size if self.gate else size
         # An LSTM as wide as an image's features would have millions of weights.
         projection = (settings.lstm_size,) if settings.lstm and size > settings.lstm_size else ()
         self.dense = MLP(size, settings.state_sizes or projection, "relu")

@@ -1,143 +1,145 @@
 """Train and score the methods that follow instructions, beside search and a random walk.
 
-    python benchmarks/ltl.py                 every table
-    python benchmarks/ltl.py e54 grounder    the rows whose name holds one of these words
+    python benchmarks/ltl.py                       every table
+    python benchmarks/ltl.py e54 zones --seeds 0   the rows of these names, on that seed
+    python benchmarks/ltl.py --show                print what is measured, and measure nothing
 
-Runs and figures are kept in --out, so the script goes on where it was stopped. Scores are of the best
-checkpoint, on 1,000 episodes of held-out tasks and fresh maps.
+Scores are of the best checkpoint, on fresh maps. A result that is in benchmarks/results/ltl is not measured
+again.
 """
 
 import argparse
-import itertools
-import json
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+import statistics
+import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import ltl_references
 import machine
+import recorded
 
 import okulo
 
-EPISODES = 1000
+sys.path.append(str(Path(__file__).parents[1] / "examples"))
+
 GRID, LETTERS, FLAT = "okulo/GridWorld-v1", "okulo/LetterWorld-v2", "okulo/FlatWorld-v0"
+VENN, ZONES, DOORKEY = "okulo/VennWorld-v0", "okulo/Zones-5-v0", "doorkey:DoorKey-v0"
 WIDE, BEAM = 10_000, 30  # states in a search's frontier; the harder sets have too many to keep them all
-ACTIONS = {"best": 0, "sampled": 1}  # and their temperatures
-_SCORES = ("success_rate", "discounted_return")
-OF_POLICIES = (*_SCORES, *(f"never_met/{name}" for name in ("share", *_SCORES)), "lowest_recall")
-OF_GROUNDERS, OF_REFERENCES = ("lowest_recall", "grounder_accuracy", "mean"), (*_SCORES, "exact")
+PATROL = "G F a & G F b & G !c"
+SHOWN = ("success_rate", "failure_rate", "discounted_return", "cycles", "lowest_recall")
+SHOWN += tuple(f"never_met/{x}" for x in ("share", "success_rate", "discounted_return", "optimum"))
 
 
 class Row(NamedTuple):
-    name: str
-    method: str
     env: str
     settings: dict[str, Any]
-    tests: tuple[str, ...]  # its own test set, and then harder ones
+    tests: tuple[str, ...]
+    """Its own held-out tasks, and then others."""
     seeds: tuple[int, ...] = (0, 1, 2)  # the settings were chosen on seeds from 100 up
+    method: str = "ltl"
+    episodes: int = 1000
+    gamma: float = 0.94
+    hold: int = 1
+    """Of the random walk's actions."""
 
 
 E54, GA321 = (
     tuple(f"{x}{harder}test" for harder in ("", "+depth", "+conjs", "hard")) for x in ("e54", "ga321")
 )
-ORACLE, OF_FLAT = {"grounder": "oracle"}, ("e21duptest", "e32test")
-ROWS = [
-    Row("grid-e54-learned", "ltl", GRID, {"tasks": "e54"}, E54),
-    Row("grid-ga321-learned", "ltl", GRID, {"tasks": "ga321"}, GA321),
-    Row("grid-e54-oracle", "ltl", GRID, {"tasks": "e54"} | ORACLE, E54[:1]),
-    Row("grounder", "grounder", GRID, {}, E54[:1]),
-    Row("grounder-shuffled", "grounder", GRID, {"shuffle_tasks": True}, E54[:1]),
-    Row("letters-a32", "ltl", LETTERS, {"tasks": "a32online"} | ORACLE, ("a32onlinetest",), (0,)),
-    Row("letters-e54", "ltl", LETTERS, {"tasks": "e54online"} | ORACLE, ("e54onlinetest",), (0,)),
-    Row("flat-frozen", "ltl", FLAT, {}, OF_FLAT, (1,)),
-    Row("flat-joint", "ltl", FLAT, {"freeze_grounder": False}, OF_FLAT, (0,)),
-]
-
-Figures = dict[str, float]
-Kept = Callable[[str, Callable[[], Figures]], Figures]
-"""From a measurement's name and the way to make it, to its figures."""
-
-
-def keeper(out: Path, measures: bool) -> Kept:
-    def kept(name: str, measure: Callable[[], Figures]) -> Figures:
-        file = out / "figures" / f"{name}.json"
-        if measures and not file.exists():
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(json.dumps(measure()))
-        return json.loads(file.read_text()) if file.exists() else {}
-
-    return kept
+GRAPH = {"task_encoder": "rgcn", "break_loops": False}
+ORACLE = {"grounder": "oracle"}
+ROWS = {
+    "e54": Row(GRID, {"tasks": "e54"}, E54),
+    "ga321": Row(GRID, {"tasks": "ga321"}, GA321),
+    "patrol": Row(GRID, {"tasks": "ga211,Patrol_1_3_0_1"}, (PATROL,)),
+    "flat": Row(FLAT, {}, ("e21duptest", "e21dup"), gamma=0.96, hold=20),
+    "venn": Row(VENN, {}, ("Combination_1_2_1_1_test",), gamma=0.96, hold=20),
+    "zones": Row(
+        ZONES, {}, ("Until_1_2_1_1_test", "Until_1_2_1_1"), (0, 1), episodes=500, gamma=0.998, hold=50
+    ),
+    "doorkey": Row(DOORKEY, {"tasks": "e32,F(key & door)", "steps": 400_000}, ("e32test",), episodes=500),
+    "e54-rgcn": Row(GRID, {"tasks": "e54"} | GRAPH, E54),
+    "ga321-rgcn": Row(GRID, {"tasks": "ga321"} | GRAPH, GA321),
+    "grounder": Row(GRID, {}, E54[:1], method="grounder"),
+    "grounder-shuffled": Row(GRID, {"shuffle_tasks": True}, E54[:1], method="grounder"),
+    "letters-a32": Row(LETTERS, {"tasks": "a32online"} | ORACLE, ("a32onlinetest",), (0,)),
+    "letters-e54": Row(LETTERS, {"tasks": "e54online"} | ORACLE, ("e54onlinetest",), (0,)),
+}
 
 
-def train(row: Row, seed: int, path: Path) -> Figures:
-    run, cost = machine.trained(row.method, row.env, path, seed=seed, **row.settings)
-    return {"steps": run.steps, "cpu_minutes": cost["minutes"]}
+def kept(name: str, measure: Callable[[], recorded.Result]) -> recorded.Result:
+    return recorded.read(f"ltl/{name}") or recorded.write(f"ltl/{name}", measure())
 
 
-def score(path: Path, tasks: str, temperature: float) -> Figures:
-    result = okulo.evaluate(path, EPISODES, tasks=tasks, temperature=temperature)
-    assert result.about
-    assert result.about["held_out"]
-    return {"mean": result.mean, **result.measures}
+def references(row: Row) -> recorded.Result:
+    """By the tasks, and then by who plays them."""
+    found: recorded.Result = {}
+    for tasks in row.tests if row.env != DOORKEY else ():
+        problem = row.env, tasks, row.episodes, row.gamma
+        found[tasks] = {"walk": ltl_references.random_walk(*problem, hold=row.hold)}
+        if row.env in (GRID, LETTERS):
+            found[tasks]["search"] = ltl_references.optimum(*problem, WIDE if tasks == row.tests[0] else BEAM)
+    return found
 
 
-def line(label: str, results: list[Figures], names: tuple[str, ...]) -> str:
-    cells = (", ".join(f"{x[name]:.3f}" for x in results if name in x) for name in names)
-    return f"| {label} | {' | '.join(cells)} |"
+def measure(name: str, seed: int, out: Path) -> recorded.Result:
+    row = ROWS[name]
+    run, cost = machine.trained(
+        row.method, row.env, out / f"{name}-{seed}", seed=seed, progress=False, **row.settings
+    )
+    scores = {}
+    for tasks in row.tests:
+        result = okulo.evaluate(run, row.episodes, tasks=tasks)
+        scores[tasks] = {"mean": result.mean, "held_out": (result.about or {})["held_out"], **result.measures}
+    if row.env == DOORKEY:
+        scores["random"] = okulo.evaluate(run, row.episodes, agent="random").measures
+    if row.tests in (E54, GA321):
+        lengths = of_references(name)[row.tests[0]]["search"]["lengths"]
+        tasks = [task for *_, task in ltl_references.episodes_of(row.env, row.tests[0], row.episodes)]
+        met = okulo.load(run).met
+        own = [x for x, task in zip(lengths, tasks, strict=True) if task.formula.code not in met]
+        scores[row.tests[0]]["never_met/optimum"] = statistics.fmean(x and row.gamma ** (x - 1) for x in own)
+    about = {"settings": row.settings, "machine": machine.describe(), "steps": run.steps}
+    return about | {"minutes": round(cost["minutes"], 1), "scores": scores}
 
 
-def policies(row: Row, out: Path, kept: Kept) -> Iterator[str]:
-    costs, scores = [], defaultdict(list)
-    for seed in row.seeds:
-        path = out / f"{row.name}-{seed}"
-        costs.append(kept(path.name, partial(train, row, seed, path)))
-        for tasks, (label, temperature) in itertools.product(row.tests, ACTIONS.items()):
-            if row.method == "ltl" or not temperature:
-                figures = kept(f"{path.name}-{tasks}-{label}", partial(score, path, tasks, temperature))
-                scores[f"{tasks}, {label}"].append(figures)
-    done = [
-        (seed, x["steps"], round(x["cpu_minutes"], 1)) for seed, x in zip(row.seeds, costs, strict=True) if x
-    ]
-    yield f"\n{row.name}: (seed, steps, CPU-minutes) {done}"
-    names = OF_POLICIES if row.method == "ltl" else OF_GROUNDERS
-    yield f"| | {' | '.join(names)} |"
-    yield from (line(label, results, names) for label, results in scores.items())
+def of_references(name: str) -> recorded.Result:
+    return kept(f"{name.removesuffix('-rgcn')}-references", partial(references, ROWS[name]))
 
 
-def references(row: Row, tasks: str, kept: Kept) -> Iterator[str]:
-    problem = row.env, tasks, EPISODES, 0.96 if row.env == FLAT else 0.94
-    ways = {"walk": partial(ltl_references.random_walk, *problem, hold=20 if row.env == FLAT else 1)}
-    if row.env != FLAT:
-        ways["search"] = partial(ltl_references.optimum, *problem, WIDE if tasks == row.tests[0] else BEAM)
-    for way, measure in ways.items():
-        figures = kept(f"{row.env.partition('/')[2]}-{tasks}-{way}", measure)
-        yield line(f"{row.name}, {tasks}, {way}", [figures], OF_REFERENCES)
+def line(label: str, results: list[dict[str, Any]]) -> str:
+    cells = {name: machine.listed((x[name] for x in results if name in x), 3) for name in SHOWN}
+    return f"  {label}: " + "; ".join(f"{name} {cell}" for name, cell in cells.items() if cell)
 
 
-def report(rows: list[Row], out: Path, kept: Kept) -> Iterator[str]:
-    """The policies first, then the references on their own tasks, then those on the harder sets."""
-    for row in rows:
-        yield from policies(row, out, kept)
-    yield f"\n| | {' | '.join(OF_REFERENCES)} |"
-    for part in (slice(1), slice(1, None)):
-        for row in rows:
-            for tasks in row.tests[part] if row.method == "ltl" else ():
-                yield from references(row, tasks, kept)
+def show(name: str) -> None:
+    if not (results := [x for seed in ROWS[name].seeds if (x := recorded.read(f"ltl/{name}-{seed}"))]):
+        return
+    minutes = machine.listed((x["minutes"] for x in results), 1)
+    print(f"{name}: {results[0]['steps']:,} steps in {minutes} minutes")
+    others = recorded.read(f"ltl/{name.removesuffix('-rgcn')}-references") or {}
+    for tasks in results[0]["scores"]:
+        print(line(tasks, [x["scores"][tasks] for x in results]))
+        for way, figures in others.get(tasks, {}).items():
+            print(line(f"  {way}", [figures]))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("words", nargs="*")
+    parser.add_argument("rows", nargs="*", default=list(ROWS), help=", ".join(ROWS))
+    parser.add_argument("--seeds", nargs="+", type=int)
     parser.add_argument("--out", type=Path, default=Path("runs/ltl"))
-    parser.add_argument("--show", action="store_true", help="print what is measured, and measure nothing")
+    parser.add_argument("--show", action="store_true")
     arguments = parser.parse_args()
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    print(machine.describe())
-    rows = [row for row in ROWS if any(word in row.name for word in arguments.words or [""])]
-    for text in report(rows, arguments.out, keeper(arguments.out, not arguments.show)):
-        print(text, flush=True)
+    for name in arguments.rows:
+        for seed in () if arguments.show else arguments.seeds or ROWS[name].seeds:
+            arguments.out.mkdir(parents=True, exist_ok=True)
+            kept(f"{name}-{seed}", partial(measure, name, seed, arguments.out))
+            if ROWS[name].method == "ltl" and ROWS[name].env != DOORKEY:
+                of_references(name)
+        show(name)
 
 
 if __name__ == "__main__":

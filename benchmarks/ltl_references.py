@@ -1,7 +1,10 @@
 """What a policy is compared with, on the very tasks and maps of `okulo eval`: search, and a random walk."""
 
+import functools
 import statistics
 from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +15,12 @@ from okulo.envs import registry
 from okulo.envs.worlds.play import WorldEnvs, make_world
 from okulo.envs.worlds.world import World
 from okulo.evaluation.saved import fresh_seed
+from okulo.methods.ltl.cycles import Cycle
 from okulo.methods.ltl.formula import FALSE, TRUE, Formula, progress
 from okulo.methods.ltl.grounding.walks import RandomWalks
 from okulo.methods.ltl.reward import LTLRewardWrapper
 from okulo.methods.ltl.spelling import Alphabet
+from okulo.methods.ltl.task import Task
 from okulo.methods.ltl.task_sets import source_of
 
 MOST_ENVS = EvalSpec().most_envs
@@ -45,19 +50,46 @@ def shortest(
     return None, is_exact
 
 
-def optimum(env: str, tasks: str, episodes: int, gamma: float, width: int, seed: int = 0) -> dict[str, float]:
-    worlds, reward_wrapper = _referee(env, tasks, gamma, seed)
-    results = []
-    for _ in range(episodes // MOST_ENVS):
-        for layout, start, task in zip(
-            worlds.layouts, worlds.positions.tolist(), reward_wrapper.tasks, strict=True
-        ):
-            results.append(shortest(worlds.world, layout, start, task.formula, width))
+def most_cycles(world: World, layout: np.ndarray, start: int, task: Task) -> int:
+    """In one episode without a violation, by dynamic programming over places and the task's states."""
+    places, actions = world.everywhere(), np.arange(world.spaces()[1].n)
+    moves = [world.move(np.full_like(actions, place), actions).tolist() for place in places]
+    symbols = world.symbols(np.stack([layout] * len(places)), places).tolist()
+    advance = functools.cache(task.advance)
+    best = {(start, task.start): 0}
+    for _ in range(world.max_steps):
+        reached: dict[tuple[int, Cycle], int] = {}
+        for (place, state), count in best.items():
+            for to in moves[place]:
+                if isinstance(after := advance(state, symbols[to]), Cycle):
+                    key = to, Cycle(after.remaining, after.goal)
+                    reached[key] = max(reached.get(key, 0), count + after.completed)
+        best = reached
+    return max(best.values(), default=0)
+
+
+def episodes_of(
+    env: str, tasks: str, count: int, seed: int = 0
+) -> Iterator[tuple[World, np.ndarray, int, Task]]:
+    """The world, and each episode's layout, start and task."""
+    worlds, reward_wrapper = _referee(env, tasks, 1.0, seed)
+    for _ in range(count // MOST_ENVS):
+        rows = zip(worlds.layouts.copy(), worlds.positions.tolist(), reward_wrapper.tasks, strict=True)
+        yield from ((worlds.world, *row) for row in list(rows))
         reward_wrapper.restart(np.ones(MOST_ENVS, bool))
+
+
+def optimum(env: str, tasks: str, episodes: int, gamma: float, width: int) -> dict[str, Any]:
+    """`lengths` has each episode's fewest steps, or 0."""
+    problems = list(episodes_of(env, tasks, episodes))
+    if problems[0][-1].is_endless:
+        return {"cycles": statistics.fmean(most_cycles(*problem) for problem in problems)}
+    results = [shortest(*problem, task.formula, width) for *problem, task in problems]
     return {
         "success_rate": statistics.fmean(steps is not None for steps, _ in results),
         "discounted_return": statistics.fmean(gamma ** (steps - 1) if steps else 0 for steps, _ in results),
         "exact": statistics.fmean(is_exact for _, is_exact in results),
+        "lengths": [steps or 0 for steps, _ in results],
     }
 
 

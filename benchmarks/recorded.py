@@ -22,6 +22,12 @@ def read(name: str) -> Result | None:
     return json.loads(file.read_text()) if file.exists() else None
 
 
+def write(name: str, result: Result) -> Result:
+    (file := RESULTS / f"{name}.json").parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(json.dumps(result) + "\n")
+    return result
+
+
 def measure(name: str, out: Path, method: str, env: str, episodes: int, **settings: Any) -> Result:
     """Train on one thread, score the checkpoints on new episodes, and keep the training curve."""
     if known := read(name):
@@ -42,8 +48,7 @@ def measure(name: str, out: Path, method: str, env: str, episodes: int, **settin
     points = np.array([(row["step"], row["train/score"]) for row in rows if "train/score" in row])
     pieces = np.array_split(points, min(_POINTS, len(points)))
     result["curve"] = [[round(x[:, 0].mean()), float(f"{x[:, 1].mean():.4g}")] for x in pieces]
-    (file := RESULTS / f"{name}.json").parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(json.dumps(result) + "\n")
+    write(name, result)
     shutil.rmtree(path / "checkpoints" / "chunks", ignore_errors=True)
     return result
 

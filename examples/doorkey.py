@@ -1,6 +1,6 @@
 """Instructions on MiniGrid's DoorKey, where several facts hold at once. From this folder:
 
-okulo train ltl doorkey:DoorKey-v0 --tasks e32,"F(key & door)" --task-encoder reach-avoid --out runs/doorkey
+okulo train ltl doorkey:DoorKey-v0 --tasks e32,"F(key & door)" --steps 400k --out runs/doorkey
 okulo eval runs/doorkey --task "F(key & door & F open)" --video doorkey.mp4
 """
 

@@ -38,6 +38,7 @@ CASES = {
     "a lens": ("simple", "okulo/Catch-v0", {"cell_size": 3}),
     "a grounder": ("ltl", GRID, {"steps": 256}),
     "told": ("ltl", "okulo/LetterWorld-v2", {"grounder": "oracle", "lookahead": True}),
+    "a grounder of sets": ("ltl", "okulo/VennWorld-v0", {"steps": 256, "encoder": "patches"}),
     "told sets": ("ltl", "okulo/VennWorld-v0", {"grounder": "oracle", "encoder": "patches"}),
     "told no end": ("ltl", GRID, {"task_encoder": "reach-avoid", "grounder": "oracle"}),
     "a tree": ("ltl", GRID, {"task_encoder": "compositional", "grounder": "oracle"}),
@@ -81,7 +82,12 @@ def scramble(monkeypatch):
 def test_onnxruntime_takes_the_same_actions_on_1000_observations(case, monkeypatch):
     method, env, settings = CASES[case]
     run, told = train(method, env, **QUICK | settings), case.startswith("told")
-    tasks = {"a grounder": TASK, "told": "F(a & F b) | F(c & X d)", "a tree": TASK}
+    tasks = {
+        "a grounder": TASK,
+        "told": "F(a & F b) | F(c & X d)",
+        "a tree": TASK,
+        "a grounder of sets": "G F(a | !b) & G F c",
+    }
     task = (
         tasks | {"told sets": "F(a & !b & F(b | c)) | X !a", "told no end": "G F a & G F b & F G !c"}
     ).get(case)

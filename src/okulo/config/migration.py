@@ -9,8 +9,9 @@ from okulo.core.settings.tuning import TuneSettings
 _OLD_EVAL_MAX_STEPS = 30_000
 _SUITE_MARKS = {"sticky_actions": "atari", "difficulty": "procgen", "num_levels": "levels"}
 _OF_VISION = ("vision", "keypoint_std", "mask_threshold", "keypoint_channels", "graph_rounds", "batch_norm")
-# Defaults of `simple` that format 2 changed: the old value and the new.
-_CHANGED_DEFAULTS = {"noop_max": (8, 32), "eval_temperatures": ([0.0], [1.0])}
+# Defaults of `simple` and `ltl` that format 2 changed: the old value and the new.
+_CHANGED_DEFAULTS: dict[str, tuple[Any, Any]] = {"noop_max": (8, 32), "eval_temperatures": ([0.0], [1.0])}
+_CHANGED_DEFAULTS |= {"task_encoder": ("rgcn", "reach-avoid"), "break_loops": (False, True)}
 
 
 def inherited(groups: Iterable[type[Settings]]) -> dict[str, Any]:

@@ -16,7 +16,6 @@ from okulo.core.errors import UsageError, warn
 from okulo.core.policy import Inputs
 from okulo.core.trainer import CustomEncoder
 from okulo.core.usercode import explain, with_traceback
-from okulo.nn.colours import Points, Surroundings
 from okulo.nn.hooks import inplace_unless_hooked, is_plain
 from okulo.nn.preprocess import Preprocess
 from okulo.nn.resnet import ResNet
@@ -44,6 +43,8 @@ _FIXED = {
     "wide": [Layer(64, 3, pooled=True), Layer(128, 3), Layer(128, 3, pooled=True)],  # Kuo et al., 2020
 }
 _PATCHES_A_SIDE = 7
+_POINTS = 16
+_SHARPNESS = 50
 _ATARI_FROM = 64  # the shorter side from which `auto` means the Atari CNN
 _LARGEST_FEATURE_MAP = 8
 _VALUES_AT_ONCE = 1 << 22  # a CPU computes a larger first layer faster in pieces that stay in its cache
@@ -122,14 +123,12 @@ class _BuiltIn(Encoder):
             return self._cnns[name](images).float()
 
 
-def _network(kind: str, shape: tuple[int, ...], strongest: bool) -> "_CNN | Points | Surroundings | ResNet":
+def _network(kind: str, shape: tuple[int, ...], strongest: bool) -> "_CNN | _Points | ResNet":
     if kind.startswith("resnet"):
         return ResNet(
             shape, pooled=strongest or kind == "resnet-pooled", width=4 if kind == "resnet-wide" else 1
         )
-    if kind in ("points", "surroundings"):
-        return Points(shape) if kind == "points" else Surroundings(shape)
-    return _CNN(kind, shape, strongest)
+    return _Points(shape) if kind == "points" else _CNN(kind, shape, strongest)
 
 
 class _CNN(nn.Module):
@@ -174,6 +173,36 @@ class _CNN(nn.Module):
     def _layer_by_layer(self, images: Tensor) -> Tensor:
         maps = self.layers(images).permute(0, 2, 3, 1)  # in memory order, which needs no copy
         return maps.amax((1, 2)) if self._strongest else maps.flatten(1)
+
+
+class _Points(nn.Module):
+    """Where each of some learned colours is: a spatial softmax (Levine et al., 2016) over 2x2 blocks.
+
+    The features are every colour's x and then every colour's y, in -1..1. They suit pictures of a few things
+    that move freely, where a dense layer would have to learn each place apart.
+    """
+
+    cells = 2
+    sides = (1, 1)
+    size = 2 * _POINTS
+    places: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        channels, height, width = shape
+        # The corners of the colour cube, and of one inside it. Random filters all drift to the same thing.
+        numbers = torch.arange(_POINTS)[:, None]
+        signs = 2.0 * (numbers >> torch.arange(channels) % 3 & 1) - 1
+        self.colours = nn.Parameter(0.5 + signs * torch.where(numbers < 8, 0.5, 0.3))
+        down, across = (torch.linspace(-1, 1, side // 2) for side in (height, width))
+        self.register_buffer("places", torch.cartesian_prod(down, across).flip(1), persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        pixels = F.avg_pool2d(images, 2).flatten(2).contiguous()
+        # -|pixel - colour|^2, without the term that is the same for every pixel
+        colours = (2 * _SHARPNESS * self.colours).expand(len(pixels), -1, -1)
+        nearness = torch.baddbmm(pixels.square().sum(1, keepdim=True), colours, pixels, beta=-_SHARPNESS)
+        return (nearness.softmax(2) @ self.places).transpose(1, 2).flatten(1)
 
 
 def strongest_responses(convolution: nn.Conv2d, images: Tensor) -> Tensor:

@@ -103,6 +103,15 @@ def test_a_wrong_belief_misleads_the_policy_and_not_the_reward():
     assert envs.first[0]
 
 
+def test_a_reading_that_must_be_confirmed_counts_on_its_second_step():
+    readings = [A, C, A, A, B, B]
+    envs = follower_of("F(a & F b)", reader=readings)
+    envs._confirm = True
+    steps = walk(envs, *[C] * 6)
+    assert [told(x.next_observation) for x in steps[:5]] == ["F(a & F b)"] * 3 + ["F b"] * 2
+    assert [x.truncated[0] for x in steps] == [False] * 5 + [True]
+
+
 def test_what_each_progression_tells():
     task = "!c U (a & F b)"
     assert told(walk(follower_of(task, "none"), A)[0].next_observation) == task
@@ -323,6 +332,7 @@ def test_every_setting_acts():
         "grounder_empty_bias": 1,
         "grounder_loss": "softmax",
         "grounder_lr": 0.1,
+        "grounder_decay": True,
         "grounder_buffer_size": 4,
         "grounder_learning_starts": 500,
         "grounder_max_steps": 3,
@@ -357,7 +367,7 @@ def test_every_setting_acts():
         "activation": "tanh",
         "lookahead": True,
         "overlap": True,
-        "grounder_confidence": 0.9,
+        "grounder_confirm": True,
     }
     elsewhere = {
         "cycle_reward",

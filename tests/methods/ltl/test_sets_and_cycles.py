@@ -215,7 +215,7 @@ def test_cycles_are_paid_and_scored(text, trace, rewards, cycles, success):
 
 def test_a_policy_learns_to_patrol_and_counts_its_cycles():
     given = {"tasks": "Patrol_1_2_1_1", "task_encoder": "reach-avoid", "progress": False, "eval_every": 0}
-    run = okulo.train("ltl", BOOTCAMP, steps=20_000, lr=5e-3, **given)
+    run = okulo.train("ltl", BOOTCAMP, steps=20_000, lr=5e-3, gate_planes=8, **given)
     result = okulo.evaluate(run, 4, task="G F a & G F b & G !c")
     assert (result.cycles, result.failure_rate) == (37, 0)
     policy = okulo.load(run)

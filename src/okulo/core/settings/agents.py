@@ -17,7 +17,6 @@ BuiltInEncoder = Literal[
     "compact",
     "patches",
     "points",
-    "surroundings",
     "windows",
     "pooled",
     "planes",

@@ -97,7 +97,7 @@ class TaskEvaluator(Evaluator):
                 envs, source, self.gamma, self.settings.task_steps, policy.reader is None, alphabet.overlap
             )
             progression_wrapper = ProgressionWrapper(
-                reward_wrapper, policy.progression or "none", policy.reader
+                reward_wrapper, policy.progression or "none", policy.reader, confirm=policy.confirms
             )
             return (
                 Captioned(progression_wrapper, policy.reader is not None)

@@ -25,7 +25,10 @@ def export_policy(policy: LTLPolicy, task: str | None = None) -> ExportPolicy:
 
 
 class TaskExportPolicy(ExportPolicy):
-    """One task's automaton as a table. The RNN state ends with its state, and the count of its cycles."""
+    """One task's automaton as a table. The RNN state ends with its state, and the count of its cycles.
+
+    If the policy confirms what it reads, the last reading comes before those two, as +1 and -1.
+    """
 
     def __init__(self, policy: LTLPolicy, formula: str) -> None:
         super().__init__(policy)
@@ -40,7 +43,8 @@ class TaskExportPolicy(ExportPolicy):
         bits = table[..., :2, None] >> torch.arange(len(alphabet.names)) & 1
         self.guards = nn.Buffer(bits.flatten(2).float())
         self.moves = nn.Buffer(table[..., 2:].clone())
-        self.rnn_state_size = self.rnn_state_size + 2
+        self._sizes = [self.rnn_state_size, len(alphabet.names) * policy.confirms, 1, 1]
+        self.rnn_state_size = sum(self._sizes)
         self._is_endless = task.is_endless
         self._overlap = alphabet.overlap
         self._count = len(alphabet.names)
@@ -49,20 +53,26 @@ class TaskExportPolicy(ExportPolicy):
             self.proposition = np.zeros(self._count, bool) if self._overlap else np.zeros((), np.int64)
 
     def forward(self, inputs: Inputs, rnn_state: Tensor) -> tuple[Tensor, Tensor]:
-        state = rnn_state[:, -2].long()
+        rnn_state, previous, before, cycles = rnn_state.split(self._sizes, dim=1)
+        state = before[:, 0].long()
         if self.grounder is not None:
             holds = self.grounder.holds(inputs).float()
         elif self.proposition is None:
-            holds = torch.zeros_like(rnn_state[:, :1]).expand(-1, self._count)
+            holds = torch.zeros_like(before).expand(-1, self._count)
         else:
             given = inputs[PROPOSITION]
             holds = (given if self._overlap else given[:, None] == torch.arange(self._count)).float()
         misfits = (self.guards[state] * torch.cat([1 - holds, holds], dim=1)[:, None]).sum(2)
         state, change = self.moves[state, misfits.argmin(1)].unbind(1)
-        cycles = ((rnn_state[:, -1] + change - 1) * (change > 0))[:, None]
+        read = []
+        if self._sizes[1]:
+            counts = (previous == 2 * holds - 1).all(1) | (before[:, 0] == 0)
+            state, change = torch.where(counts, state, before[:, 0].long()), torch.where(counts, change, 1)
+            read = [(2 * holds - 1) * (before > 0)]
+        cycles = (cycles + change[:, None] - 1) * (change[:, None] > 0)
         told = {TASK: state, CYCLE: cycles + float(self._is_endless)}
-        actions, rnn_state = super().forward(inputs | told, rnn_state[:, :-2])
-        return actions, torch.cat([rnn_state, state[:, None].float(), cycles], dim=1)
+        actions, rnn_state = super().forward(inputs | told, rnn_state)
+        return actions, torch.cat([rnn_state, *read, state[:, None].float(), cycles], dim=1)
 
 
 def _table(task: Task, overlap: bool) -> tuple[list[TaskState], np.ndarray]:

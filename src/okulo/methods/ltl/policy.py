@@ -19,6 +19,7 @@ from okulo.methods.ltl.grounding.grounder import Grounder
 from okulo.methods.ltl.holding import holding
 from okulo.methods.ltl.met import MetFormulas
 from okulo.methods.ltl.networks.actor_critic import TaskActorCritic
+from okulo.methods.ltl.progression import UNSEEN
 from okulo.methods.ltl.requests import check_playable
 from okulo.methods.ltl.settings import LTLSettings
 from okulo.methods.ltl.spelling import Alphabet
@@ -46,6 +47,8 @@ class InstructedPolicy(Policy):
         self.alphabet = Alphabet(spaces.propositions, overlap)
         self.grounder = grounder
         self.progression = progression
+        self.confirms = False
+        """Whether a step counts only if the grounder has read the same on the step before."""
         self.reader = grounder.read if grounder and progression in ("full", "partial") else None
 
     def instruct(self, formula: str) -> None:
@@ -57,6 +60,7 @@ class InstructedPolicy(Policy):
         super().reset(seed)
         self._remaining: TaskState = self._task.start if self._task else TRUE
         self._open = self._remaining
+        self._previous = UNSEEN
 
     @property
     def remaining(self) -> str:
@@ -90,7 +94,10 @@ class InstructedPolicy(Policy):
         if self._task is None:
             raise UsageError('Give the policy a task first: policy.instruct("F(a & F b)").')
         if self._rnn_state is not None:  # a task starts after the first action
-            self._remaining = self._task.advance(self._remaining, self._symbol(batch, proposition))
+            symbol = self._symbol(batch, proposition)
+            if symbol == self._previous or not (self.confirms and proposition is _UNTOLD):
+                self._remaining = self._task.advance(self._remaining, symbol)
+            self._previous = symbol
             self._open = self._open if self._remaining.is_constant else self._remaining
         return batch | task_observation(self.progression, [self._task], [self._open], self.alphabet)
 
@@ -116,6 +123,7 @@ class LTLPolicy(InstructedPolicy):
             spaces, grounder, settings.progression if settings.has_tasks else None, settings.overlap
         )
         self.network = network
+        self.confirms = settings.grounder_confirm and self.reader is not None
         self._settings = settings
         self._breaks_loops = settings.break_loops and settings.has_tasks and spaces.actions.kind == "discrete"
         self._held = (1 + spaces.actions.size) * (settings.has_tasks and settings.action_hold > 1)

@@ -1,5 +1,6 @@
 """The agent's side of an instruction: what it believes that it has seen, and has left to do."""
 
+import operator
 from collections.abc import Callable
 
 import numpy as np
@@ -14,6 +15,8 @@ from okulo.methods.ltl.reward import LTLRewardWrapper
 from okulo.methods.ltl.task import TaskState, as_text, from_text, remaining_of
 from okulo.methods.ltl.task_observation import task_observation, with_task
 
+UNSEEN = -1
+"""What was read before an episode's first step."""
 Reader = Callable[[Observations], np.ndarray]
 """From observations to the symbols that they seem to show."""
 
@@ -24,7 +27,8 @@ class ProgressionWrapper(Wrapper):
     Without a reader it takes the true remainder. An episode whose task it wrongly believes to be over is
     cut short, unrewarded. That is a truncation, since the fault is not the policy's.
 
-    Every formula that it believes to remain is added to `met`, if that is given.
+    Every formula that it believes to remain is added to `met`, if that is given. If it is to `confirm`,
+    a step counts only if the reader has seen the same on the step before.
     """
 
     inner: LTLRewardWrapper
@@ -36,6 +40,7 @@ class ProgressionWrapper(Wrapper):
         reader: Reader | None,
         buffer: EpisodeBuffer | None = None,
         met: set[Formula] | None = None,
+        confirm: bool = False,
     ) -> None:
         super().__init__(reward_wrapper)
         self.spaces = with_task(reward_wrapper.spaces, progression)
@@ -44,6 +49,8 @@ class ProgressionWrapper(Wrapper):
         self._reader = reader
         self._buffer = buffer
         self._met = met
+        self._confirm = confirm
+        self._previous = [UNSEEN] * self.num_envs
         self.remaining: list[TaskState] = [task.start for task in reward_wrapper.tasks]
         self.latest: list[tuple[int, TaskState]] = []
         """For each env, the symbol that the last step showed, and what it left to do."""
@@ -58,6 +65,10 @@ class ProgressionWrapper(Wrapper):
         assert seen is not None
         symbols = seen.tolist()
         after = [task.advance(f, symbol) for task, f, symbol in zip(tasks, before, symbols, strict=True)]
+        if self._confirm:
+            is_same = map(operator.eq, symbols, self._previous)
+            after = [new if same else old for old, new, same in zip(before, after, is_same, strict=True)]
+            self._previous = symbols.copy()
         self.latest = list(zip(symbols, after, strict=True))
         # A finished formula has no value to bootstrap from, so the last open one stands in.
         self.remaining = [old if new.is_constant else new for old, new in zip(before, after, strict=True)]
@@ -87,11 +98,13 @@ class ProgressionWrapper(Wrapper):
         self._look()
 
     def state_dict(self) -> State:
-        return {"inner": self.inner.state_dict(), "remaining": [as_text(x) for x in self.remaining]}
+        remaining = [as_text(state) for state in self.remaining]
+        return {"inner": self.inner.state_dict(), "remaining": remaining, "previous": self._previous.copy()}
 
     def load_state_dict(self, state: State) -> None:
         self.inner.load_state_dict(state["inner"])
         self.remaining = [from_text(text) for text in state["remaining"]]
+        self._previous = list(state.get("previous", self._previous))  # format 1 has none
         self._look()
 
     def _look(self) -> None:
@@ -99,6 +112,7 @@ class ProgressionWrapper(Wrapper):
         self.first = reward_wrapper.first
         for env in np.flatnonzero(self.first).tolist():
             self.remaining[env] = reward_wrapper.tasks[env].start
+            self._previous[env] = UNSEEN
         told = task_observation(
             self._progression, reward_wrapper.tasks, self.remaining, reward_wrapper.alphabet
         )

@@ -14,7 +14,7 @@ _OF_THE_GROUNDER = ("grounder_", "walk_", "warmup_", "freeze_grounder")
 _OF_FORMULAS = ("bootcamp_steps", "task_encoder_from", "freeze_task_encoder", "lookahead")
 _OF_ITS_LEARNING = tuple(
     f"grounder_{x}"
-    for x in ("loss", "lr", "buffer", "learning", "batch", "max", "min", "accumulation", "patience")
+    for x in ("loss", "lr", "decay", "buffer", "learning", "batch", "max", "min", "accumulation", "patience")
 )
 _OF_PPO: tuple[str, ...] = (
     "epochs",
@@ -44,10 +44,8 @@ class TaskSettings(Settings):
         "log of each reward's probability, the paper's softmax of it, or the log for a whole episode",
         live=True,
     )
-    grounder_confidence: Number = setting(
-        0.0, "it reads a proposition only with at least this probability; 0: the likeliest", ge=0, lt=1
-    )
     grounder_lr: Number = setting(1e-3, "its learning rate", live=True, gt=0)
+    grounder_decay: bool = setting(False, "that rate falls to 0 in each round", live=True)
     grounder_buffer_size: Count = setting(2048, "episodes that it learns from; a quarter more validate", ge=4)
     grounder_learning_starts: Count = setting(32, "episodes in that buffer before it learns", ge=1)
     grounder_max_steps: Count = setting(200, "longer episodes are not kept for it", ge=1, le=10_000)
@@ -140,6 +138,9 @@ class LTLSettings(TaskSettings, ProximalSettings):
         "learned", "learned from reward, or oracle: the env's own labels"
     )
     warmup_steps: Budget = setting("20%", "most steps of random play that the grounder learns from first")
+    grounder_confirm: bool = setting(
+        False, "act on what it reads only once it reads the same on the next step"
+    )
     freeze_grounder: bool = setting(False, "the grounder does not go on learning beside the policy")
     grounder_every: Count = setting(8, "policy updates between its rounds", live=True, ge=1)
 

@@ -59,7 +59,7 @@ class LTLTrainer:
             )
             buffer = self.grounding.buffer if self.grounding else None
             envs = self.progression_wrapper = ProgressionWrapper(
-                reward_wrapper, settings.progression, policy.reader, buffer, self._met
+                reward_wrapper, settings.progression, policy.reader, buffer, self._met, policy.confirms
             )
         if settings.learner == "a2c" and len(context.loss_terms) > 1:  # the first is the augmentation's
             raise UsageError("A loss term is added to PPO's loss, so it has no effect with --learner a2c.")

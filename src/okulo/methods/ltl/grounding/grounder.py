@@ -18,10 +18,9 @@ class Grounder(nn.Module):
 
     def __init__(self, settings: TaskSettings, spaces: Spaces) -> None:
         super().__init__()
-        has_numbers = any(part.kind != "categories" for part in spaces.parts.values())
-        self.preprocess = Preprocess(spaces, has_numbers and settings.grounder_encoder != "surroundings")
+        self.preprocess = Preprocess(spaces, any(x.kind != "categories" for x in spaces.parts.values()))
         pool = settings.grounder_pool
-        if pool and (settings.grounder_encoder in ("mlp", "points", "surroundings") or not spaces.has_images):
+        if pool and (settings.grounder_encoder in ("mlp", "points") or not spaces.has_images):
             raise UsageError("--grounder-pool needs images, and a convolution to read them.")
         try:
             self.encoder = make_encoder(settings.grounder_encoder, self.preprocess, None, strongest=pool)
@@ -29,7 +28,6 @@ class Grounder(nn.Module):
             raise UsageError(str(error).replace("--encoder", "--grounder-encoder")) from None
         self.dense = MLP(self.encoder.size, settings.grounder_sizes, "relu")
         self.overlap = settings.overlap
-        self._confidence = settings.grounder_confidence
         self._count = len(spaces.propositions)
         self.logits = nn.Linear(self.dense.size, self._count + (not self.overlap))
         with torch.no_grad():  # most steps show nothing, and a grounder that knows it learns sooner
@@ -46,13 +44,8 @@ class Grounder(nn.Module):
         """[N, propositions] bool"""
         logits = self(inputs)
         if self.overlap:
-            return logits.sigmoid() > (self._confidence or 0.5)
-        is_likeliest = logits.argmax(1, keepdim=True) == torch.arange(self._count, device=logits.device)
-        return (
-            is_likeliest & (logits.softmax(1)[:, :-1] >= self._confidence)
-            if self._confidence
-            else is_likeliest
-        )
+            return logits > 0
+        return logits.argmax(1, keepdim=True) == torch.arange(self._count, device=logits.device)
 
     @torch.no_grad()
     def read(self, observations: Observations) -> np.ndarray:

@@ -40,7 +40,6 @@ class GrounderLearner:
         self._workers = context.workers
         self._rng = context.rng("grounder")
         self._optimizer = Optimizer(grounder, context.workers)
-        self._adam = OptimizerSettings.of({"optimizer_eps": 1e-8, "max_grad_norm": 0})
         self.rounds = 0
         self.steps = 0
         """The run's env steps at the latest round."""
@@ -102,8 +101,13 @@ class GrounderLearner:
             losses.append(loss.detach())
             return loss / batches
 
+        # One misread episode can have a far larger gradient than all the others.
+        adam = OptimizerSettings(optimizer_eps=1e-8, max_grad_norm=float(settings.grounder_loss == "episode"))
         while (batches := min(settings.grounder_accumulation, settings.grounder_batches - len(losses))) > 0:
-            self._optimizer.step(map(share_of_loss, [batches] * batches), settings.grounder_lr, self._adam)
+            lr = settings.grounder_lr * (
+                1 - settings.grounder_decay * len(losses) / settings.grounder_batches
+            )
+            self._optimizer.step(map(share_of_loss, [batches] * batches), lr, adam)
         return {"grounder/loss": float(torch.stack(losses).mean())} | self._validate(settings)
 
     def loss(self, entries: Sequence[Entry], kind: str) -> Tensor:

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOWEST := .venv/lowest
 
-.PHONY: demo test test-lowest lint format site bench
+.PHONY: demo test test-lowest lint format site bench gpu-check
 
 demo: .venv/.base
 	$(BIN)/okulo train ltl okulo/GridWorld-v1 --tasks e31dup,ga211dup --steps 500k --warmup-steps 100k --out runs/demo
@@ -25,6 +25,9 @@ site: .venv/.dev
 
 bench: .venv/.bench
 	$(BIN)/python benchmarks/race.py
+
+gpu-check: .venv/.dev
+	$(BIN)/python benchmarks/gpu_check.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,7 +1,9 @@
 """Train `simple` on small games and on Atari, beside PPO at as many real steps.
 
     python benchmarks/world_model.py            everything
-    python benchmarks/world_model.py catch ppo  some of: catch, ppo, planner, dive, coin, ball, pong, boxing
+    python benchmarks/world_model.py catch ppo  only these
+
+The parts are catch, ppo, planner, dive, coin, ball, pong, boxing and atari.
 
 Runs are kept in --out, so the script goes on where it was stopped. Every run has one thread.
 """
@@ -12,7 +14,9 @@ from typing import Any
 import games
 import machine
 import numpy as np
+import recorded
 from machine import listed, trained
+from scipy import ndimage
 
 import okulo
 from okulo.methods.simple import rounds
@@ -84,6 +88,15 @@ def planner(out: Path) -> None:
             planning = {"agent": "planner", "plan_with": player, "plan_rollouts": 30, **margin, **options}
             planned = [caught(run, 200, **planning) for run in runs]
             print(f"as the planner's rollout agent {margin or ''}: {listed(planned, 3)}", flush=True)
+    for agent, own in (("policy", {}), ("planner", {"plan_rollouts": 30})):
+        early = [
+            okulo.evaluate(x, 200, round=4, agent=agent, temperature=1, model_scores=False, **own)
+            for x in runs
+        ]
+        print(
+            f"after 4 of the 10 rounds, the {agent}: {listed(((x.mean + 1) / 2 for x in early), 3)}",
+            flush=True,
+        )
 
 
 def dive(out: Path) -> None:
@@ -117,8 +130,11 @@ def model_and_data(run: okulo.Run) -> tuple[Any, Experience]:
 def ball_figures(world: Any, data: Experience) -> str:
     """Over rollouts without a point, whose real ball shows in the stack's last two frames and at the end."""
 
+    def balls(cells: np.ndarray) -> np.ndarray:
+        return (world.tokenizer.colours(cells)[..., 9:48, :, :] == 236).all(-1)  # between the walls
+
     def find(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        is_ball = (world.tokenizer.colours(cells)[..., 9:48, :, :] == 236).all(-1)  # between the walls
+        is_ball = balls(cells)
         count = is_ball.sum((-2, -1))
         sums = np.stack([(is_ball * axis).sum((-2, -1)) for axis in np.indices(is_ball.shape[-2:])], -1)
         return count > 0, sums / count.clip(min=1)[..., None]
@@ -127,14 +143,13 @@ def ball_figures(world: Any, data: Experience) -> str:
     windows = data.windows(starts, 15)
     in_play = find(windows.stacks[:, -2:])[0].all(1) & find(windows.steps.cells[:, -1])[0]
     windows = data.windows(starts[in_play & ~windows.steps.rewards.any(1)], 15)
-    (is_there, dreamed), (is_real, real) = (
-        find(world.replay(windows, np.random.default_rng(0)).cells),
-        find(windows.steps.cells),
-    )
+    cells = world.replay(windows, np.random.default_rng(0)).cells
+    (is_there, dreamed), (is_real, real) = find(cells), find(windows.steps.cells)
+    counts = np.array([ndimage.label(frame, np.ones((3, 3)))[1] for frame in balls(cells[:, -1])])
     is_near = is_there & (np.linalg.norm(dreamed - real, axis=2) <= 2)
-    gone = 1 - is_there[:, -1].mean()
     shares = [is_near[is_real[:, step - 1], step - 1].mean() for step in (1, 5, 10, 15)]
-    return f"{len(real)} rollouts; near after 1, 5, 10, 15 steps {listed(shares)}; gone {gone:.2f}"
+    outcomes = f"no ball {(counts == 0).mean():.2f}; exactly one {(counts == 1).mean():.2f}"
+    return f"{len(real)} rollouts; near after 1, 5, 10, 15 steps {listed(shares)}; {outcomes}"
 
 
 def ball(out: Path) -> None:
@@ -166,7 +181,18 @@ def boxing(out: Path) -> None:
     whole_loop(BOXING, out, model_reach=0, updates_per_step=[0.5, 0.3, 0.25], dreams_per_step=[5, 10, 12])
 
 
+def atari(out: Path) -> None:
+    """`--preset atari100k`, and the same learner without dreams, whose batches are as large."""
+    without = {"dreams_per_step": 0, "updates_per_step": 0, "batch_size": 64}
+    for game, seed in [("Pong", 0), ("Boxing", 0), ("Breakout", 0), ("KungFuMaster", 0), ("Pong", 1)]:
+        for name, own in (("model", {}), ("none", without)):
+            settings = {"preset": "atari100k", "seed": seed, "eval_every": 0, "video_every": 0, **own}
+            label = f"world-model/{game}-{name}-{seed}"
+            result = recorded.measure(label, out, "simple", f"ALE/{game}-v5", 100, **settings)
+            print(f"{label}: {result['last']['mean']:,.1f} in {result['minutes']:.0f} minutes", flush=True)
+
+
 if __name__ == "__main__":
     machine.run_parts(
-        [catch, ppo, planner, dive, coin, ball, pong, boxing], __doc__, Path("runs/world-model")
+        [catch, ppo, planner, dive, coin, ball, pong, boxing, atari], __doc__, Path("runs/world-model")
     )

@@ -44,7 +44,8 @@ def cut_short(monkeypatch):
         cut |= {"eval_episodes": 2} if "eval_episodes" in flags else {}
         if find_method(method).name in ("permakey", "transporter"):
             return real(method, env, {**flags, **cut, "steps": 16}, **options)
-        return real(method, env, {**flags, **cut, "steps": STEPS}, **options)
+        steps = STEPS * (1 + ("grounder_from" in flags))  # a borrowed grounder's steps count
+        return real(method, env, {**flags, **cut, "steps": steps}, **options)
 
     def defaults_for(method, *arguments, real=planning.defaults.defaults_for):
         own = small(method.name) if method.name in METHODS else {}

@@ -2,6 +2,9 @@
 
 import itertools
 import json
+import re
+import shlex
+import shutil
 import warnings
 from pathlib import Path
 
@@ -9,7 +12,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from helpers import flat, make_trainer, metrics, train
+from helpers import ROOT, flat, make_trainer, metrics, train
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -363,3 +366,12 @@ def test_a_borrowed_grounder_keeps_its_optimiser_its_early_stop_and_its_steps():
         for run in (donor, stopped, going_on)
     ]
     assert 0 < updates[0] == updates[1] < updates[2]
+
+
+def test_the_example_on_minigrid_reports_several_facts_and_runs(cli):
+    pytest.importorskip("minigrid")
+    shutil.copy(ROOT / "examples" / "doorkey.py", ".")
+    training, evaluation = map(shlex.split, re.findall(r"^okulo (.*)$", Path("doorkey.py").read_text(), re.M))
+    assert cli(*training, "--steps", 3000, "--num-envs", 8, "--walk-steps", 600, "--eval-every", 0)[0] == 0
+    status, out, _ = cli(*evaluation, "--episodes", 1)
+    assert (status, "not key" in out, Path("doorkey.mp4").exists()) == (0, True, True)

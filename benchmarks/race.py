@@ -1,4 +1,4 @@
-"""okulo beside Stable-Baselines3 (SB3) and SBX, at equal settings. It needs a quiet machine.
+"""okulo beside Stable-Baselines3 (SB3), SBX and PPO on EnvPool, at equal settings. It needs a quiet machine.
 
     make bench                                  everything
     python benchmarks/race.py sac --pairs 5     some of the workloads, or solve, peak or share
@@ -53,7 +53,8 @@ def measured(*arguments: Any, job: str = "race") -> dict[str, float]:
 
 def race(name: str, pairs: int, device: str) -> None:
     is_small = not WORKLOADS[name].is_atari
-    racers = ["sb3", *["sbx"] * is_small, "okulo", *["okulo-compiled"] * (is_small or device != "cpu")]
+    racers = ["sb3", *["sbx"] * is_small, *["envpool"] * (WORKLOADS[name].method == "ppo")]
+    racers += ["okulo", *["okulo-compiled"] * (is_small or device != "cpu")]
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache  # so that the first trial compiles from nothing
         trials = {

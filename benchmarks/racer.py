@@ -94,6 +94,16 @@ def peer_run(work: Workload, watch: Stopwatch, seed: int, threads: int, device: 
     model.learn(work.warm + work.timed)
 
 
+def envpool_run(work: Workload, watch: Stopwatch, seed: int, threads: int, device: str) -> None:
+    from ppo_envpool import PPO
+
+    agent = PPO(work.env, work.num_envs, seed, threads, device)
+    watch.watch(agent, "step", "env")
+    watch.watch(agent, "update", "learning")
+    watch.ready = time.time()
+    agent.learn(work.warm + work.timed, **work.theirs)
+
+
 def solve_with_zoo(seed: int, threads: int, episodes: int, every: int, bar: float) -> None:
     """Ends when an evaluation passes `bar`. Its episodes are played as one batch, as okulo's are."""
     import torch
@@ -118,6 +128,8 @@ def race(name: str, racer: str, seed: int, threads: int, device: str, share: flo
     watch = Stopwatch(work)
     if racer.startswith("okulo"):
         okulo_run(work, watch, seed, threads, device, "on" if racer == "okulo-compiled" else "off")
+    elif racer == "envpool":
+        envpool_run(work, watch, seed, threads, device)
     else:
         peer_run(work, watch, seed, threads, device, racer)
     seconds = time.time() - watch.started

@@ -1,17 +1,21 @@
 """Compare the searches of `okulo tune`, and time a decision.
 
     python benchmarks/tuning.py         everything
-    python benchmarks/tuning.py regret  some of: regret, catch, decision
+    python benchmarks/tuning.py regret  some of: regret, catch, decision, real
 
 Runs are kept in --out, so the script goes on where it was stopped.
 """
 
+import shutil
 import statistics
 import time
+from collections import deque
 from pathlib import Path
+from typing import Any
 
 import machine
 import numpy as np
+import recorded
 import sincos
 from machine import interval, listed
 
@@ -40,6 +44,10 @@ WIDE = {
 }
 # Twenty rounds of four updates. A score is of the round's own episodes.
 ON_CATCH = {"steps": 56_320, "ready": 2816, "score_episodes": 256, "eval_every": 0, "progress": False}
+# Each member's steps. A search has four times as many in all.
+REAL = {"LunarLander-v3": 200_000, "Hopper-v5": 300_000, "MinAtar/Breakout-v1": 500_000}
+MEMBERS, SEEDS, ROUNDS = 4, range(5), 20
+QUIET = {"eval_every": 0, "progress": False, "threads": 1}
 
 
 def regret(out: Path) -> None:
@@ -88,5 +96,75 @@ def decision(out: Path) -> None:
         print(f"{search}: median {statistics.median(seconds):.2f} s, most {max(seconds):.2f} s")
 
 
+class Pruning(okulo.Callback):
+    """Tells Optuna the mean of the latest 100 training episodes, as a population's members do."""
+
+    def __init__(self, trial: Any) -> None:
+        self.trial, self.is_pruned = trial, False
+        self.scores: deque[float] = deque(maxlen=100)
+        self._episodes = self._rounds = 0
+
+    def on_log(self, event: okulo.Event) -> None:
+        if new := int(event.metrics.get("train/episodes", 0)) - self._episodes:
+            self.scores.extend([event.metrics["train/score"]] * new)
+            self._episodes += new
+            self._rounds += 1
+            self.trial.report(statistics.fmean(self.scores), self._rounds)
+            if self.trial.should_prune():
+                self.is_pruned = True
+                event.stop()
+
+
+def with_optuna(env: str, seed: int, out: Path) -> okulo.Run:
+    """TPE with the median pruner. Trials go on until a population's steps are spent."""
+    import optuna
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    # Its defaults wait for 10 and 5 trials, which this budget would never reach.
+    sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=3)
+    pruner = optuna.pruners.MedianPruner(n_startup_trials=1, n_warmup_steps=2)
+    study = optuna.create_study(direction="maximize", sampler=sampler, pruner=pruner)
+    steps, runs = REAL[env], list[okulo.Run]()
+    while sum(run.steps for run in runs) + steps // 2 < MEMBERS * steps:
+        trial = study.ask()
+        values = {
+            name: trial.suggest_float(name, **x) for name, x in find_method("ppo").presets.space.items()
+        }
+        values |= {"steps": steps, "log_every": steps // ROUNDS, "seed": seed + 10_000 * trial.number}
+        shutil.rmtree(path := out / f"trial-{trial.number}", ignore_errors=True)
+        runs.append(
+            okulo.train("ppo", env, out=path, callbacks=[pruning := Pruning(trial)], **values, **QUIET)
+        )
+        if pruning.is_pruned:
+            study.tell(trial, state=optuna.trial.TrialState.PRUNED)
+        else:
+            study.tell(trial, statistics.fmean(pruning.scores))
+    return runs[study.best_trial.number]
+
+
+def searched(env: str, search: str, seed: int, out: Path) -> float:
+    """The winner's score on new episodes."""
+    name = f"tuning/{env.replace('/', '-')}-{search}-{seed}"
+    if not (result := recorded.read(name)):
+        if search == "optuna":
+            run = with_optuna(env, seed, out / name)
+        else:
+            run = okulo.tune("ppo", env, search=search, steps=REAL[env], seed=seed, out=out / name, **QUIET)
+        score = okulo.evaluate(run, 100, checkpoint="last").mean
+        result = recorded.write(name, {"machine": machine.describe(), "steps": REAL[env], "score": score})
+    return result["score"]
+
+
+def real(out: Path) -> None:
+    """Differences are pooled over the tasks in units of each task's mean score under random search."""
+    searches = ("pb2-mix", "random", "pbt", "optuna")
+    scores = np.array([[[searched(x, y, seed, out) for y in searches] for x in REAL] for seed in SEEDS])
+    for task, env in enumerate(REAL):
+        print(*(f"{env}, {x}: {listed(scores[:, task, n], 1)}" for n, x in enumerate(searches)), sep="\n")
+    scaled = scores / np.abs(scores[..., 1].mean(0))[:, None]
+    for index, search in enumerate(searches[1:], start=1):
+        print(f"pb2-mix minus {search}: {interval((scaled[..., 0] - scaled[..., index]).ravel().tolist())}")
+
+
 if __name__ == "__main__":
-    machine.run_parts([regret, catch, decision], __doc__, Path("runs/tuning"))
+    machine.run_parts([regret, catch, decision, real], __doc__, Path("runs/tuning"))

@@ -27,6 +27,8 @@ _EPISODES_TO_NORMALISE_BY = 32
 class GrounderLearner:
     """Every worker takes its rounds together with the others, on its own buffer of episodes."""
 
+    _best: dict[str, Tensor]
+
     def __init__(
         self, grounder: Grounder, settings: TaskSettings, context: Context, shuffled: bool = False
     ) -> None:
@@ -65,7 +67,7 @@ class GrounderLearner:
         """Forget the best weights so far, as when the episodes start to come from another policy."""
         self.has_stopped = False
         self._waited = 0
-        self._best: dict[str, Tensor] = {}
+        self._best = {}
 
     def walk_and_learn(
         self, envs: LTLRewardWrapper, settings: TaskSettings, steps: int, most_steps: int

@@ -112,7 +112,7 @@ class Pruning(okulo.Callback):
             self.trial.report(statistics.fmean(self.scores), self._rounds)
             if self.trial.should_prune():
                 self.is_pruned = True
-                event.stop()
+                event.end_run()
 
 
 def with_optuna(env: str, seed: int, out: Path) -> okulo.Run:

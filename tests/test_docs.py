@@ -44,7 +44,8 @@ def cut_short(monkeypatch):
         cut |= {"eval_episodes": 2} if "eval_episodes" in flags else {}
         if find_method(method).name in ("permakey", "transporter"):
             return real(method, env, {**flags, **cut, "steps": 16}, **options)
-        steps = STEPS * (1 + ("grounder_from" in flags))  # a borrowed grounder's steps count
+        # A borrowed grounder's steps count, and a schedule is as long as the resumed run that wrote it.
+        steps = STEPS * (1 + ("grounder_from" in flags or "schedule" in str(options.get("config_file"))))
         return real(method, env, {**flags, **cut, "steps": steps}, **options)
 
     def defaults_for(method, *arguments, real=planning.defaults.defaults_for):

@@ -225,7 +225,7 @@ def test_every_setting_is_a_flag_with_help_and_default(cli, method):
     assert status == 0
     for group in groups_of(METHODS[method]):
         for name, field in group.model_fields.items():
-            if group.traits(name).format_1 is not None:  # a run's format decides it
+            if name == "changes" or group.traits(name).format_1 is not None:  # a file decides these
                 assert f"--{name.replace('_', '-')}" not in text
                 continue
             assert f"--{name.replace('_', '-')}" in text

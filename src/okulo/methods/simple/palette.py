@@ -20,13 +20,14 @@ class Palette(nn.Module):
         self.room = room
         self.register_buffer("entries", torch.zeros(room, width))
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
-        self._read_back()
+        self.size = 0
+        self.known: np.ndarray = np.zeros((1, width), np.float32)
+        """[entries, width]. Before it has met any value, it answers with 0."""
 
     def _read_back(self) -> None:
         """NumPy asks for them at every step, and a GPU would have to be waited for."""
         self.size = int(self.count)
-        self.known: np.ndarray = self.entries[: max(1, self.size)].cpu().numpy().copy()
-        """[entries, width]. Before it has met any value, it answers with 0."""
+        self.known = self.entries[: max(1, self.size)].cpu().numpy().copy()
 
     def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
         super()._load_from_state_dict(*arguments, **options)

@@ -5,7 +5,7 @@ LOWEST := .venv/lowest
 .PHONY: demo test test-lowest lint format site bench gpu-check
 
 demo: .venv/.base
-	$(BIN)/okulo train ltl okulo/GridWorld-v1 --tasks e31dup,ga211dup --steps 500k --warmup-steps 100k --out runs/demo
+	$(BIN)/okulo train ltl okulo/GridWorld-v1 --tasks e31dup,ga211dup --steps 250k --warmup-steps 100k --out runs/demo
 	$(BIN)/okulo eval runs/demo --task "F(gem & F door)" --episodes 200 --video runs/demo/media/obey.mp4
 
 test: .venv/.dev

@@ -306,7 +306,7 @@ def test_a_member_that_raises_is_replaced_and_a_run_without_scores_says_so():
     settings |= {"shared_network": True, "steps": 64, "search": "random", "population": 4, "progress": False}
     with pytest.warns(okulo.OkuloWarning) as warnings:
         run = okulo.tune("ppo", "Pendulum-v1", encoder=Hungry(3, 4), eval_every=0, seed=1, **settings)
-    assert "is replaced. no room" in str(warnings[0].message)
+    assert "is replaced. The GPU ran out of memory (no room)" in str(warnings[0].message)
     assert "No member has finished an episode" in str(warnings[-1].message)
     assert run.tuned == {"batch_size": 16}
 

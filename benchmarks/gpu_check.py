@@ -24,6 +24,7 @@ from okulo.core.devices import find_device
 from okulo.core.machine import cores
 
 CATCH, POLE, PENDULUM, GRID = "okulo/Catch-v0", "CartPole-v1", "Pendulum-v1", "okulo/GridWorld-v1"
+PACMAN, LABELS = "ALE/MsPacman-v5", Path(__file__).parent / "labels/mspacman.npz"
 SHARE_OF_A_RACE = 0.5
 
 
@@ -47,8 +48,8 @@ RUNS = [
     Run("ltl", GRID, "--tasks ga111,Sequence_1_2 --steps 160k --walk-steps 4096", "success_rate", 0.8),
     Run("drqn", CATCH, "--steps 40k", "mean", 0.0),
     Run("grounder", GRID, "--tasks ga211 --steps 60k --walk-steps 4096", "lowest_recall", 0.9),
-    Run("permakey", CATCH, "", "recall", 0.8),
-    Run("transporter", CATCH, "", "recall", 0.5),
+    Run("permakey", PACMAN, "--keypoints 7", "recall", 0.8),
+    Run("transporter", PACMAN, "--keypoints 7", "recall", 0.4),
     Run("drac", "okulo/Doors-v0", "", "mean", 0.8),
     Run("dqn", CATCH, "--steps 30k", "mean", 0.3),
     *(Run(method, PENDULUM, "--steps 8k", "mean", -600) for method in ("ddpg", "td3", "sac")),
@@ -81,7 +82,8 @@ def learning(run: Run, device: str) -> Row:
         done, seconds = command("okulo", "train", run.method, run.env, *flags)
         if done.returncode:
             return Row(name, last_line(done), False, seconds)
-        score = getattr(okulo.evaluate(out, 100), run.figure)
+        result = okulo.evaluate(out, labels=LABELS) if run.env == PACMAN else okulo.evaluate(out, 100)
+    score = getattr(result, run.figure)
     return Row(name, f"{run.figure} {score:.3g}; the bar is {run.bar:g}", score >= run.bar, seconds)
 
 

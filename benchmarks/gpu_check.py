@@ -49,7 +49,7 @@ RUNS = [
     Run("drqn", CATCH, "--steps 40k", "mean", 0.0),
     Run("grounder", GRID, "--tasks ga211 --steps 60k --walk-steps 4096", "lowest_recall", 0.9),
     Run("permakey", PACMAN, "--keypoints 7", "recall", 0.8),
-    Run("transporter", PACMAN, "--keypoints 7", "recall", 0.4),
+    Run("transporter", PACMAN, "--keypoints 7", "recall", 0.6),
     Run("drac", "okulo/Doors-v0", "", "mean", 0.8),
     Run("dqn", CATCH, "--steps 30k", "mean", 0.3),
     *(Run(method, PENDULUM, "--steps 8k", "mean", -600) for method in ("ddpg", "td3", "sac")),

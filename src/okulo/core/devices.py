@@ -15,9 +15,11 @@ def find_device(name: str) -> str:
     """`auto` is CUDA if there is one that works, else the CPU. MPS is used only when asked for."""
     name = str(name).strip().lower()
     if name == "auto":
-        if torch.cuda.is_available() and (fault := _fault_of("cuda")):
+        if not torch.cuda.is_available():
+            return "cpu"
+        if fault := _fault_of("cuda"):
             warn(f"The GPU cannot be used, so this runs on the CPU. {fault}")
-        return "cuda" if torch.cuda.is_available() and not _fault_of("cuda") else "cpu"
+        return "cpu" if fault else "cuda"
     if not re.fullmatch(r"cpu|mps|cuda(:\d{1,3})?", name):
         raise UsageError(f"--device must be auto, cpu, cuda, cuda:N or mps; got {name!r}.")
     kind, _, index = name.partition(":")

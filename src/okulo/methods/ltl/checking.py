@@ -29,6 +29,7 @@ from okulo.methods.ltl.task import (
     as_meant,
     can_hold,
     never_holds,
+    remaining_of,
     task_of,
     two_at_once,
     why_unplayable,
@@ -137,8 +138,7 @@ def _deciding(automaton: Automaton, overlap: bool) -> Task:
 def _follow(task: Task, symbols: Sequence[int]) -> list[Formula]:
     states = [task.formula]
     for symbol in symbols:
-        following = progress(states[-1], symbol)
-        states.append(task.decided.get(following, following))
+        states.append(remaining_of(task.advance(states[-1], symbol)))
         if states[-1].is_constant:
             break
     return states[1:]
@@ -168,7 +168,7 @@ def _table(automaton: Automaton, task: Task, alphabet: Alphabet) -> dict[str, di
     for source in queue:
         row = table[texts[source]] = {}
         for guard in guards[source]:
-            (target,) = _follow(Task(source, task.decided), [guard.required])
+            target = remaining_of(task.advance(source, guard.required))
             if target not in texts:
                 texts[target] = show(target, names)
                 queue += [] if target.is_constant else [target]

@@ -5,7 +5,7 @@ import torch
 
 from okulo.buffers import Replay
 from okulo.buffers.replay import Transitions
-from okulo.core.policy import to_inputs
+from okulo.core.policy import device_of, to_inputs
 from okulo.core.state import State
 from okulo.methods.dqn.policy import QPolicy
 from okulo.methods.simple.model_env import WorldModelEnv
@@ -34,7 +34,7 @@ class ImaginedReplay:
         actions = envs.spaces.random_actions(observation, self._rng)
         if not first.all():
             going_on = {name: x[~first] for name, x in observation.items()}
-            q = policy(policy.preprocess(to_inputs(going_on, next(policy.parameters()).device)))
+            q = policy(policy.preprocess(to_inputs(going_on, device_of(policy))))
             actions[~first, 0] = q.argmax(1).cpu().numpy()
         step = envs.step(envs.spaces.actions.to_env(actions))
         is_doubtful = envs.doubt > np.quantile(envs.doubt, 1 - self._settings.doubt_share)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from okulo.core.policy import Assessment, Inputs, Policy, to_inputs
+from okulo.core.policy import Assessment, Inputs, Policy, device_of, to_inputs
 from okulo.core.spaces import Observations, Spaces
 from okulo.core.trainer import CustomEncoder
 from okulo.methods.dqn.dqn import DQN
@@ -51,7 +51,7 @@ class SimplePolicy(Policy):
     @torch.no_grad()
     def advice(self, seen: Observations, temperature: float) -> tuple[np.ndarray, np.ndarray]:
         """The agent's chances of the actions, [N, actions], and its values, [N]."""
-        inputs = to_inputs(seen, next(self.parameters()).device)
+        inputs = to_inputs(seen, device_of(self))
         if isinstance(self.agent, QPolicy):
             logits = self.agent(self.agent.preprocess(inputs))
             values = logits.amax(1)

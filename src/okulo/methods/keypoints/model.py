@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from okulo.core import images
 from okulo.core.errors import UsageError, warn
-from okulo.core.policy import Policy
+from okulo.core.policy import Policy, device_of
 from okulo.core.spaces import Spaces
 from okulo.envs import pictures
 from okulo.envs.footage import LONGEST_SIDE, FrameSequence
@@ -85,7 +85,7 @@ class Vision(nn.Module, ABC):
 
     def floats(self, frames: np.ndarray) -> Tensor:
         """[N, C, H, W] in 0..1 on the model's device, with the channels last in memory."""
-        batch = torch.tensor(np.ascontiguousarray(frames), device=next(self.parameters()).device)
+        batch = torch.tensor(np.ascontiguousarray(frames), device=device_of(self))
         return batch.float().div_(255).permute(0, 3, 1, 2)
 
     def about(self) -> dict[str, Any]:

@@ -1,9 +1,8 @@
 """`okulo train simple`: rounds in which a model learns from real steps, and an agent from both."""
 
 import math
-import sys
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal, cast
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -14,7 +13,6 @@ from okulo.core.state import State
 from okulo.core.trainer import Context, Phase, Status, StepResult, initialising
 from okulo.methods.common.agent import weakly
 from okulo.methods.dqn.dqn import DQN
-from okulo.methods.dqn.policy import QPolicy
 from okulo.methods.ppo.ppo import PPO
 from okulo.methods.simple.archive import Archive
 from okulo.methods.simple.clipped import ClippedScores
@@ -53,20 +51,19 @@ class _Progress:
     simulated_steps: int = 0
 
 
-def _of_round(ratios: tuple[float, ...], number: int) -> float:
+def of_round(ratios: tuple[float, ...], number: int) -> float:
     return ratios[min(number, len(ratios)) - 1]
 
 
 class SimpleTrainer:
-    """Round 0 only collects. Each later round has three phases:
+    """Round 0 only collects. Each later round starts with the phase `model` and ends with `train`.
 
-    1. `model`: the model learns from the real steps of all rounds;
-    2. `dream`: the agent learns in the model;
-    3. `train`: the agent collects real steps, and learns from them as it goes.
-
-    With the learner `mbpo` there is no second phase. Dreams are made during the third, and join its batches.
+    In `model`, the model learns from the real steps of all rounds. In `train`, the agent collects real steps,
+    and learns from them as it goes. How it also learns from the model is up to the classes in `learners.py`.
     """
 
+    next_phase: ClassVar[dict[str, str]]
+    real_agent: PPO | DQN
     imagined_agent: PPO | DQN | ImaginedReplay
 
     def __init__(self, settings: SimpleSettings, context: Context) -> None:
@@ -99,26 +96,13 @@ class SimpleTrainer:
         )
         self._everyone_has_steps = False  # if all rounds were lost, the next one only collects
         self._progress = _Progress(context.total_steps / (settings.rounds + 1))
-        self._enter("train")
+        self._plan_collection()
         self._progress.all_dreams = self._dreams_from(1)
-        self.real_agent = self._agent("player", self.recorder)
-        if settings.learner == "mbpo":
-            self.imagined_agent = ImaginedReplay(self.dream, settings, context.rng("imagined replay"))
-            cast(DQN, self.real_agent).also_replay(self.imagined_agent.sample)
-            self.policy.agent = cast(
-                QPolicy, self.real_agent.policy
-            )  # with `act_with_target`, another network
-        else:
-            self.imagined_agent = self._agent("dreamer", self.dream)
-        if settings.learner == "dqn" and dict(settings)["learning_starts"] > self._progress.all_dreams:
-            warn("The run dreams fewer steps than --learning-starts. Raise --dreams-per-step.")
 
-    def _agent(self, name: str, envs: Envs) -> PPO | DQN:
-        """If its schedules count dreams, its run is endless until `_learn` tells it otherwise."""
-        total = self.context.total_steps if self.settings.learner == "mbpo" else sys.maxsize
+    def _agent(self, name: str, envs: Envs, total_steps: int) -> PPO | DQN:
         seed = seeding.derive(self.context.seed, name)
         policy = self.policy.agent
-        context = replace(self.context, envs=envs, seed=seed, total_steps=total, policy=policy)
+        context = replace(self.context, envs=envs, seed=seed, total_steps=total_steps, policy=policy)
         return LEARNERS[self.settings.learner](self.settings.for_learner(), context)
 
     @property
@@ -148,12 +132,14 @@ class SimpleTrainer:
             self._enter("model")
         if progress.phase != "train" and not self._everyone_has_steps:
             self._enter("train")
-        result = {"model": self._fit, "dream": self._dream, "train": self._collect}[progress.phase]()
+        result = self._work()
         result = result._replace(phase=progress.phase, gauges={"round": progress.round, **result.gauges})
         if progress.done >= progress.planned:
-            after_model = "train" if self.settings.learner == "mbpo" else "dream"
-            self._enter({"model": after_model, "dream": "train", "train": "ended"}[progress.phase])
+            self._enter(self.next_phase[progress.phase])
         return result
+
+    def _work(self) -> StepResult:
+        return self._fit() if self._progress.phase == "model" else self._collect()
 
     def _fit(self) -> StepResult:
         progress = self._progress
@@ -164,11 +150,6 @@ class SimpleTrainer:
             settings.model_batch_size * settings.model_steps * self.context.workers.size
         )
         return StepResult(metrics, [], {"updates": self.model_trainer.updates})
-
-    def _dream(self) -> StepResult:
-        result, steps = self._learn(self._dreaming_agent)
-        self._progress.simulated_steps += steps
-        return result._replace(gauges={"steps": self._dreaming_agent.steps})
 
     def _collect(self) -> StepResult:
         """In pieces that end on the collection's last step."""
@@ -182,65 +163,35 @@ class SimpleTrainer:
             length = 1 if is_near_the_end else 0
         result, steps = self._learn(agent, length)
         self.steps += steps
-        if isinstance(self.imagined_agent, ImaginedReplay) and self._can_dream:
-            self._dream_beside(self.imagined_agent, steps)
         return result
-
-    def _dream_beside(self, replay: ImaginedReplay, real_steps: int) -> None:
-        """The dreams that are due for the latest real steps."""
-        progress = self._progress
-        stride = self.dream.num_envs * self.context.workers.size
-        ratio = _of_round(self.settings.dreams_per_step, progress.round) / stride
-        for _ in range(int((progress.done - real_steps) * ratio), int(progress.done * ratio)):
-            replay.step(cast(QPolicy, self.policy.agent))
-            progress.simulated_steps += stride
-
-    @property
-    def _dreaming_agent(self) -> PPO | DQN:
-        assert not isinstance(self.imagined_agent, ImaginedReplay)
-        return self.imagined_agent
-
-    @property
-    def _can_dream(self) -> bool:
-        return self._progress.round > 0 and self._everyone_has_steps
 
     def _learn(self, agent: PPO | DQN, length: int = 0) -> tuple[StepResult, int]:
         before = agent.steps
-        if self.settings.learner != "mbpo":
-            agent.set_progress(before, self._progress.all_dreams)
         result = agent.train_step(length)
         self._progress.done += agent.steps - before
         return result, agent.steps - before
 
     def _enter(self, phase: Any) -> None:
         progress = self._progress
-        settings = self.settings
         progress.phase = phase
         progress.done = 0
         if phase == "model":
             self.policy.pass_encoder(to_model=True)
-            progress.planned = self._share(settings.updates_per_step, progress.round)
-        elif phase == "dream":
-            self.policy.pass_encoder(to_model=False)
-            progress.planned = self._share(settings.dreams_per_step, progress.round)
-            progress.all_dreams = self._dreaming_agent.steps + self._dreams_from(progress.round)
-            self.dream.begin(settings.dream_steps)
-            self._dreaming_agent.sync_target()
+            progress.planned = self._share(self.settings.updates_per_step, progress.round)
         elif phase == "train":
-            is_last = progress.round >= self._last_round
-            end = self.context.total_steps if is_last else round((progress.round + 1) * progress.collection)
-            progress.planned = max(self._least, math.ceil((end - self.steps) / self._stride) * self._stride)
-            if settings.learner == "mbpo" and self._can_dream:
-                self.dream.begin(settings.dream_steps)
-            elif settings.learner != "mbpo" and progress.round:
-                self.real_agent.set_progress(self._dreaming_agent.steps, progress.all_dreams)
-                self.real_agent.sync_target()
-        else:
+            self._plan_collection()
+        elif phase == "ended":
             rows = self.recorder.take()
             self._admit(np.concatenate(self.context.workers.gather(rows.rewards[rows.is_step])))
             self.archive.add(rows, self.policy, self.steps)
             self.model_trainer.study(self.archive.training)
             self._everyone_has_steps = True
+
+    def _plan_collection(self) -> None:
+        progress = self._progress
+        is_last = progress.round >= self._last_round
+        end = self.context.total_steps if is_last else round((progress.round + 1) * progress.collection)
+        progress.planned = max(self._least, math.ceil((end - self.steps) / self._stride) * self._stride)
 
     def _admit(self, rewards: np.ndarray) -> None:
         model = self.policy.model
@@ -256,7 +207,7 @@ class SimpleTrainer:
         return max(self._progress.round, round(self.context.total_steps / self._progress.collection) - 1)
 
     def _share(self, ratios: tuple[float, ...], number: int) -> int:
-        return max(1, round(_of_round(ratios, number) * self._progress.collection))
+        return max(1, round(of_round(ratios, number) * self._progress.collection))
 
     def _dreams_from(self, first: int) -> int:
         return sum(self._share(self.settings.dreams_per_step, x) for x in range(first, self._last_round + 1))

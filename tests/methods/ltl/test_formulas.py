@@ -265,7 +265,7 @@ def test_a_plain_formula_needs_no_automaton():
 
 def test_a_way_that_cannot_pay_gets_a_warning():
     with pytest.warns(okulo.OkuloWarning, match="No episode can finish G !gem"):
-        read_task("(F gem -> F door) & F key", Alphabet(NAMES))
+        read_task("F gem -> F door", Alphabet(NAMES))
 
 
 def test_a_name_comes_before_a_letter():

@@ -112,6 +112,12 @@ def test_a_reading_that_must_be_confirmed_counts_on_its_second_step():
     assert [x.truncated[0] for x in steps] == [False] * 5 + [True]
 
 
+def test_a_task_that_counts_steps_waits_for_no_confirmation():
+    envs = follower_of("a & X(b & F c)", reader=[A, B])
+    envs._confirm = True
+    assert told(walk(envs, A, B)[1].next_observation) == "F c"
+
+
 def test_what_each_progression_tells():
     task = "!c U (a & F b)"
     assert told(walk(follower_of(task, "none"), A)[0].next_observation) == task
@@ -640,6 +646,8 @@ def test_a_policy_without_a_grounder_is_told_the_proposition():
         policy.act(0)
     with pytest.raises(UsageError, match="Unknown proposition 'z'"):
         policy.act(0, proposition="z")
+    with pytest.raises(UsageError, match=r"one proposition at a time; got a\+b"):
+        policy.act(0, proposition=np.array(["a", "b"]))
     left = [(policy.act(0, proposition=x), policy.remaining)[1] for x in (None, "A", "b", "c")]
     assert (left, policy.verdict) == (["F(a & F b)", "F b", "true", "true"], "satisfied")
 

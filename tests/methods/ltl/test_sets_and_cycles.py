@@ -22,7 +22,7 @@ from okulo import UsageError
 from okulo.config.planning import plan
 from okulo.envs.worlds.play import WorldEnvs, make_world
 from okulo.ltl import check
-from okulo.methods.ltl import loops
+from okulo.methods.ltl import loops, requests
 from okulo.methods.ltl.automaton import automaton_of
 from okulo.methods.ltl.formula import FALSE, LETTERS, progress, show
 from okulo.methods.ltl.grounding.machine import reward_probabilities
@@ -51,7 +51,9 @@ def trees(unary="!XFG", binary="&|U", leaves=5):
 
 traces = st.lists(st.frozensets(st.sampled_from("abc")), min_size=1, max_size=4)
 conditions, goals = trees("!", "&|", 2), trees("XF", leaves=3)
-endless = st.tuples(st.just("G"), goals) | conditions.map(lambda x: ("F", ("G", x)))
+weak = st.tuples(conditions, conditions).map(lambda x: ("|", ("U", *x), ("G", x[0])))
+rules = st.tuples(st.just("G"), goals | st.tuples(st.sampled_from("&|"), goals, weak))
+endless = rules | conditions.map(lambda x: ("F", ("G", x)))
 
 
 def symbol(step):
@@ -78,8 +80,22 @@ def test_a_verdict_on_single_propositions_stands_when_sets_follow(tree, prefix, 
     assert check(text_of(tree), prefix).verdict != ("violated" if is_true else "satisfied")
 
 
+@settings(max_examples=300)
+@given(rules, rules | weak, traces)
+def test_a_step_that_breaks_an_endless_task_breaks_what_the_policy_was_told(one, other, trace):
+    assume(is_satisfiable(parse(text := text_of(("&", one, other)), LETTERS), overlap=True))
+    assume((task := read_task(text, SETS)).is_endless)
+    state = task.start
+    for step in map(symbol, trace):
+        if (after := task.advance(state, step)) is FALSE:
+            if progress(state.remaining, step) is FALSE:
+                assert progress(told_of(state, overlap=True), step) is FALSE
+            break
+        state = after
+
+
 @settings(max_examples=400)
-@given(endless, endless | goals, traces, traces)
+@given(endless, endless | goals | weak, traces, traces)
 def test_cycles_grow_without_bound_exactly_if_the_task_holds(one, other, prefix, loop):
     tree = ("&", one, other)
     is_true = holds(tree, prefix + loop, len(prefix))
@@ -131,6 +147,35 @@ def test_a_rule_holds_on_the_step_of_its_goal_too():
     assert check("!a U b", ["_", {"a", "b"}]).verdict == "satisfied"
 
 
+def test_a_weak_until_beside_a_goal_lasts_until_that_goal():
+    assert check("F a & (!b W c)", "a").verdict == "satisfied"
+    assert check("F a & (!b W c)", "b").verdict == "violated"
+    assert check("F a & (!b W c)", "c,b,a").step == 3
+
+
+def test_a_formula_is_shown_with_all_that_it_says_of_one_step():
+    assert check("G(key -> door)").formula == "G(door | !key)"
+    assert check("F(key & !door)", "key").formula == "F(key & !door)"
+
+
+@pytest.mark.parametrize(
+    ("formula", "words", "steps"),
+    [
+        ('F "has key"', ["has", "Has key"], ["has", "has key"]),
+        ('F "has key"', ['_,"has key"+b'], ["_", "b+has key"]),
+        ("F a", ["b", "+", "c", "a"], ["b+c", "a"]),
+        ("F a", ["b,", "a", ""], ["b", "a", "_"]),
+    ],
+)
+def test_a_trace_survives_the_shell(cli, formula, words, steps):
+    assert json.loads(cli("ltl", formula, "--json", "--trace", *words)[1])["trace"] == steps
+
+
+def test_a_quoted_name_with_a_slash_is_no_file():
+    entry = 'F "on/off"'
+    assert requests.asked_for({"tasks": entry}, Alphabet(("on/off",))) == (entry,)
+
+
 def test_quoted_names():
     result = check('F("has key" & X "until")', ["Has key", "until"])
     assert (result.formula, result.step) == ('F("has key" & X "until")', 2)
@@ -159,6 +204,9 @@ def test_the_command_takes_sets_and_loops(cli):
         ("G(a -> F b)", "ab", ["!a | F b", "F b", "!a | F b"]),
         ("F c & G F a", "ca", ["F a & F c", "F a", "F a"]),
         ("G F a & G(b -> X c)", "b", ["F a", "c & F a"]),
+        ("G(F a & !b)", "c", ["!b U a", "!b U a"]),
+        ("G F a & G(!b & (c -> F d))", "c", ["(!b U a) & ((!b & !c) | (!b U d))", "(!b U a) & (!b U d)"]),
+        ("G F a & (!c W b)", "b", ["!c U a", "F a"]),
     ],
 )
 def test_the_policy_is_told_the_goal_of_the_cycle(text, trace, told):
@@ -281,6 +329,7 @@ def test_two_propositions_in_a_run_that_takes_one_are_named():
         ("F !a", {"spoil": "a"}, "true"),
         ("a U b", {"reach": "b", "keep": "a+b"}, "true"),
         ("!(a & b) U c", {"reach": "c", "avoid_together": "a+b"}, "true"),
+        ("(!(a & b) & !(c & d)) U e", {"reach": "e", "avoid_together": "a+b+c+d"}, "true"),
         ("G !a", {"avoid": "a"}, "G !a"),
         ("(!c U b) | F(a & F(c & F b))", {"reach": "b", "avoid": "c"}, "true"),
     ],

@@ -93,6 +93,7 @@ def check(formula: str, trace: Trace = (), loop: Trace | None = None) -> Check:
 
     # The automaton over single propositions is the shorter to read, and serves if it gives the same verdict.
     overlap = any(len(step) > 1 for step in steps) or bool(two_at_once(meant))
+    overlap |= one_at_a_time(written) is not written
     if not overlap:
         automaton = automaton_of(one_at_a_time(meant))
         states = _follow(task := _deciding(automaton, overlap), symbols)

@@ -11,7 +11,7 @@ from okulo.methods.ltl.checking import Check, check
 def run(
     formula: Sequence[str], trace: Sequence[str] = (), loop: Sequence[str] = (), as_json: bool = False
 ) -> str:
-    result = check(" ".join(formula), ",".join(trace), ",".join(loop) if loop else None)
+    result = check(" ".join(formula), _text(trace), _text(loop) if loop else None)
     if as_json:
         return json.dumps(dataclasses.asdict(result))
     numbers = {state: str(number) for number, state in enumerate(result.automaton)}
@@ -20,13 +20,17 @@ def run(
     if result.trace:
         steps = enumerate(zip(result.trace, result.remaining, strict=False), start=1)
         rows = [(str(step), symbol, numbers[state], state) for step, (symbol, state) in steps]
-        when = (
-            f"at step {result.step}" if result.step else "by its loop" if loop else f"after {len(rows)} steps"
-        )
+        count = f"{len(rows)} step" + "s" * (len(rows) > 1)
+        when = f"at step {result.step}" if result.step else "by its loop" if loop else f"after {count}"
         lines += ["", table([("step", "symbol", "state", "remaining"), *rows])]
         lines += ["", f"Verdict: {result.verdict} {when}"]
         lines += [] if result.cycles is None or loop else [f"Cycles: {result.cycles}"]
     return "\n".join(lines)
+
+
+def _text(arguments: Sequence[str]) -> str:
+    """The shell has cut `a + b` and `a, b` at their spaces."""
+    return " ".join(x or "_" for x in arguments)
 
 
 def _automaton(result: Check, numbers: dict[str, str]) -> Sequence[tuple[str, ...]]:

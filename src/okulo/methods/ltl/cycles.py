@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from okulo.methods.ltl import formula as ltl
 from okulo.methods.ltl.formula import FALSE, TRUE, Formula, Token, conjuncts, progress
-from okulo.methods.ltl.until_form import keeping
+from okulo.methods.ltl.until_form import is_rule, keeping
 
 _REMEMBERED = 1 << 15
 
@@ -49,10 +49,19 @@ def never_ends(f: Formula) -> bool:
     return any(x.token == Token.ALWAYS or _is_persistence(x) for x in conjuncts(f))
 
 
+def with_rules_apart(f: Formula) -> Formula:
+    """`G(F a & !b)` as `G F a & G !b`, so that a policy is told the same for both."""
+    parts: list[Formula] = []
+    for x in conjuncts(f):
+        splits = x.token == Token.ALWAYS and x.operands[0].is_temporal
+        parts += map(ltl.always, conjuncts(x.operands[0])) if splits else [x]
+    return ltl.all_of(parts)
+
+
 def unplayable_part(f: Formula) -> Formula | None:
-    """A conjunct that is none of: a finite task, G of one, F G of a condition, and a rule without F or U."""
+    """A conjunct that is none of: finite tasks and rules, G of those, and F G of a condition."""
     for part in conjuncts(f):
-        inner = part.operands[0] if part.token == Token.ALWAYS else part
+        inner = _without_rules(part.operands[0] if part.token == Token.ALWAYS else part)
         if Token.ALWAYS in inner.code and _has_goals(inner) and not _is_persistence(part):
             return part
     return None
@@ -74,8 +83,7 @@ def instruction(remaining: Formula, goal: Formula, overlap: bool) -> Formula:
         goal = ltl.eventually(keeping(condition, goal))
     if goal is TRUE:
         return remaining
-    rules = [x.operands[0] for x in conjuncts(remaining) if x.token == Token.ALWAYS]
-    told = keeping(ltl.all_of(x for x in rules if not x.is_temporal), goal)
+    told = keeping(_rule(remaining), goal)
     told = told if overlap else ltl.one_at_a_time(told)
     return remaining if told.is_constant else told
 
@@ -86,8 +94,31 @@ def _owed(f: Formula, anew: bool) -> Formula:
     if f.token in (Token.AND, Token.OR):
         return ltl.rebuild(f.token, [_owed(operand, anew) for operand in f.operands])
     if f.token == Token.ALWAYS and anew and _has_goals(f):
-        return f.operands[0]
+        return _owed(f.operands[0], anew=False)
     return TRUE if Token.ALWAYS in f.code else f
+
+
+def _rule(f: Formula) -> Formula:
+    """The condition that its G and W put on every step."""
+    if f.token == Token.ALWAYS or (f.token == Token.OR and any(map(is_rule, f.operands))):
+        return _now(f)
+    return ltl.rebuild(f.token, [_rule(x) for x in f.operands]) if f.token in (Token.AND, Token.OR) else TRUE
+
+
+def _now(f: Formula) -> Formula:
+    """What the first step must show, or `f` fails at once."""
+    if f.token in (Token.NEXT, Token.EVENTUALLY):
+        return TRUE
+    if not f.is_temporal:
+        return f
+    return (ltl.all_of if f.token == Token.AND else ltl.any_of)(map(_now, f.operands))
+
+
+def _without_rules(f: Formula) -> Formula:
+    """With each `G p` as a mere p, unless it waits under an F, U or X."""
+    if f.token in (Token.AND, Token.OR):
+        return ltl.rebuild(f.token, [_without_rules(x) for x in f.operands])
+    return f.operands[0] if is_rule(f) else f
 
 
 def _has_goals(f: Formula) -> bool:

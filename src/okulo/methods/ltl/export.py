@@ -43,7 +43,8 @@ class TaskExportPolicy(ExportPolicy):
         bits = table[..., :2, None] >> torch.arange(len(alphabet.names)) & 1
         self.guards = nn.Buffer(bits.flatten(2).float())
         self.moves = nn.Buffer(table[..., 2:].clone())
-        self._sizes = [self.rnn_state_size, len(alphabet.names) * policy.confirms, 1, 1]
+        confirms = policy.confirms and not task.counts_steps
+        self._sizes = [self.rnn_state_size, len(alphabet.names) * confirms, 1, 1]
         self.rnn_state_size = sum(self._sizes)
         self._is_endless = task.is_endless
         self._overlap = alphabet.overlap

@@ -22,7 +22,7 @@ from okulo.methods.ltl.networks.actor_critic import TaskActorCritic
 from okulo.methods.ltl.progression import UNSEEN
 from okulo.methods.ltl.requests import check_playable
 from okulo.methods.ltl.settings import LTLSettings
-from okulo.methods.ltl.spelling import Alphabet
+from okulo.methods.ltl.spelling import Alphabet, spelled
 from okulo.methods.ltl.syntax import index_of, unknown
 from okulo.methods.ltl.task import Task, TaskState, read_task, remaining_of
 from okulo.methods.ltl.task_observation import CYCLE, task_observation
@@ -95,7 +95,8 @@ class InstructedPolicy(Policy):
             raise UsageError('Give the policy a task first: policy.instruct("F(a & F b)").')
         if self._rnn_state is not None:  # a task starts after the first action
             symbol = self._symbol(batch, proposition)
-            if symbol == self._previous or not (self.confirms and proposition is _UNTOLD):
+            waits = self.confirms and proposition is _UNTOLD and not self._task.counts_steps
+            if symbol == self._previous or not waits:
                 self._remaining = self._task.advance(self._remaining, symbol)
             self._previous = symbol
             self._open = self._open if self._remaining.is_constant else self._remaining
@@ -108,10 +109,13 @@ class InstructedPolicy(Policy):
             raise UsageError('This policy has no grounder. Pass proposition=info["proposition"] to act.')
         symbol = NOTHING
         names = self.alphabet.names
-        for word in () if told is _UNTOLD else map(str, [told] if told in names else words_of(told)):
+        is_name = isinstance(told, str) and told in names
+        for word in () if told is _UNTOLD else map(str, [told] if is_name else words_of(told)):
             if (index := index_of(word, names)) is None:
                 raise UsageError(f"Unknown proposition {word!r}. {unknown(word, names)}")
             symbol |= 1 << index
+        if symbol.bit_count() > 1 and not self.alphabet.overlap:
+            raise UsageError(f"This policy takes one proposition at a time; got {spelled(symbol, names)}.")
         return symbol
 
 

@@ -1,6 +1,5 @@
 """The agent's side of an instruction: what it believes that it has seen, and has left to do."""
 
-import operator
 from collections.abc import Callable
 
 import numpy as np
@@ -66,8 +65,9 @@ class ProgressionWrapper(Wrapper):
         symbols = seen.tolist()
         after = [task.advance(f, symbol) for task, f, symbol in zip(tasks, before, symbols, strict=True)]
         if self._confirm:
-            is_same = map(operator.eq, symbols, self._previous)
-            after = [new if same else old for old, new, same in zip(before, after, is_same, strict=True)]
+            for env, task in enumerate(tasks):
+                if symbols[env] != self._previous[env] and not task.counts_steps:
+                    after[env] = before[env]
             self._previous = symbols.copy()
         self.latest = list(zip(symbols, after, strict=True))
         # A finished formula has no value to bootstrap from, so the last open one stands in.

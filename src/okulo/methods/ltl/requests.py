@@ -18,7 +18,7 @@ from okulo.methods.ltl.cycles import never_ends
 from okulo.methods.ltl.formula import show
 from okulo.methods.ltl.samplers import FORMS
 from okulo.methods.ltl.settings import GrounderSettings, LTLSettings, TaskEvalSettings, TaskSettings
-from okulo.methods.ltl.spelling import Alphabet
+from okulo.methods.ltl.spelling import QUOTED, Alphabet
 from okulo.methods.ltl.syntax import check_names, parse
 from okulo.methods.ltl.task import read_formula, read_task
 from okulo.methods.ltl.task_settings import TaskEvaluation
@@ -118,7 +118,7 @@ def _expand(entries: tuple[str, ...], alphabet: Alphabet) -> tuple[str, ...]:
 
 
 def _looks_like_a_path(entry: str) -> bool:
-    return bool(_OF_A_PATH.search(entry)) and not any(sign in entry for sign in "()&|!")
+    return bool(_OF_A_PATH.search(re.sub(QUOTED, " ", entry))) and not any(sign in entry for sign in "()&|!")
 
 
 def _parses(text: str, alphabet: Alphabet) -> bool:

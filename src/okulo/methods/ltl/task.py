@@ -33,6 +33,11 @@ class Task:
         return Token.ALWAYS in self.formula.code and cycles.never_ends(self.formula)
 
     @property
+    def counts_steps(self) -> bool:
+        """If so, a reading cannot wait a step to be confirmed."""
+        return Token.NEXT in self.formula.code
+
+    @property
     def start(self) -> TaskState:
         return cycles.opening(self.formula) if self.is_endless else self.formula
 
@@ -70,6 +75,7 @@ def from_text(text: str) -> TaskState:
 
 def as_meant(f: Formula, overlap: bool) -> Formula:
     """With each G read as lasting until the goals are met, unless the task would not end even so."""
+    f = cycles.with_rules_apart(f)
     finite = as_until(f)
     is_endless = Token.ALWAYS in finite.code and cycles.never_ends(f) and not cycles.unplayable_part(f)
     f = f if is_endless else finite

@@ -14,7 +14,7 @@ _STEP = re.compile(rf"(?:{QUOTED}|\{{[^}}]*\}}|\s*[+&]\s*|[^\s,;])+|(?<=[,;])(?=
 def steps_of(trace: Trace, formula: str) -> list[frozenset[str]]:
     """The names that hold on each step, in lower case. An unusual one needs quotes, here or in `formula`."""
     if isinstance(trace, str):
-        trace = _STEP.findall(trace.strip())
+        trace = _STEP.findall(_with_quotes(trace, formula).strip())
     if not isinstance(trace, Iterable) or isinstance(trace, set | frozenset):
         raise UsageError(f'A trace is a list such as ["a", "_", {{"a", "b"}}]; got {type(trace).__name__}.')
     steps = []
@@ -38,6 +38,13 @@ def words_of(step: TraceStep) -> list[str]:
     words = [*step] if isinstance(step, Iterable) else [step]
     words = [x.strip() if isinstance(x, str) else x for x in words]
     return [x for x in words if x not in (None, "", "_", "-")]
+
+
+def _with_quotes(trace: str, formula: str) -> str:
+    """A name with a space is one step, if the formula has it."""
+    names = sorted((x[1:-1] for x in re.findall(QUOTED, str(formula)) if " " in x), key=len, reverse=True)
+    known = "|".join([QUOTED, *(rf"(?<!\w){re.escape(name)}(?!\w)" for name in names)])
+    return re.sub(known, lambda match: '"{}"'.format(match[0].strip('"')), trace, flags=re.IGNORECASE)
 
 
 def _is_name(word: str, formula: str) -> bool:

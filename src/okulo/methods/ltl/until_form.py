@@ -11,7 +11,11 @@ def as_until(f: Formula) -> Formula:
     """
     operands = list(f.operands)
     if f.token == Token.AND:
-        rules = [x for x in operands if x.token == Token.ALWAYS and not x.operands[0].is_temporal]
+        for choice in operands:  # such as `p W q`, which is `(p U q) | G p`
+            rest = [x for x in operands if x is not choice]
+            if choice.token == Token.OR and any(map(is_rule, choice.operands)) and any(map(_is_goal, rest)):
+                return ltl.any_of(as_until(ltl.all_of([option, *rest])) for option in choice.operands)
+        rules = list(filter(is_rule, operands))
         goals = [x for x in operands if x not in rules]
         waiting = sum(goal.is_temporal for goal in goals)
         if waiting == 1:
@@ -26,6 +30,14 @@ def as_until(f: Formula) -> Formula:
     if f.token in (Token.NEXT, Token.EVENTUALLY, Token.UNTIL):
         return ltl.rebuild(f.token, [*operands[:-1], as_until(operands[-1])])
     return f
+
+
+def is_rule(f: Formula) -> bool:
+    return f.token == Token.ALWAYS and not f.operands[0].is_temporal
+
+
+def _is_goal(f: Formula) -> bool:
+    return f.is_temporal and Token.ALWAYS not in f.code
 
 
 def _while_it_lasts(f: Formula) -> Formula:

@@ -7,6 +7,7 @@ the policy chooses which conjunct to serve.
 
 import functools
 import math
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,7 @@ class Stage(NamedTuple):
     reach_together: int = NOTHING
     """If no single proposition helps: some that do together."""
     avoid_together: int = NOTHING
+    """All that belong to some set which fails it, though none does alone."""
     spoil: int = NOTHING
     """These must not hold on the step that reaches."""
     keep: int = NOTHING
@@ -89,12 +91,14 @@ def first_stage(f: Formula, overlap: bool) -> tuple[Stage, Formula]:
     chosen = next((x for x in (NOTHING, *singles, *several) if gain(x) > 0), NOTHING)
     is_idling_safe = progress(f, NOTHING) is not FALSE
     avoid = sum(x for x in singles if gain(x) < min(0, gain(NOTHING))) if is_idling_safe else NOTHING
+    fatal = [x for x in several if progress(f, x) is FALSE and not x & avoid]
+    smallest = [x for x in fatal if not any(other != x and other & x == other for other in fatal)]
     may_join = overlap or not chosen
     stage = Stage(
         reach=sum(x for x in singles if gain(x) > 0) if chosen.bit_count() == 1 else NOTHING,
         avoid=avoid,
         reach_together=chosen if chosen.bit_count() > 1 else NOTHING,
-        avoid_together=next((x for x in several if progress(f, x) is FALSE and not x & avoid), NOTHING),
+        avoid_together=functools.reduce(operator.or_, smallest, NOTHING),
         spoil=sum(x for x in singles if may_join and gain(chosen | x) <= 0 < gain(chosen)),
         keep=NOTHING if is_idling_safe else sum(x for x in singles if progress(f, x) is not FALSE),
     )

@@ -9,6 +9,7 @@ again.
 """
 
 import argparse
+import json
 import statistics
 import sys
 from collections.abc import Callable
@@ -50,16 +51,22 @@ E54, GA321 = (
 )
 GRAPH = {"task_encoder": "rgcn", "break_loops": False}
 ORACLE = {"grounder": "oracle"}
+UNCONFIRMED = {"steps": 600_000, "warmup_steps": 300_000, "eval_every": 100_000, "grounder_confirm": False}
+EARLY = {"tasks": "e32,F(key & door)", "steps": 40_000} | ORACLE
 ROWS = {
     "e54": Row(GRID, {"tasks": "e54"}, E54),
     "ga321": Row(GRID, {"tasks": "ga321"}, GA321),
     "patrol": Row(GRID, {"tasks": "ga211,Patrol_1_3_0_1"}, (PATROL,)),
     "flat": Row(FLAT, {}, ("e21duptest", "e21dup"), gamma=0.96, hold=20),
+    "flat-padded": Row(FLAT, UNCONFIRMED | {"grounder_loss": "log"}, ("e21dup",), (0,), gamma=0.96, hold=20),
+    "flat-unpadded": Row(FLAT, UNCONFIRMED, ("e21dup",), (0,), gamma=0.96, hold=20),
     "venn": Row(VENN, {}, ("Combination_1_2_1_1_test",), gamma=0.96, hold=20),
     "zones": Row(
         ZONES, {}, ("Until_1_2_1_1_test", "Until_1_2_1_1"), (0, 1), episodes=500, gamma=0.998, hold=50
     ),
     "doorkey": Row(DOORKEY, {"tasks": "e32,F(key & door)", "steps": 400_000}, ("e32test",), episodes=500),
+    "doorkey-early": Row(DOORKEY, EARLY, ("F key",), episodes=500),
+    "doorkey-looping": Row(DOORKEY, EARLY | {"break_loops": False}, ("F key",), episodes=500),
     "e54-rgcn": Row(GRID, {"tasks": "e54"} | GRAPH, E54),
     "ga321-rgcn": Row(GRID, {"tasks": "ga321"} | GRAPH, GA321),
     "grounder": Row(GRID, {}, E54[:1], method="grounder"),
@@ -102,11 +109,19 @@ def measure(name: str, seed: int, out: Path) -> recorded.Result:
         own = [x for x, task in zip(lengths, tasks, strict=True) if task.formula.code not in met]
         scores[row.tests[0]]["never_met/optimum"] = statistics.fmean(x and row.gamma ** (x - 1) for x in own)
     about = {"settings": row.settings, "machine": machine.describe(), "steps": run.steps}
+    log = map(json.loads, (run.path / "metrics.jsonl").read_text().splitlines())
+    about["recalls"] = [(x["step"], x["eval/lowest_recall"]) for x in log if "eval/lowest_recall" in x]
     return about | {"minutes": round(cost["minutes"], 1), "scores": scores}
 
 
 def of_references(name: str) -> recorded.Result:
-    return kept(f"{name.removesuffix('-rgcn')}-references", partial(references, ROWS[name]))
+    own = references_name(name)
+    return kept(f"{own}-references", partial(references, ROWS[own]))
+
+
+def references_name(name: str) -> str:
+    """The variants of a row share its references."""
+    return stem if (stem := name.partition("-")[0]) in ROWS else name
 
 
 def line(label: str, results: list[dict[str, Any]]) -> str:
@@ -119,7 +134,9 @@ def show(name: str) -> None:
         return
     minutes = machine.listed((x["minutes"] for x in results), 1)
     print(f"{name}: {results[0]['steps']:,} steps in {minutes} minutes")
-    others = recorded.read(f"ltl/{name.removesuffix('-rgcn')}-references") or {}
+    for recalls in filter(None, (x.get("recalls") for x in results)):
+        print("  lowest recall: " + "; ".join(f"{x:.2f} at {step:,}" for step, x in recalls))
+    others = recorded.read(f"ltl/{references_name(name)}-references") or {}
     for tasks in results[0]["scores"]:
         print(line(tasks, [x["scores"][tasks] for x in results]))
         for way, figures in others.get(tasks, {}).items():

@@ -51,13 +51,16 @@ E54, GA321 = (
 )
 GRAPH = {"task_encoder": "rgcn", "break_loops": False}
 ORACLE = {"grounder": "oracle"}
+FORESIGHT = {"task_foresight": True}
 UNCONFIRMED = {"steps": 600_000, "warmup_steps": 300_000, "eval_every": 100_000, "grounder_confirm": False}
+UNCONFIRMED |= FORESIGHT
 EARLY = {"tasks": "e32,F(key & door)", "steps": 40_000} | ORACLE
 ROWS = {
     "e54": Row(GRID, {"tasks": "e54"}, E54),
     "ga321": Row(GRID, {"tasks": "ga321"}, GA321),
     "patrol": Row(GRID, {"tasks": "ga211,Patrol_1_3_0_1"}, (PATROL,)),
     "flat": Row(FLAT, {}, ("e21duptest", "e21dup"), gamma=0.96, hold=20),
+    "flat-foresight": Row(FLAT, FORESIGHT, ("e21duptest", "e21dup"), (0, 1), gamma=0.96, hold=20),
     "flat-padded": Row(FLAT, UNCONFIRMED | {"grounder_loss": "log"}, ("e21dup",), (0,), gamma=0.96, hold=20),
     "flat-unpadded": Row(FLAT, UNCONFIRMED, ("e21dup",), (0,), gamma=0.96, hold=20),
     "venn": Row(VENN, {}, ("Combination_1_2_1_1_test",), gamma=0.96, hold=20),

@@ -378,6 +378,7 @@ def test_every_setting_acts():
     elsewhere = {
         "cycle_reward",
         "break_loops",
+        "task_foresight",
         "grounder_from",
         "task_encoder_from",
         "evaluators",

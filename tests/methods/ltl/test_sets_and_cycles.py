@@ -33,7 +33,7 @@ from okulo.methods.ltl.spelling import Alphabet, spelled
 from okulo.methods.ltl.syntax import parse
 from okulo.methods.ltl.tableau import is_satisfiable
 from okulo.methods.ltl.task import as_text, from_text, read_task, told_of
-from okulo.methods.ltl.task_observation import tokens_of
+from okulo.methods.ltl.task_observation import CYCLE, TASK, tokens_of
 from okulo.methods.ltl.task_sets import source_of
 from okulo.storage import checkpoints
 
@@ -345,9 +345,17 @@ def test_what_is_to_be_reached_and_avoided(text, stage, then):
 def test_a_goal_that_another_conjunct_forbids_must_wait_and_a_long_task_stays_in_range():
     long = " & ".join(f"F(a & F(b & F({x} & F({y} & F a))))" for x, y in itertools.permutations("cde", 2))
     tokens = torch.from_numpy(tokens_of([parse(x, LETTERS) for x in ("F a & (!a U b)", long)]))
-    waiting, many = reach_avoid.features(tokens, torch.zeros(2, 1), SINGLE)
+    waiting, many = reach_avoid.features(tokens, torch.zeros(2, 1), SINGLE, foresight=True)
     assert waiting[:10].tolist() == [0, 1, 0, 0, 0, 1, 0, 0, 0, 0]
     assert (len(many), 1.9 < many.max() <= 2) == (reach_avoid.size(5), True)
+
+
+@pytest.mark.parametrize("foresight", [False, True])
+def test_only_a_policy_with_foresight_knows_its_second_goal(foresight):
+    network = okulo.load(train("ltl", BOOTCAMP, task_encoder="reach-avoid", task_foresight=foresight)).network
+    tokens = torch.from_numpy(tokens_of([parse(f"F(a & F {x})", LETTERS) for x in "bc"]))
+    one, other = network._task_vectors({TASK: tokens, CYCLE: torch.zeros(2, 1)})
+    assert torch.equal(one, other) != foresight
 
 
 def test_visits_to_a_state_are_shared_by_the_actions_chances():

@@ -109,6 +109,7 @@ class LTLSettings(TaskSettings, ProximalSettings):
     ] = setting(
         "rgcn", "rgcn, gcn, gru, lstm, reach-avoid, compositional, or none: the policy is not told its task"
     )
+    task_foresight: bool = setting(True, "reach-avoid also tells the three steps after the next one")
     graph_rounds: Count = setting(8, "rounds of messages; deeper nodes are not seen", ge=1, le=64)
     graph_width: Count = setting(32, "width of a node's state", ge=1, le=1024)
     graph_shared: bool = setting(True, "every round has the same weights")
@@ -182,6 +183,7 @@ class LTLSettings(TaskSettings, ProximalSettings):
     def why_idle(self, name: str) -> str | None:
         is_graph = self.reads_formulas and self.task_encoder in ("rgcn", "gcn")
         has_vector = self.has_tasks and self.task_encoder not in ("compositional", "none")
+        is_reach_avoid = self.task_encoder == "reach-avoid" and self.progression != "partial"
         # A reason, whether it holds, and how the names of the settings that it leaves idle begin.
         rules: list[tuple[str, object, tuple[str, ...]]] = [
             (
@@ -203,6 +205,7 @@ class LTLSettings(TaskSettings, ProximalSettings):
             ("without an rgcn, gcn, gru or lstm that reads formulas", not self.reads_formulas, _OF_FORMULAS),
             ("without an rgcn or gcn that reads formulas", not is_graph, GRAPH_SETTINGS),
             ("with --progression partial", has_vector and self.progression == "partial", ("task_encoder",)),
+            ("without --task-encoder reach-avoid", not is_reach_avoid, ("task_foresight",)),
             ("without a task encoder", not has_vector, ("gate_",)),
             ("with --task-encoder-from", self.task_encoder_from, ("bootcamp_steps",)),
             ("with --grounder-from", self.grounder_from, ("warmup_", "walk_", "grounder_empty_bias")),

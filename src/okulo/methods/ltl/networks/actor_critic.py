@@ -74,6 +74,7 @@ class TaskActorCritic(ValuingPolicy):
         is_tree = settings.has_tasks and settings.task_encoder == "compositional"
         self.task_encoder: FormulaReader | EffectReader | nn.Embedding | None = None
         self._alphabet = None
+        self._foresight = settings.task_foresight
         is_told = settings.has_tasks and settings.task_encoder != "none" and not is_tree
         if settings.reads_formulas:
             self.task_encoder = FormulaReader(settings, settings.task_encoder_is_frozen)
@@ -143,7 +144,7 @@ class TaskActorCritic(ValuingPolicy):
 
     def _task_vectors(self, inputs: Inputs) -> Tensor | None:
         if self._alphabet:
-            return reach_avoid.features(inputs[TASK], inputs[CYCLE], self._alphabet)
+            return reach_avoid.features(inputs[TASK], inputs[CYCLE], self._alphabet, self._foresight)
         task = None if self.task_encoder is None else self.task_encoder(inputs[TASK])
         if self._foreseen and task is not None:
             task = torch.cat([task, lookahead(inputs[TASK], self._foreseen).to(task.device)], dim=1)

@@ -46,17 +46,18 @@ def size(propositions: int) -> int:
     return (2 * len(Stage._fields) + _DEPTH - 1) * propositions + 3
 
 
-def features(tokens: Tensor, cycles: Tensor, alphabet: Alphabet) -> Tensor:
-    rows = np.stack([_features(code, alphabet) for code in codes_in(tokens.cpu().numpy())])
+def features(tokens: Tensor, cycles: Tensor, alphabet: Alphabet, foresight: bool) -> Tensor:
+    rows = np.stack([_features(code, alphabet, foresight) for code in codes_in(tokens.cpu().numpy())])
     return torch.cat([torch.from_numpy(rows).to(cycles.device).float(), (cycles > 0).float()], dim=1)
 
 
 @functools.lru_cache(_REMEMBERED)
-def _features(code: bytes, alphabet: Alphabet) -> np.ndarray:
+def _features(code: bytes, alphabet: Alphabet, foresight: bool) -> np.ndarray:
     parts = conjuncts(decode(code))
     paths = np.stack([_path(part, alphabet) for part in parts])
     steps = np.array([min(steps_left(part), 100) for part in parts])
     paths[:, 0, 0] *= 1 - paths[:, 0, 1].max(0)  # what one conjunct wants, another may still forbid
+    paths[:, 1:] *= foresight
     counts = paths.sum(0)
     levels = np.where(
         counts > 0, 2 - 0.5 ** (counts - 1), 0

@@ -59,7 +59,7 @@ def flags(settings):
     return [word for name, value in settings.items() for word in (f"--{name.replace('_', '-')}", str(value))]
 
 
-def make_trainer(method, env, wrappers=(), **settings):
+def make_trainer(method, env, wrappers=(), captures=False, **settings):
     encoder = settings.pop("encoder") if callable(settings.get("encoder")) else None
     settings = small(method, **settings)
     job = plan(
@@ -68,9 +68,8 @@ def make_trainer(method, env, wrappers=(), **settings):
     run = job.config.run
     terms = [resolve(add_on.loss_term) for add_on in job.config.add_ons if add_on.loss_term]
     envs = job.source.for_training(run.seed)
-    context = Context(
-        envs, run.seed, run.steps, encoder=encoder, loss_terms=terms, compiles=run.compile == "on"
-    )
+    speed = {"compiles": run.compile == "on", "captures": captures}
+    context = Context(envs, run.seed, run.steps, encoder=encoder, loss_terms=terms, **speed)
     return resolve(job.config.method.trainer)(job.config.agent, context)
 
 

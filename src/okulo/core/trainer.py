@@ -65,6 +65,8 @@ class Context:
     loss_terms: Sequence[Callable[[Any, "Context"], Any]] = ()
     """Each makes the LossTerm of an add-on, from the settings and the context that the agent has."""
     compiles: bool = False
+    captures: bool = False
+    """Whether, if it is not compiled, an update may repeat the kernels of the first one."""
     is_fine_tuning: bool = False
     """Whether the run began with a trained policy, so that random play would be a step back."""
 

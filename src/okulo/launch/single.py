@@ -20,7 +20,7 @@ from okulo.launch import distributed
 from okulo.storage import checkpoints, loading, pretrained
 from okulo.storage.checkpoints import Checkpoint
 from okulo.storage.folder import FolderLock
-from okulo.training import contract
+from okulo.training import compiling, contract
 from okulo.training.fine_tuning import StartingPoint
 from okulo.training.loop import Loop
 from okulo.training.progress import Report
@@ -68,6 +68,7 @@ def built(
         start = StartingPoint.of(job, envs) if settings.init_from and not checkpoint else None
         if start:
             start.prepare(job, envs)
+        workload = resolve(method.workload)(config.agent, envs.spaces, envs.num_envs)
         context = Context(
             envs=envs,
             seed=settings.seed,
@@ -82,6 +83,7 @@ def built(
                 contract.checked_loss_term(resolve(x.loss_term)) for x in config.add_ons if x.loss_term
             ],
             compiles=settings.compile == "on",
+            captures=compiling.can_capture(job, workload),
             is_fine_tuning=bool(settings.init_from),
         )
         with initialising(settings.seed, "trainer"):

@@ -19,6 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from okulo.core import devices
 from okulo.core.errors import OkuloError, UsageError, warn
 from okulo.nn.dense import normal
+from okulo.nn.tracing import Call, Noise, leaves, mapped
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -27,14 +28,7 @@ _MOST_FUSED_WEIGHTS = 1 << 16
 
 
 class Compiled(Generic[P, R]):
-    """Does what `function` does, up to rounding, if that keeps to these rules.
-
-    - Its arguments and result are nests of tuples and dicts. Tensors and floats may differ from call to call.
-      Any other value, and any new shape, is compiled apart.
-    - From a random stream among its arguments, it draws only `normal` noise.
-    - It may read and change, in place, tensors that it holds. Whatever else it reads stays as it was at the
-      first call.
-    """
+    """Does what `function` does, up to rounding, if that keeps to the rules in `tracing`."""
 
     def __init__(self, function: Callable[P, R], device: torch.device) -> None:
         self._function = function
@@ -42,38 +36,16 @@ class Compiled(Generic[P, R]):
         self._graphs: dict[tuple[Any, ...], _Graph] = {}
 
     def __call__(self, *arguments: P.args, **keywords: P.kwargs) -> R:
-        tensors = []
-        rng = None
-        key: list[Any] = [*keywords]
-        for leaf in _leaves(keywords, _leaves(arguments, [])):
-            if isinstance(leaf, Tensor):
-                tensors.append(leaf.contiguous())
-                key += leaf.shape, leaf.dtype
-            elif isinstance(leaf, float):
-                tensors.append(torch.scalar_tensor(leaf, device=self._device))
-                key.append(float)
-            elif isinstance(leaf, np.random.Generator):
-                rng = leaf
-            else:
-                key.append(leaf)
-        if (graph := self._graphs.get(tuple(key))) is None:
-            graph = self._graphs[tuple(key)] = _Graph(
-                self._function, arguments, keywords, tensors, self._device
-            )
-        if rng:
-            tensors += [normal(rng, shape, self._device) for shape in graph.noises]
+        call = Call(arguments, keywords)
+        tensors = [
+            x.contiguous() if isinstance(x, Tensor) else torch.scalar_tensor(x, device=self._device)
+            for x in call.values
+        ]
+        if (graph := self._graphs.get(call.key)) is None:
+            graph = self._graphs[call.key] = _Graph(self._function, call, tensors, self._device)
+        if call.rng:
+            tensors += [normal(call.rng, shape, self._device) for shape in graph.noises]
         return graph.run(tensors)
-
-
-class _Noise:
-    """Stands in for a random stream, and notes what is drawn."""
-
-    def __init__(self) -> None:
-        self.drawn: list[np.ndarray] = []
-
-    def standard_normal(self, shape: tuple[int, ...], dtype: type) -> np.ndarray:
-        self.drawn.append(np.zeros(shape, dtype))
-        return self.drawn[-1]
 
 
 class _Undo(TorchDispatchMode):
@@ -98,31 +70,19 @@ class _Undo(TorchDispatchMode):
 
 class _Graph:
     def __init__(
-        self,
-        function: Callable[..., Any],
-        arguments: tuple[Any, ...],
-        keywords: dict[str, Any],
-        tensors: list[Tensor],
-        device: torch.device,
+        self, function: Callable[..., Any], call: Call, tensors: list[Tensor], device: torch.device
     ) -> None:
         from torch.fx.experimental.proxy_tensor import make_fx  # it takes seconds to import
 
-        noise = _Noise()
+        noise = Noise()
         aten = torch.ops.aten
         spelled: Any = {aten.addmm.default: _layer, aten.mm.default: _outer} if device.type == "cpu" else {}
 
         def flat(*given: Tensor) -> list[Tensor]:
-            rest = iter(given)
-
-            def stand_in(leaf: Any) -> Any:
-                if isinstance(leaf, np.random.Generator):
-                    return noise
-                return next(rest) if isinstance(leaf, Tensor | float) else leaf
-
             with _Undo():
-                result = function(*_mapped(arguments, stand_in), **_mapped(keywords, stand_in))
-            self._result = _mapped(result, lambda leaf: isinstance(leaf, Tensor))
-            return [leaf.detach() for leaf in _leaves((result,), []) if isinstance(leaf, Tensor)]
+                result = call.apply(function, given, noise)
+            self._result = mapped(result, lambda leaf: isinstance(leaf, Tensor))
+            return [leaf.detach() for leaf in leaves((result,), []) if isinstance(leaf, Tensor)]
 
         try:
             # On tensors without values, so that the trace cannot depend on the data.
@@ -136,7 +96,7 @@ class _Graph:
 
     def run(self, tensors: list[Tensor]) -> Any:
         outputs = iter(self._call(*tensors, *self._held))
-        return _mapped(self._result, lambda is_tensor: next(outputs) if is_tensor else None)
+        return mapped(self._result, lambda is_tensor: next(outputs) if is_tensor else None)
 
 
 def _refusal(error: Exception) -> OkuloError:
@@ -224,20 +184,3 @@ def _build_for_cpu(module: torch.fx.GraphModule, examples: list[Any]) -> Callabl
             function = _inductor.compile(module, examples, options)
     warn(f"torch's cache seems damaged, so compiling went without it. To start faster, delete {cache_dir()}.")
     return function
-
-
-def _leaves(nest: dict[str, Any] | tuple[Any, ...], found: list[Any]) -> list[Any]:
-    for part in nest.values() if isinstance(nest, dict) else nest:
-        if isinstance(part, (dict, tuple)):
-            _leaves(part, found)
-        else:
-            found.append(part)
-    return found
-
-
-def _mapped(nest: Any, change: Callable[[Any], Any]) -> Any:
-    if isinstance(nest, dict):
-        return {name: _mapped(part, change) for name, part in nest.items()}
-    if isinstance(nest, tuple):
-        return tuple.__new__(type(nest), [_mapped(part, change) for part in nest])
-    return change(nest)

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from okulo.core.policy import to_device
 from okulo.nn.hooks import is_plain
+from okulo.nn.kernels import dense
 
 _ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh}
-_ACTIVATIONS_INPLACE = {"relu": torch.relu_, "tanh": torch.tanh_}
 
 
 def normal(rng: np.random.Generator, shape: Sequence[int], device: torch.device) -> Tensor:
@@ -34,14 +33,14 @@ class Dense(nn.Linear):
 
     def forward(self, x: Tensor, rng: np.random.Generator | None = None) -> Tensor:
         """With an `rng`, a noisy layer draws new noise; without, it uses its mean weights."""
-        y = F.linear(x, self.weight, self.bias)
+        y = dense(x, self.weight, self.bias)
         if rng is None or not self.is_noisy:
             return y
         # Each row draws its own noise, where the paper draws once a batch: envs then explore apart, and
         # the noisy weights need never be built.
         noise = normal(rng, (len(x), self.in_features + self.out_features), x.device)
         before, after = (noise.sign() * noise.abs().sqrt()).split([self.in_features, self.out_features], 1)
-        return y + F.linear(x * before, self.weight_std, self.bias_std) * after
+        return y + dense(x * before, self.weight_std, self.bias_std) * after
 
 
 class MLP(nn.Module):
@@ -71,10 +70,10 @@ class MLP(nn.Module):
             if not is_plain(layer, Dense):
                 x = _ACTIVATIONS[self.activation](layer(x, rng) if isinstance(layer, Dense) else layer(x))
             elif rng is not None and layer.is_noisy:
-                x = _ACTIVATIONS_INPLACE[self.activation](layer(x, rng))
+                x = _ACTIVATIONS[self.activation](layer(x, rng))
             else:  # a small layer takes about as long to call, and to find its weights, as to compute
                 weights: dict[str, Any] = layer._parameters
-                x = _ACTIVATIONS_INPLACE[self.activation](F.linear(x, weights["weight"], weights["bias"]))
+                x = dense(x, weights["weight"], weights["bias"], self.activation)
         return x
 
 

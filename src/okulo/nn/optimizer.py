@@ -158,7 +158,7 @@ class Optimizer:
             for tensor in (gradient, *self._batch_norms):
                 self._workers.sum_(tensor).div_(self._workers.size)
         norm = torch.linalg.vector_norm(gradient)
-        excess = _excess(norm, settings.max_grad_norm)
+        excess = _excess(norm, settings.max_grad_norm, is_traced=isinstance(lr, Tensor))
         if list(map(Tensor.data_ptr, self._parameters)) != self._addresses:
             self._reattach()
         self._updates.add_(self._one)
@@ -184,7 +184,7 @@ class Optimizer:
         for segment, part in zip(segments, parts, strict=True):
             own_lr = lr if segment.lr_scale == 1 else lr * segment.lr_scale
             decay = settings.weight_decay if segment.weight_decay is None else segment.weight_decay
-            is_fused = is_adam and not isinstance(lr, Tensor)  # a trace makes a tensor of each float
+            is_fused = is_adam and type(part) is Tensor  # the compiler has a stand-in
             scale = excess if is_fused and not part.is_mps else None  # before torch 2.13, MPS ignores it
             if excess is not scale:
                 part.div_(excess)  # type: ignore[arg-type]
@@ -211,12 +211,12 @@ class Optimizer:
             tensor.copy_(state[name])
 
 
-def _excess(norm: Tensor, limit: float) -> Tensor | None:
+def _excess(norm: Tensor, limit: float, is_traced: bool) -> Tensor | None:
     """What to divide the gradient by, to clip it. None stands for 1."""
     if not limit:
         return None
-    # A trace has a stand-in for the norm, without a value. To read it, a GPU would have to catch up.
-    if type(norm) is not Tensor or not norm.is_cpu:
+    # A trace cannot branch on the norm. To read it, a GPU would have to catch up.
+    if is_traced or type(norm) is not Tensor or not norm.is_cpu:
         return (norm / limit).clamp_(min=1)
     return None if norm.item() <= limit else norm / limit
 

@@ -1,4 +1,4 @@
-"""Whether a run is compiled."""
+"""Whether a run is compiled or captured."""
 
 import importlib.util
 import os
@@ -34,11 +34,20 @@ def chosen(
             raise UsageError(f"Cannot compile: {obstacle}. Use --compile off.")
         return asked
     # A population would compile anew every round. A user's code may keep state that a trace cannot see.
-    has_users_code = job.encoder is not None or job.config.method.source
-    is_unwise = has_large_frames or is_remote or job.config.tuning or has_users_code
+    is_unwise = has_large_frames or is_remote or job.config.tuning or _has_users_code(job)
     if obstacle or is_unwise or updates is None or settings.device != "cpu":
         return "off"
     return "on" if settings.steps * updates >= _UPDATES_TO_REPAY else "off"
+
+
+def can_capture(job: Job, workload: Workload) -> bool:
+    """That changes no result, so it has no setting. But a callback may change the policy, or add hooks."""
+    is_ours = not (_has_users_code(job) or job.callbacks)
+    return is_ours and job.config.run.device == "cpu" and not _obstacle(job, workload)
+
+
+def _has_users_code(job: Job) -> bool:
+    return job.encoder is not None or bool(job.config.method.source)
 
 
 def _obstacle(job: Job, workload: Workload) -> str:

@@ -11,6 +11,7 @@ from okulo.core import Context, Spaces, State, Status, Step, StepResult, initial
 from okulo.core.settings.agents import AgentSettings
 from okulo.core.settings.schedule import Schedule
 from okulo.core.trainer import CustomEncoder
+from okulo.nn.captured import Captured
 from okulo.nn.compiled import Compiled
 from okulo.nn.policy import AgentPolicy
 
@@ -85,8 +86,10 @@ class Agent(ABC, Generic[S]):
         return self.envs.step(self.envs.spaces.actions.to_env(actions))
 
     def compiled(self, method: Callable[P, R]) -> Callable[P, R]:
-        """One of its own methods, compiled if the run is to be. It must keep to `Compiled`'s rules."""
-        return Compiled(weakly(method), self.device) if self.context.compiles else weakly(method)
+        """One of its own methods, compiled or captured if the run is to be. `nn.tracing` has the rules."""
+        if self.context.compiles:
+            return Compiled(weakly(method), self.device)
+        return Captured(weakly(method)) if self.context.captures else weakly(method)
 
     def state_dict(self) -> State:
         parts = {name: part.state_dict() for name, part in self.saved.items()}

@@ -1,0 +1,63 @@
+"""A dense layer, by the library that is faster on this processor.
+
+torch leaves products and tanh to MKL, which has fast kernels only for Intel's processors. On AMD's, oneDNN is
+about twice as fast for a large product, and ten times for tanh (benchmarks/own_parts.py).
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+_PROCESSOR = torch.cpu.get_capabilities().get("cpu_name", "")
+PREFERS_ONEDNN = "AMD" in _PROCESSOR and torch.backends.mkldnn.is_available()
+# Below these, the longer call costs more than it saves.
+_FEWEST_PRODUCTS = 1 << 21
+_FEWEST_TANHS = 1 << 13
+_ACTIVATIONS_INPLACE = {"relu": torch.relu_, "tanh": torch.tanh_}
+
+
+def dense(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str = "none") -> Tensor:
+    """activation(F.linear(x, weight, bias))"""
+    if PREFERS_ONEDNN and _suits_onednn(x, weight, activation):
+        return _Dense.apply(x, weight, bias, activation)
+    y = F.linear(x, weight, bias)
+    return y if activation == "none" else _ACTIVATIONS_INPLACE[activation](y)
+
+
+def _suits_onednn(x: Tensor, weight: Tensor, activation: str) -> bool:
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or x.ndim != 2:
+        return False
+    outputs = x.shape[0] * weight.shape[0]
+    is_large = outputs * x.shape[1] >= _FEWEST_PRODUCTS or (activation == "tanh" and outputs >= _FEWEST_TANHS)
+    return (
+        is_large
+        and x.is_cpu
+        and x.dtype is weight.dtype is torch.float32
+        and not (torch.is_autocast_enabled("cpu") or torch._C._are_functorch_transforms_active())
+    )
+
+
+class _Dense(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None, activation: str) -> Tensor:
+        y = torch.ops.mkldnn._linear_pointwise(x, weight, bias, activation, [], "")
+        context.activation = activation
+        context.save_for_backward(x, weight, None if activation == "none" else y)
+        return y
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight, y = context.saved_tensors
+        if context.activation == "relu":
+            gradient = torch.ops.aten.threshold_backward(gradient, y, 0)
+        elif context.activation == "tanh":
+            gradient = torch.ops.aten.tanh_backward(gradient, y)
+        for_x, for_weight, for_bias, _ = context.needs_input_grad
+        return (
+            dense(gradient, weight.T, None) if for_x else None,
+            dense(gradient.T, x.T, None) if for_weight else None,
+            gradient.sum(0) if for_bias else None,
+            None,
+        )

@@ -1,0 +1,40 @@
+"""A dense layer by oneDNN is torch's own, up to rounding."""
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from okulo.nn import kernels
+
+ACTIVATIONS = {"none": lambda x: x, "relu": torch.relu, "tanh": torch.tanh}
+
+
+@pytest.fixture
+def layer(monkeypatch):
+    monkeypatch.setattr(kernels, "PREFERS_ONEDNN", torch.backends.mkldnn.is_available())
+    torch.manual_seed(0)
+    return [(torch.randn(shape) / 4).requires_grad_() for shape in ((100, 200), (120, 200), (120,))]
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_outputs_and_first_and_second_derivatives_are_torchs(layer, activation):
+    def derivatives(y):
+        first = torch.autograd.grad(y.square().mean(), layer, create_graph=True)
+        return y, first, torch.autograd.grad(first[0].square().sum(), layer)
+
+    own = kernels.dense(*layer, activation)
+    assert ("Dense" in own.grad_fn.name()) == kernels.PREFERS_ONEDNN
+    theirs = ACTIVATIONS[activation](F.linear(*layer))
+    for ours, reference in zip(derivatives(own), derivatives(theirs), strict=True):
+        for x, y in zip(ours, reference, strict=True):
+            assert (x - y).norm() < 1e-5 * y.norm()
+
+
+def test_torchs_transforms_and_other_precisions_work(layer):
+    x, weight, bias = layer
+    expected = F.linear(*layer)
+    mapped = torch.vmap(lambda own: kernels.dense(own, weight, bias))(x[None])
+    torch.testing.assert_close(mapped[0], expected)
+    torch.testing.assert_close(kernels.dense(*(y.double() for y in layer)).float(), expected)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert kernels.dense(*layer).dtype is torch.bfloat16

@@ -27,7 +27,7 @@ def dense(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str = "non
 
 
 def _suits_onednn(x: Tensor, weight: Tensor, activation: str) -> bool:
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or x.ndim != 2:
+    if torch.compiler.is_compiling() or torch._C._is_tracing() or x.ndim != 2:
         return False
     outputs = x.shape[0] * weight.shape[0]
     is_large = outputs * x.shape[1] >= _FEWEST_PRODUCTS or (activation == "tanh" and outputs >= _FEWEST_TANHS)

@@ -64,8 +64,11 @@ def catch(out: Path) -> None:
     runs, minutes = simple_runs(CATCH, out)
     print(f"simple catches {listed(map(caught, runs), 3)} in {listed(minutes, 1)} minutes")
     print(f"sampling its actions: {listed((caught(run, temperature=1) for run in runs), 3)}")
-    scores = [okulo.evaluate(run, 1, checkpoint="last", fresh_steps=2200).measures for run in runs]
-    print(*(f"{name}: {listed(x[name] for x in scores)}" for name in scores[0]), sep="\n")
+    for agent in ("policy", "random"):
+        scores = [
+            okulo.evaluate(x, 1, checkpoint="last", agent=agent, fresh_steps=2200).measures for x in runs
+        ]
+        print(*(f"{agent}, {name}: {listed(x[name] for x in scores)}" for name in scores[0]), sep="\n")
 
 
 def ppo(out: Path) -> None:
@@ -79,22 +82,22 @@ def ppo(out: Path) -> None:
 
 
 def planner(out: Path) -> None:
+    """Both take their best actions, since the planner falls back on the policy's best."""
     runs, _ = simple_runs(CATCH, out)
-    for player, temperature in (("random", 0), ("policy", 1)):
-        options = {"temperature": temperature, "model_scores": False}
-        alone = [caught(run, 200, agent=player, **options) for run in runs]
-        print(f"{player}: {listed(alone, 3)} by itself")
-        for margin in [{}, {"plan_margin": 0}] if player == "policy" else [{}]:
-            planning = {"agent": "planner", "plan_with": player, "plan_rollouts": 30, **margin, **options}
-            planned = [caught(run, 200, **planning) for run in runs]
-            print(f"as the planner's rollout agent {margin or ''}: {listed(planned, 3)}", flush=True)
-    for agent, own in (("policy", {}), ("planner", {"plan_rollouts": 30})):
-        early = [
-            okulo.evaluate(x, 200, round=4, agent=agent, temperature=1, model_scores=False, **own)
-            for x in runs
-        ]
+    planning = {"agent": "planner", "plan_rollouts": 3}
+    players: dict[str, dict[str, Any]] = {
+        "random play": {"agent": "random"},
+        "the planner with random rollouts": planning | {"plan_with": "random", "plan_rollouts": 30},
+        "the policy": {},
+        "the planner": planning,
+        "the planner without a margin": planning | {"plan_margin": 0},
+        "the policy of round 6": {"round": 6},
+        "the planner of round 6": planning | {"round": 6},
+    }
+    for name, own in players.items():
+        options = {"temperature": 0, "model_scores": False, "round": "last"} | own
         print(
-            f"after 4 of the 10 rounds, the {agent}: {listed(((x.mean + 1) / 2 for x in early), 3)}",
+            f"{name}: {listed(((okulo.evaluate(x, 200, **options).mean + 1) / 2 for x in runs), 3)}",
             flush=True,
         )
 
@@ -155,7 +158,9 @@ def ball_figures(world: Any, data: Experience) -> str:
 def ball(out: Path) -> None:
     """One round: the model learns from the first half of the steps, and is scored on both held-out parts."""
     shared = ATARI_100K | {"rounds": 1, "dreams_per_step": 0, "eval_every": 0, "seed": SEEDS[0]}
-    for name, own in (("default", {"updates_per_step": 0.3}), ("plain", PLAIN | {"updates_per_step": 0.35})):
+    default = {"updates_per_step": 0.3}
+    variants = {"default": default, "kept": default | {"keep_objects": True}}
+    for name, own in (variants | {"plain": PLAIN | {"updates_per_step": 0.35}}).items():
         run, cost = trained("simple", PONG, out / f"ball-{name}", **shared, **own)
         print(f"{name}: {cost['minutes']:.0f} minutes;", ball_figures(*model_and_data(run)), flush=True)
 

@@ -9,9 +9,14 @@ from okulo.core.settings.tuning import TuneSettings
 _OLD_EVAL_MAX_STEPS = 30_000
 _SUITE_MARKS = {"sticky_actions": "atari", "difficulty": "procgen", "num_levels": "levels"}
 _OF_VISION = ("vision", "keypoint_std", "mask_threshold", "keypoint_channels", "graph_rounds", "batch_norm")
-# Defaults of `simple` and `ltl` that format 2 changed: the old value and the new.
-_CHANGED_DEFAULTS: dict[str, tuple[Any, Any]] = {"noop_max": (8, 32), "eval_temperatures": ([0.0], [1.0])}
-_CHANGED_DEFAULTS |= {"task_encoder": ("rgcn", "reach-avoid"), "break_loops": (False, True)}
+# Defaults that format 2 changed: the setting, its old value and its new.
+_CHANGED_DEFAULTS: list[tuple[str, Any, Any]] = [
+    ("noop_max", 8, 32),
+    ("eval_temperatures", [0.0], [1.0]),
+    ("eval_temperatures", [0.5], [0.0]),
+    ("task_encoder", "rgcn", "reach-avoid"),
+    ("break_loops", False, True),
+]
 
 
 def inherited(groups: Iterable[type[Settings]]) -> dict[str, Any]:
@@ -45,9 +50,9 @@ def kept_defaults(
 
     `earlier` is what the command gives without the defaults by kind of env, which format 1 lacked.
     """
-    changes = {name: (x, wanted.get(name)) for name, x in earlier.items()} | _CHANGED_DEFAULTS
+    changes = [(name, x, wanted.get(name)) for name, x in earlier.items()] + _CHANGED_DEFAULTS
     return {
         name: old
-        for name, (old, new) in changes.items()
+        for name, old, new in changes
         if old != new and (saved.get(name), wanted.get(name)) == (old, new)
     }

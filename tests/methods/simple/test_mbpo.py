@@ -37,6 +37,24 @@ def test_it_dreams_as_many_steps_as_asked(ratio, dreamed):
     assert trainer.status.simulated_steps - of_the_model == dreamed
 
 
+def test_a_round_without_dreams_replays_none_of_the_earlier_ones():
+    trainer = make_trainer("simple", CLOCK, dreams_per_step="4,0", dream_envs=4, **MBPO)
+    draw = trainer.real_agent._draw_more
+    work_until(trainer, 40)
+    assert draw(1, 0.9)
+    work_until(trainer, 60)
+    assert draw(1, 0.9) is None
+
+
+@pytest.mark.parametrize("learner", ["dqn", "mbpo"])
+def test_a_q_learner_is_evaluated_by_its_best_actions_on_atari_too(learner):
+    assert plan("simple", "ALE/Pong-v5", {"learner": learner}).config.agent.eval_temperatures == (0,)
+
+
+def test_the_atari100k_preset_suits_other_games():
+    assert plan("simple", "okulo/Catch-v0", {}, preset="atari100k").config.agent.learner == "mbpo"
+
+
 def test_a_doubtful_step_is_never_replayed_and_ends_its_rollout():
     trainer = make_trainer(
         "simple", CLOCK, dreams_per_step=0, dream_envs=4, doubt_share=0.25, dream_batch_size=500, **MBPO

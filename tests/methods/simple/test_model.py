@@ -363,6 +363,16 @@ def frames_of_a_ball(chances, count=400):
     return logits, cells
 
 
+def test_a_moving_paddle_of_the_same_colour_is_not_taken_for_the_ball():
+    last = torch.zeros(1, 12, 12, dtype=torch.uint8)
+    last[0, 5, 5] = last[0, 10, 3:7] = 1
+    chances = torch.full((1, 12, 12), 1e-4)
+    chances[0, 10, 5:9] = 0.99
+    chances[0, 7, [4, 6]] = 0.4
+    cells = keeping_objects(torch.stack([1 - chances, chances], 1).log(), last, np.random.default_rng(0))
+    assert (cells[0, 7].sum(), cells.sum()) == (1, 5)
+
+
 def test_an_object_that_is_unlikely_in_each_place_is_kept_in_one():
     chances = {(3, 7): 0.45, (5, 7): 0.3, (7, 7): 0.15}
     logits, balls = frames_of_a_ball(chances)

@@ -288,6 +288,12 @@ def test_every_plane_of_a_grid_is_kept(shape):
         assert FrameTokenizer(SimpleSettings(all_planes=False), policy.spaces).channels == 3
 
 
+def test_planes_that_the_palette_would_merge_are_refused():
+    env = functools.partial(toy_envs.AnySpaces, spaces.Box(0, 1, (10, 10, 8), bool), spaces.Discrete(2))
+    with pytest.raises(okulo.UsageError, match=r"more than 32 combinations.*--colours"):
+        train("simple", env, steps=66)
+
+
 def test_continuous_actions_are_learned_in_the_model_and_resume_exactly():
     settings = {"steps": 240, "updates_per_step": 2, "model_width": 8, "model_lr": 5e-3, "model_steps": 1}
     settings |= {"dreams_per_step": 8, "lr": 3e-3, "frame_stack": 1, "eval_episodes": 1}
@@ -418,6 +424,15 @@ def test_the_planner_prefers_the_earlier_of_equal_rewards(settings, values, coun
         assert planner.act_in_batch(envs.observation, envs.first, None, 0, rng)[0] == np.argmax(values)
 
 
+def test_the_policys_own_action_always_gets_a_rollout():
+    planner, _ = planner_in(toy_screens.Fork, plan_rollouts=2)
+    assert planner.values(None, None, np.array([0, 0, 1]), 0.0, np.random.default_rng(0))[1].tolist() == [
+        1,
+        0,
+        1,
+    ]
+
+
 @pytest.mark.parametrize(("exploration", "action"), [(0, 2), (1e4, 0)])
 def test_the_planner_bootstraps_and_can_trust_its_agent(exploration, action):
     planner, envs = planner_in(
@@ -426,7 +441,7 @@ def test_the_planner_bootstraps_and_can_trust_its_agent(exploration, action):
     agent, rng = planner.policy.agent, np.random.default_rng(0)
     with torch.no_grad():  # it values every state at 8, and likes action 0
         agent.value_head.weight.zero_(), agent.value_head.bias.fill_(8), agent.head.linear.bias[0].fill_(5)
-    assert planner.values(None, None, None, 0.0, rng)[0].tolist() == [2, 2, 2.5]
+    assert planner.values(None, None, np.ones(3), 0.0, rng)[0].tolist() == [2, 2, 2.5]
     assert planner.act_in_batch(envs.observation, envs.first, None, 0, rng)[0] == action
 
 

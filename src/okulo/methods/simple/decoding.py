@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from okulo.nn.distributions import gumbel
 
@@ -36,10 +37,12 @@ def keeping_objects(logits: Tensor, last: Tensor, rng: np.random.Generator) -> T
     is_inside = (rows == around[1]) & (columns == around[2])
     was_there = last[around] == colour
     is_there = cells[around] == colour
-    has_left = (was_there & ~is_there).flatten(1).any(1)
-    has_arrived = (is_there & ~was_there).flatten(1).any(1)
+    stayed = was_there & is_there
+    # A paddle of the ball's colour overlaps its own old place. Its moves must not count as the ball's.
+    of_large = _grown(stayed, within=was_there | is_there)
+    has_gone = _has_gone(was_there, is_there, ignored=stayed) | _has_gone(was_there, is_there, of_large)
     total = (chances[around[0], colour, *around[1:]] * is_inside).sum((1, 2))
-    is_lost = has_left & ~has_arrived & (total >= _LEAST_TOTAL)
+    is_lost = has_gone & (total >= _LEAST_TOTAL)
 
     # Of the places near each other, that with the highest key wins, which samples by their chances.
     own = rivals.values[frame, row, column].log() + gumbel(rng, frame.shape, cells.device)
@@ -50,3 +53,15 @@ def keeping_objects(logits: Tensor, last: Tensor, rng: np.random.Generator) -> T
         is_lost & (own >= best), colour[:, 0, 0], cells[frame, row, column]
     )
     return cells.to(torch.uint8)
+
+
+def _has_gone(was_there: Tensor, is_there: Tensor, ignored: Tensor) -> Tensor:
+    """For each window [N, H, W], whether the colour leaves a cell and arrives in none."""
+    return (was_there & ~ignored).flatten(1).any(1) & ~(is_there & ~ignored).flatten(1).any(1)
+
+
+def _grown(seeds: Tensor, within: Tensor) -> Tensor:
+    """The cells of `within` that are joined to a seed by a short path."""
+    for _ in range(_RADIUS // 2):
+        seeds = within & (F.max_pool2d(seeds[:, None].float(), 3, 1, 1)[:, 0] > 0)
+    return seeds

@@ -3,8 +3,10 @@
 import sys
 from typing import Any, ClassVar, cast
 
+from okulo.buffers.replay import Transitions
 from okulo.core.errors import warn
 from okulo.core.trainer import Context, StepResult
+from okulo.methods.common.agent import weakly
 from okulo.methods.dqn.dqn import DQN
 from okulo.methods.ppo.ppo import PPO
 from okulo.methods.simple.imagined_replay import ImaginedReplay
@@ -67,7 +69,7 @@ class MBPOTrainer(SimpleTrainer):
         super().__init__(settings, context)
         self.real_agent = agent = cast(DQN, self._agent("player", self.recorder, context.total_steps))
         self.imagined_agent = ImaginedReplay(self.dream, settings, context.rng("imagined replay"))
-        agent.also_replay(self.imagined_agent.sample)
+        agent.also_replay(weakly(self._dreamed))
         self.policy.agent = self._q = agent.policy  # with `act_with_target`, another network
 
     def _collect(self) -> StepResult:
@@ -81,6 +83,11 @@ class MBPOTrainer(SimpleTrainer):
                 self.imagined_agent.step(self._q)
                 progress.simulated_steps += stride
         return result
+
+    def _dreamed(self, n_step: int, gamma: float) -> Transitions | None:
+        """In a round without dreams, those of earlier rounds would be replayed ever more often."""
+        is_dreaming = of_round(self.settings.dreams_per_step, self._progress.round) > 0
+        return self.imagined_agent.sample(n_step, gamma) if is_dreaming else None
 
     def _enter(self, phase: Any) -> None:
         super()._enter(phase)

@@ -116,6 +116,8 @@ class Planner(Policy):
         total = self._settings.plan_rollouts
         firsts = np.arange(total) * self._choices // total
         firsts = firsts if settings.plan_uniformly else _draw(np.tile(chances, (total, 1)), rng)
+        if chances.argmax() not in firsts:  # or any other action would look clearly better
+            firsts[-1] = chances.argmax()
         returns = []
         for batch in np.array_split(firsts, math.ceil(total / (settings.plan_batch_size or total))):
             envs: WorldModelEnv | Emulators

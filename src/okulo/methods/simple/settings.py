@@ -164,6 +164,8 @@ class SimpleSettings(_LearnersSettings):
             return f"with --learner {self.learner}"
         if name in _OF_ONE_AGENT and self.learner != "mbpo":
             return "without --learner mbpo"
+        if name == "doubt_share" and self.dream_envs == 1:
+            return "with --dream-envs 1"
         if name == "keep_objects" and (self.network, self.model) != ("small", "deterministic"):
             return "on any but the small, deterministic model"
         if name in _LearnersSettings.model_fields and (reason := self.for_learner().why_idle(name)):

@@ -44,6 +44,8 @@ class FrameTokenizer(nn.Module):
         seen = Part("image", shown, "uint8", stack=self.stack, channels_last=True, scale=scale)
         self.spaces = Spaces({FRAMES: seen}, spaces.actions)
         """The agent's."""
+        self.has_merged_planes = False
+        """Whether it has met a combination of planes for which the palette had no room."""
         self._tables: dict[bool, tuple[bytes, np.ndarray]] = {}
 
     @property
@@ -95,7 +97,10 @@ class FrameTokenizer(nn.Module):
         if learning:
             own = np.empty(0, keys.dtype) if is_new is None else np.unique(keys[is_new])
             if len(new := np.concatenate(learning.gather(own))):
-                palette.admit(self._of_keys(new), _NEAREST_COLOURS, _FARTHEST_COLOURS)
+                colours = self._of_keys(new)
+                palette.admit(colours, _NEAREST_COLOURS, _FARTHEST_COLOURS)
+                if self.has_planes and (palette.known[palette.nearest(colours)] != colours).any():
+                    self.has_merged_planes = True
                 numbers = self._table(palette, learning).take(keys)
                 is_new = numbers == 0
         if is_new is not None:

@@ -196,11 +196,24 @@ class SimpleTrainer:
     def _admit(self, rewards: np.ndarray) -> None:
         model = self.policy.model
         model.admit_rewards(rewards)
-        if self._progress.round == 0 and (lost := model.lost_share(rewards)) > _MOST_LOST_REWARD:
-            raise UsageError(
-                f"The model cannot hold this env's rewards: rounding them to {model.rewards.room} levels "
-                f"loses {lost:.0%} of their size. Raise --reward-levels, or add --clip-rewards."
+        if problem := self._problem(rewards):
+            if self._progress.round == 0:
+                raise UsageError(problem)
+            warn(problem)  # by now there is a run to lose
+
+    def _problem(self, rewards: np.ndarray) -> str:
+        model = self.policy.model
+        if model.tokenizer.has_merged_planes:
+            return (
+                "The model cannot hold this env's frames: their planes have more than "
+                f"{self.settings.colours} combinations. Raise --colours."
             )
+        if model.lost_share(rewards) > _MOST_LOST_REWARD:
+            return (
+                f"The model cannot hold this env's rewards: rounding them to {model.rewards.room} levels "
+                "loses most of their size. Raise --reward-levels, or add --clip-rewards."
+            )
+        return ""
 
     @property
     def _last_round(self) -> int:

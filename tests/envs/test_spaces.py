@@ -24,7 +24,7 @@ import okulo
 from okulo.config.planning import plan
 from okulo.core.workers import Workers
 from okulo.envs.spaces import describe
-from okulo.nn.encoders import _CNN, _Points
+from okulo.nn.encoders import _CNN, Encoder, _Points
 from okulo.nn.preprocess import Preprocess
 
 
@@ -167,6 +167,16 @@ def test_categories_become_one_hot():
 def test_the_encoder_follows_the_observations(space, encoder, kernels):
     policy = make_trainer("dqn", functools.partial(AnySpaces, space, ACTIONS[0]), encoder=encoder).policy
     assert [layer.kernel_size[0] for layer in policy.modules() if isinstance(layer, nn.Conv2d)] == kernels
+
+
+@pytest.mark.parametrize(("method", "actions"), [("ppo", ACTIONS[0]), ("dqn", ACTIONS[0]), ("sac", BOUNDED)])
+@pytest.mark.parametrize("sides", [(64, 64), (40, 50), (96, 71), (84, 84)])
+def test_the_default_encoder_sees_every_pixel(method, actions, sides):
+    policy = make_trainer(method, functools.partial(AnySpaces, image(*sides, 3), actions)).policy
+    encoder = next(x for x in policy.modules() if isinstance(x, Encoder))
+    pixels = torch.randn(8, 3, *sides, requires_grad=True)
+    encoder({"observation": pixels}).sum().backward()
+    assert pixels.grad.abs().sum((0, 1)).all()
 
 
 def test_a_large_batch_in_pieces_gives_each_image_its_own_features():

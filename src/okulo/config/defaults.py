@@ -12,7 +12,7 @@ from okulo.core.errors import UsageError, suggest
 from okulo.core.presets import Presets
 from okulo.core.settings.run import EnvSettings, RunSettings
 from okulo.core.settings.values import checkpoint_named_by
-from okulo.core.spaces import Spaces
+from okulo.core.spaces import SMALLEST_SCREEN, Spaces
 from okulo.core.spec import MethodSpec
 from okulo.envs.source import Game
 
@@ -27,6 +27,7 @@ _KINDS = (
     "features",
     "grid",
     "frames",
+    "screens",
     "discrete",
     "continuous",
 )
@@ -44,6 +45,8 @@ def tags_of(method: MethodSpec, names: Collection[str], spaces: Spaces, given: M
     """The names of the tables of presets that apply."""
     actions = "continuous" if spaces.actions.kind == "continuous" else "discrete"
     tags = {*names, "pixels" if spaces.has_images else "vectors", _observed(spaces), actions}
+    if sides := [min(x.plane_shape[:2]) for x in spaces.parts.values() if x.kind == "image"]:
+        tags |= {"screens"} if min(sides) >= SMALLEST_SCREEN else set()
     tags |= {f"{name}={x.strip().lower()}" for name, x in given.items() if isinstance(x, str)}
     for group in (RunSettings, EnvSettings, method.all_settings):
         own = given.keys() & group.model_fields.keys() - set(_KINDS)

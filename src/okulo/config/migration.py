@@ -14,6 +14,7 @@ _CHANGED_DEFAULTS: list[tuple[str, Any, Any]] = [
     ("noop_max", 8, 32),
     ("eval_temperatures", [0.0], [1.0]),
     ("eval_temperatures", [0.5], [0.0]),
+    ("encoder", "atari-small", "padded-small"),
     ("task_encoder", "rgcn", "reach-avoid"),
     ("break_loops", False, True),
 ]

@@ -5,7 +5,7 @@ A table of settings may hold further tables. One applies if the run fits every n
 the user gave, such as `lstm` or `learner=a2c`. Later tables override earlier ones.
 
 The kinds of env are names too. By what it observes, an env is one of `categories`, `features`, `grid` and
-`frames`; and by its actions, `discrete` or `continuous`.
+`frames`; and by its actions, `discrete` or `continuous`. Frames of 64x64 or more are also `screens`.
 """
 
 import tomllib

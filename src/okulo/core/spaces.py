@@ -18,6 +18,8 @@ ACHIEVED_GOAL = "achieved_goal"
 DESIRED_GOAL = "desired_goal"
 MASK = "action_mask"
 """The name of the part that says which actions are legal."""
+SMALLEST_SCREEN = 64
+"""The shorter side from which an image suits the Atari CNN."""
 
 
 @dataclass(frozen=True)

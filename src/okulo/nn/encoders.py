@@ -14,6 +14,7 @@ from torch.nn.utils.spectral_norm import SpectralNorm
 
 from okulo.core.errors import UsageError, warn
 from okulo.core.policy import Inputs
+from okulo.core.spaces import SMALLEST_SCREEN
 from okulo.core.trainer import CustomEncoder
 from okulo.core.usercode import explain, with_traceback
 from okulo.nn.hooks import inplace_unless_hooked, is_plain
@@ -42,10 +43,11 @@ _FIXED = {
     "windows": [Layer(32, 5, 2, 2)],
     "wide": [Layer(64, 3, pooled=True), Layer(128, 3), Layer(128, 3, pooled=True)],  # Kuo et al., 2020
 }
+# The same layers, with as much padding as lets them see an image's last rows and columns.
+_PADDED = {"padded": _FIXED["atari"], "padded-small": _FIXED["atari-small"]}
 _PATCHES_A_SIDE = 7
 _POINTS = 16
 _SHARPNESS = 50
-_ATARI_FROM = 64  # the shorter side from which `auto` means the Atari CNN
 _LARGEST_FEATURE_MAP = 8
 _VALUES_AT_ONCE = 1 << 22  # a CPU computes a larger first layer faster in pieces that stay in its cache
 
@@ -136,16 +138,22 @@ class _CNN(nn.Module):
         super().__init__()
         channels, height, width = shape
         if kind == "auto":
-            kind = "atari" if min(height, width) >= _ATARI_FROM else "cnn"
+            kind = "atari" if min(height, width) >= SMALLEST_SCREEN else "cnn"
         self.layers = nn.Sequential()
         rows = height
         columns = width
-        layers = _FIXED.get(kind) or (_patches if kind == "patches" else _fitted_layers)(max(height, width))
+        fitted = _patches if kind == "patches" else _fitted_layers
+        layers = (_FIXED | _PADDED).get(kind) or fitted(max(height, width))
         for out, kernel, stride, padding, pooled in layers:
-            rows, columns = (((x + 2 * padding - kernel) // stride + 1) >> pooled for x in (rows, columns))
+            sides = rows, columns
+            down, across = (
+                math.ceil((kernel - x) % stride / 2) if kind in _PADDED else padding for x in sides
+            )
+            padded = rows + 2 * down, columns + 2 * across
+            rows, columns = (((x - kernel) // stride + 1) >> pooled for x in padded)
             if min(rows, columns) < 1:
                 raise UsageError(f"Images of {height}x{width} are too small for --encoder {kind}. Use cnn.")
-            self.layers.append(nn.Conv2d(channels, out, kernel, stride, padding))
+            self.layers.append(nn.Conv2d(channels, out, kernel, stride, (down, across)))
             # Pooling first gives the same result, and leaves the ReLU a quarter of the work.
             self.layers.extend([nn.MaxPool2d(2)] * pooled + [nn.ReLU(inplace=True)])
             channels = out

@@ -14,6 +14,8 @@ BuiltInEncoder = Literal[
     "cnn",
     "atari",
     "atari-small",
+    "padded",
+    "padded-small",
     "compact",
     "patches",
     "points",

@@ -1,7 +1,7 @@
 """Compare the searches of `okulo tune`, and time a decision.
 
     python benchmarks/tuning.py         everything
-    python benchmarks/tuning.py regret  some of: regret, catch, decision, real
+    python benchmarks/tuning.py regret  some of: regret, noisy, catch, decision, real
 
 Runs are kept in --out, so the script goes on where it was stopped.
 """
@@ -9,11 +9,11 @@ Runs are kept in --out, so the script goes on where it was stopped.
 import shutil
 import statistics
 import time
-from collections import deque
 from pathlib import Path
 from typing import Any
 
 import machine
+import noisy_curves
 import numpy as np
 import recorded
 import sincos
@@ -21,6 +21,7 @@ from machine import interval, listed
 
 import okulo
 from okulo.core import find_method
+from okulo.core.errors import Diverged
 from okulo.core.settings.tuning import TuneSettings
 from okulo.tuning.explorers import Row, drawn
 from okulo.tuning.tuner import MAX_ROWS, Result, Tuner
@@ -32,9 +33,10 @@ SEARCHES = [
     {"search": "pb2", "categories": "bandit"},
     {"search": "pb2-mult"},
     {"search": "pb2-mix"},
-    {"search": "pb2-mult", "model_score": False},
-    {"search": "pb2-mix", "model_score": False},
 ]
+PUBLISHED = {"relative_gains": False}
+SEARCHES += [x | PUBLISHED for x in SEARCHES[2:]]
+SEARCHES += [x | {"model_score": False} for x in SEARCHES[-2:]]
 WIDE = {
     "lr": {"low": 1e-5, "high": 3e-2, "log": True},
     "entropy_coef": {"low": 1e-4, "high": 0.5, "log": True},
@@ -42,10 +44,12 @@ WIDE = {
     "gae_lambda": {"low": 0.3, "high": 1.0},
     "epochs": {"choices": [1, 2, 4]},
 }
-# Twenty rounds of four updates. A score is of the round's own episodes.
+# Twenty rounds of four updates.
 ON_CATCH = {"steps": 56_320, "ready": 2816, "score_episodes": 256, "eval_every": 0, "progress": False}
 # Each member's steps. A search has four times as many in all.
 REAL = {"LunarLander-v3": 200_000, "Hopper-v5": 300_000, "MinAtar/Breakout-v1": 500_000}
+# Differences are pooled in these units: about how far a good agent is above random play at that budget.
+SCALES = {"LunarLander-v3": 400, "Hopper-v5": 2500, "MinAtar/Breakout-v1": 15}
 MEMBERS, SEEDS, ROUNDS = 4, range(5), 20
 QUIET = {"eval_every": 0, "progress": False, "threads": 1}
 
@@ -55,6 +59,15 @@ def regret(out: Path) -> None:
         print(
             f"{settings}: {interval([sincos.regret(seed, **settings) for seed in range(20)], 3)}", flush=True
         )
+
+
+def noisy(out: Path) -> None:
+    for drifts in (False, True):
+        searches = [{"search": "random"}, {"search": "pbt"}, {}, PUBLISHED]
+        skills = np.array([[noisy_curves.skill(seed, drifts, **x) for seed in range(100)] for x in searches])
+        for settings, own in zip(searches, skills, strict=True):
+            gain = interval((own - skills[0]).tolist(), 1)
+            print(f"drifts {drifts}, {settings}: {own.mean():.1f}; minus random {gain}", flush=True)
 
 
 def catch(out: Path) -> None:
@@ -97,22 +110,25 @@ def decision(out: Path) -> None:
 
 
 class Pruning(okulo.Callback):
-    """Tells Optuna the mean of the latest 100 training episodes, as a population's members do."""
+    """Tells Optuna the mean training score of each round, which is what a population knows of a member."""
 
-    def __init__(self, trial: Any) -> None:
-        self.trial, self.is_pruned = trial, False
-        self.scores: deque[float] = deque(maxlen=100)
-        self._episodes = self._rounds = 0
+    def __init__(self, trial: Any, steps_left: int) -> None:
+        self.trial = trial
+        self.score: float | None = None
+        self.steps = 0
+        self.is_pruned = False
+        self._steps_left = steps_left
+        self._rounds = 0
 
     def on_log(self, event: okulo.Event) -> None:
-        if new := int(event.metrics.get("train/episodes", 0)) - self._episodes:
-            self.scores.extend([event.metrics["train/score"]] * new)
-            self._episodes += new
-            self._rounds += 1
-            self.trial.report(statistics.fmean(self.scores), self._rounds)
-            if self.trial.should_prune():
-                self.is_pruned = True
-                event.end_run()
+        self.steps = event.step
+        self._rounds += 1
+        if (score := event.metrics.get("train/score")) is not None:
+            self.score = score
+            self.trial.report(score, self._rounds)
+            self.is_pruned = self.trial.should_prune()
+        if self.is_pruned or event.step >= self._steps_left:
+            event.end_run()
 
 
 def with_optuna(env: str, seed: int, out: Path) -> okulo.Run:
@@ -124,21 +140,26 @@ def with_optuna(env: str, seed: int, out: Path) -> okulo.Run:
     sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=3)
     pruner = optuna.pruners.MedianPruner(n_startup_trials=1, n_warmup_steps=2)
     study = optuna.create_study(direction="maximize", sampler=sampler, pruner=pruner)
-    steps, runs = REAL[env], list[okulo.Run]()
-    while sum(run.steps for run in runs) + steps // 2 < MEMBERS * steps:
+    steps = REAL[env]
+    left = MEMBERS * steps
+    runs: dict[int, okulo.Run] = {}
+    while left > 0:
         trial = study.ask()
         values = {
             name: trial.suggest_float(name, **x) for name, x in find_method("ppo").presets.space.items()
         }
         values |= {"steps": steps, "log_every": steps // ROUNDS, "seed": seed + 10_000 * trial.number}
         shutil.rmtree(path := out / f"trial-{trial.number}", ignore_errors=True)
-        runs.append(
-            okulo.train("ppo", env, out=path, callbacks=[pruning := Pruning(trial)], **values, **QUIET)
-        )
+        pruning = Pruning(trial, left)
+        try:
+            runs[trial.number] = okulo.train("ppo", env, out=path, callbacks=[pruning], **values, **QUIET)
+        except Diverged:
+            pruning.is_pruned = True
+        left -= pruning.steps
         if pruning.is_pruned:
             study.tell(trial, state=optuna.trial.TrialState.PRUNED)
         else:
-            study.tell(trial, statistics.fmean(pruning.scores))
+            study.tell(trial, pruning.score)
     return runs[study.best_trial.number]
 
 
@@ -156,15 +177,14 @@ def searched(env: str, search: str, seed: int, out: Path) -> float:
 
 
 def real(out: Path) -> None:
-    """Differences are pooled over the tasks in units of each task's mean score under random search."""
     searches = ("pb2-mix", "random", "pbt", "optuna")
     scores = np.array([[[searched(x, y, seed, out) for y in searches] for x in REAL] for seed in SEEDS])
     for task, env in enumerate(REAL):
         print(*(f"{env}, {x}: {listed(scores[:, task, n], 1)}" for n, x in enumerate(searches)), sep="\n")
-    scaled = scores / np.abs(scores[..., 1].mean(0))[:, None]
+    scaled = scores / np.array([SCALES[x] for x in REAL])[:, None]
     for index, search in enumerate(searches[1:], start=1):
         print(f"pb2-mix minus {search}: {interval((scaled[..., 0] - scaled[..., index]).ravel().tolist())}")
 
 
 if __name__ == "__main__":
-    machine.run_parts([regret, catch, decision, real], __doc__, Path("runs/tuning"))
+    machine.run_parts([regret, noisy, catch, decision, real], __doc__, Path("runs/tuning"))

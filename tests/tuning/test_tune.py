@@ -49,6 +49,7 @@ from okulo.launch.single import built, launch
 from okulo.storage import checkpoints, folder, transfer
 from okulo.storage.journal import Journal
 from okulo.training.loop import Loop
+from okulo.training.state import LoopState
 from okulo.tuning import population
 
 WALK = "toy_envs:Walk-v0"
@@ -194,23 +195,30 @@ def test_the_folder_stands_for_its_best_member_and_has_pictures(cli):
     assert "it is a run of okulo tune" in cli("train", "ppo", WALK, "--out", "run")[2]
 
 
-def test_rounds_do_not_disturb_a_member_and_its_score_is_of_its_latest_episodes():
-    tune("ppo", toy_envs.Walk, search="random", space={"lr": {"choices": [0.01]}}, score_episodes=10_000)
-    alone = train("ppo", toy_envs.Walk, "alone", lr=0.01, seed=10_000, eval_every=0)
+def test_rounds_do_not_disturb_a_member_and_its_score_is_of_the_rounds_own_episodes():
+    same = {"search": "random", "space": {"lr": {"choices": [0.01]}}, "steps": 1024, "ready": 256}
+    tune("ppo", toy_envs.Walk, log_every=256, **same)
+    alone = train(
+        "ppo", toy_envs.Walk, "alone", lr=0.01, seed=10_000, eval_every=0, steps=1024, log_every=256
+    )
     assert metrics("run/members/1") == metrics(alone)
     assert same_weights("run/members/1", alone)
-    counts = np.diff([0] + [row["train/episodes"] for row in metrics(alone)])
-    mean = np.average([row["train/score"] for row in metrics(alone)], weights=counts)
-    assert journal("run")[-1][1]["score"] == pytest.approx(mean)
-    tune(
-        "ppo",
-        toy_envs.Walk,
-        "short",
-        search="random",
-        space={"lr": {"choices": [0.01]}},
-        score_episodes=int(counts[-1]),
-    )
-    assert journal("short")[-1][1]["score"] == pytest.approx(metrics(alone)[-1]["train/score"])
+    assert np.diff([row["train/episodes"] for row in metrics(alone)]).min() >= 10
+    scores = [entries[1]["score"] for entries in journal("run")]
+    assert scores == pytest.approx([row["train/score"] for row in metrics(alone)])
+    tune("ppo", toy_envs.Walk, "short", score_episodes=2, **same)
+    assert [entries[1]["score"] for entries in journal("short")] != pytest.approx(scores)
+
+
+def test_a_short_round_is_filled_up_with_earlier_episodes():
+    assert LoopState(recent=[100] + [0] * 8 + [5] * 2, episodes=50, earlier_episodes=48).round_score == 1
+
+
+def test_a_share_of_the_run_is_also_a_share_of_its_seconds():
+    tune("ppo", WALK, search="pbt", steps="100M", ready="50%", max_seconds=0.5)
+    assert len(journal("run")) >= 2
+    with pytest.warns(okulo.OkuloWarning, match="left a single round"):
+        tune("ppo", WALK, "one", search="pbt", steps="100M", ready="1M", max_seconds=0.01)
 
 
 @pytest.mark.filterwarnings("error")
@@ -239,6 +247,7 @@ def test_rounds_by_seconds():
     assert max(np.diff([0, *steps])) <= 128  # a rollout sleeps for 0.064 seconds
 
 
+@pytest.mark.filterwarnings("ignore:--max-seconds left")
 def test_a_budget_of_seconds_ends_the_search_and_can_be_raised(cli):
     run = tune("ppo", WALK, max_seconds=1e-6, steps=384, ready=128)
     assert [[entry["steps"] for entry in entries] for entries in journal(run)] == [[64, 64]]

@@ -16,7 +16,7 @@ from scipy import optimize, stats
 from okulo.core.settings.space import Range, as_tables, parse_space
 from okulo.core.settings.tuning import TuneSettings
 from okulo.tuning import exp3
-from okulo.tuning.explorers import PB2, Row, perturbed
+from okulo.tuning.explorers import PB2, Row, perturbed, relative
 from okulo.tuning.gp import GP, Pairs, Points
 from okulo.tuning.tuner import Result, Tuner
 
@@ -171,6 +171,22 @@ def test_the_numbers_suit_the_new_choice_not_the_donors(search):
     assert max(picks["cos"]) < 0.4 < 1.2 < min(picks["sin"])
 
 
+def test_a_relative_gain_is_free_of_the_stage_of_training_and_of_lost_luck():
+    """All gain 5 and then 1, and lose half of their lead. Two members also differ by their settings."""
+    leads, own = np.array([2, -2, 0, 0] * 2), np.array([0, 0, 1, -1] * 2)
+    rows = [Row(index // 4, {}, 10 * (index // 4) + lead) for index, lead in enumerate(leads)]
+    gains = np.repeat([5, 1], 4) - leads / 2 + own
+    assert relative(gains, rows, knows_scores=True) == pytest.approx(own)
+    assert relative(gains, rows, knows_scores=False) == pytest.approx(own - leads / 2)
+
+
+def test_the_bandit_prefers_the_better_choice_to_the_commoner_one():
+    played = [("a", 0.4)] * 3 + [("b", 1.0)]
+    rows = [Row(time, {"x": 0.1, "n": 1, "h": h}, 0.0, gain) for time in range(10) for h, gain in played]
+    weights = PB2(settings(), rows, [], 20, np.random.default_rng(0))._bandit("h", 20).weights
+    assert weights[1] > weights[2] > weights[0]
+
+
 def test_a_choice_without_rows_can_come_in():
     rows = [Row(time, {"x": 0.1, "n": 1, "h": "a"}, 0.0, 1.0 * time) for time in range(3)]
     rng = np.random.default_rng(0)
@@ -181,7 +197,7 @@ def test_a_choice_without_rows_can_come_in():
 def test_on_sin_and_cos_pb2_mult_has_under_three_quarters_of_pbts_regret():
     """A seed's regret is 0.041 +- 0.01 against 0.074 +- 0.02, so the bar is three standard errors away."""
     mult, pbt, random = (
-        np.mean([SINCOS["regret"](100 + seed, search=search) for seed in range(seeds)])
+        np.mean([SINCOS["regret"](100 + seed, search=search, relative_gains=False) for seed in range(seeds)])
         for search, seeds in [("pb2-mult", 5), ("pbt", 20), ("random", 20)]
     )
     assert mult < 0.75 * pbt
@@ -206,6 +222,7 @@ def test_a_restored_tuner_makes_the_same_picks(search):
 
 def test_each_setting_changes_the_picks():
     changes = [{}, {"categories": "bandit"}, {"model_score": False}, {"replaced_share": 0.5}]
+    changes += [{"relative_gains": False}, {"relative_gains": False, "model_score": False}]
     assert len({str(history(Tuner(settings(search="pb2", **x), 0), 4)) for x in changes}) == len(changes)
 
 

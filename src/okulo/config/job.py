@@ -47,6 +47,8 @@ class TrainBudget:
     seconds: float = math.inf
     episodes: int = 0
     """How many of the latest training episodes to remember."""
+    start: int = 0
+    """The step at which this part begins."""
     branch: int = 0
     """A run that is a copy of another gets new random streams from this, once."""
 

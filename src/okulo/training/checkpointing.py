@@ -1,6 +1,5 @@
 """What goes into a checkpoint, and how a run goes on from one."""
 
-import statistics
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -39,6 +38,8 @@ class Checkpointer:
             self._restore(checkpoint)
             self._was_over = checkpoint.about_policy()["standing"][2]
         status = self.trainer.status
+        if self.job.budget and status.steps == self.job.budget.start:
+            self.state.earlier_episodes = self.state.episodes
         self.saved_at = status.steps + status.simulated_steps
         # A job with a budget leaves a checkpoint even if it takes no step.
         self._saved_state = asdict(self.state) if checkpoint or not self.job.budget else None
@@ -76,11 +77,7 @@ class Checkpointer:
             "best_step": state.best_step,
             "best_score": state.best_score,
             "cut": [state.eval_is_cut, state.best_is_cut],
-            "standing": [
-                self.logger.seconds,
-                statistics.fmean(state.recent) if state.recent else None,
-                is_over,
-            ],
+            "standing": [self.logger.seconds, state.round_score, is_over],
             "spaces": self.trainer.policy.spaces.to_json(),
             **self.trainer.policy.about(),
         }

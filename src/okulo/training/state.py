@@ -1,6 +1,9 @@
 """What the training loop itself remembers."""
 
+import statistics
 from dataclasses import dataclass, field
+
+_FEWEST_SCORED = 10
 
 
 @dataclass
@@ -36,6 +39,14 @@ class LoopState:
     evaluations: int = 0
     recent: list[float] = field(default_factory=list)
     """The latest training scores, as many as the job's TrainBudget keeps."""
+    earlier_episodes: int = 0
+    """Those before the job's TrainBudget began."""
     branch: int = 0
     changes: int = 0
     """How many of the run's `changes` are in force."""
+
+    @property
+    def round_score(self) -> float | None:
+        """Earlier episodes had other settings, and may be a donor's. They only fill up a short round."""
+        own = self.recent[-max(self.episodes - self.earlier_episodes, _FEWEST_SCORED) :]
+        return statistics.fmean(own) if own else None

@@ -53,7 +53,7 @@ class Exp3:
         self._share = exploration(arms, plays, rounds)
 
     def learn(self, results: Iterable[tuple[int, float]]) -> None:
-        """One round's arms, each with a reward in 0..1."""
+        """One round's arms, each with a reward in -1..1."""
         arms = len(self.weights)
         logs = np.log(self.weights)
         odds, is_capped = chances(self.weights, self._plays, self._share)

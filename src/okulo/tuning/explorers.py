@@ -50,6 +50,19 @@ def perturbed(space: Space, point: Point, rng: np.random.Generator) -> Point:
     return result
 
 
+def relative(gains: np.ndarray, rows: Sequence[Row], knows_scores: bool) -> np.ndarray:
+    """Each gain less its round's mean, and less what the member's lead before the round explains.
+
+    Most of a gain comes from the stage of training, which a round's members share. And a lead is partly luck,
+    which is lost again. A copy starts from the luckiest score, so all new settings would look bad.
+    """
+    _, rounds, counts = np.unique([row.time for row in rows], return_inverse=True, return_counts=True)
+    scores = np.array([row.score for row in rows])
+    gains, leads = (x - (np.bincount(rounds, x) / counts)[rounds] for x in (gains, scores))
+    slope = min(0, gains @ leads / (leads @ leads or 1)) if knows_scores else 0
+    return gains - slope * leads
+
+
 class PB2:
     """One round's picks (Parker-Holder et al., 2020 and 2021): first the choices, then the numbers."""
 
@@ -69,6 +82,8 @@ class PB2:
         self._choices = {name: x.choices for name, x in settings.space.items() if isinstance(x, Choices)}
         worst = min((row.gain for row in rows if row.gain is not None), default=0.0)
         self._gains = np.array([worst if row.gain is None else row.gain for row in rows])
+        if settings.relative_gains and rows:
+            self._gains = relative(self._gains, rows, settings.model_score)
         scores = [row.score for row in (*rows, *survivors)]
         self._lowest = min(scores, default=0)
         self._span = np.ptp(scores or 0) or 1
@@ -98,9 +113,15 @@ class PB2:
         """It learns the history anew, since every round changes the scale of the rewards."""
         choices = self._choices[name]
         bandit = Exp3(len(self._choices[name]), self._settings.population, rounds)
-        rewards = (self._gains - self._gains.min()) / (np.ptp(self._gains) or 1) if self._rows else ()
+        if not self._rows:
+            return bandit
+        is_relative = self._settings.relative_gains
+        rewards = (self._gains - (0 if is_relative else self._gains.min())) / (np.ptp(self._gains) or 1)
         for _, results in itertools.groupby(zip(self._rows, rewards, strict=True), lambda pair: pair[0].time):
-            bandit.learn((choices.index(row.point[name]), reward) for row, reward in results)
+            played = [(choices.index(row.point[name]), reward) for row, reward in results]
+            if is_relative:  # once for each arm, or one would win by the number of survivors that keep it
+                played = [(arm, np.mean([x for own, x in played if own == arm])) for arm in dict(played)]
+            bandit.learn(played)
         return bandit
 
     def _model(self, group: tuple[int, ...]) -> GP | None:
@@ -125,9 +146,10 @@ class PB2:
         return tuple(choices.index(row.point[name]) for name, choices in self._choices.items())
 
     def _encoded(self, rows: Sequence[Row]) -> Points:
+        has_score = self._settings.model_score and not self._settings.relative_gains
         numbers = [
             [x.share(row.point[name]) for name, x in self._ranges.items()]
-            + [(row.score - self._lowest) / self._span] * self._settings.model_score
+            + [(row.score - self._lowest) / self._span] * has_score
             for row in rows
         ]
         categories = [self._categories(row) * (self._settings.search == "pb2-mix") for row in rows]

@@ -94,6 +94,8 @@ class _Population:
                     drawn = time.monotonic()
         if not stop and all(entry.score is None for entry in journal.rounds[-1]):
             warn("No member has finished an episode, so nothing was tuned and none is best. Raise --steps.")
+        elif not stop and len(journal.rounds) == 1 and self._max_seconds < math.inf:
+            warn("--max-seconds left a single round, so nothing was tuned. Lower --ready.")
         if journal.rounds:
             schedule.write(journal, self._job.config, self._path)
             lineage.draw(journal, self._settings.space, self._path / "media")
@@ -122,14 +124,16 @@ class _Population:
         job = replace(self._job, config=replace(config, tuning=None))
         job = job.with_values(seed=journal.seeds[member], **self._tuner.points[member])
         start = self._start(member, len(journal.rounds), journal.donors[member])
+        ready = settings.ready_steps(config.run.steps)
+        seconds = settings.ready_seconds or settings.ready_share * self._max_seconds
         budget = TrainBudget(
-            seconds=self._max_seconds, episodes=settings.score_episodes, branch=journal.branches[member]
+            steps=(start.steps // ready + 1) * ready if ready else math.inf,
+            seconds=min(self._max_seconds, start.seconds + seconds),
+            episodes=settings.score_episodes,
+            start=start.steps,
+            branch=journal.branches[member],
         )
-        if ready := settings.ready_steps(config.run.steps):
-            return replace(job, budget=replace(budget, steps=(start.steps // ready + 1) * ready))
-        return replace(
-            job, budget=replace(budget, seconds=min(budget.seconds, start.seconds + settings.ready_seconds))
-        )
+        return replace(job, budget=budget)
 
     def _start(self, member: int, round_: int, donor: int | None) -> RunProgress:
         """Where a member began that round, counted from 0."""

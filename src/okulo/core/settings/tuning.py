@@ -52,8 +52,9 @@ class TuneSettings(Settings):
         0.25, "share of the members that copy a better one after a round; at least one does", gt=0, le=0.5
     )
     score_episodes: Count = setting(
-        100, "latest training episodes that give a member's score", ge=1, le=10**4
+        100, "most training episodes of a round that give a member's score", ge=1, le=10**4
     )
+    relative_gains: bool = setting(True, "PB2 compares a member's gain with the others' in the same round")
     model_score: bool = setting(True, "PB2's model of the gain in a round also knows the score before it")
     space: Annotated[Space, PlainValidator(parse_space), PlainSerializer(as_tables)] = setting(
         {}, "a TOML file with a table for each setting: low, high and log, or choices"
@@ -67,8 +68,16 @@ class TuneSettings(Settings):
     def ready_steps(self, total_steps: int) -> int:
         return 0 if self.ready_seconds else steps_in(self.ready, total_steps)
 
+    @property
+    def ready_share(self) -> float:
+        """1 unless rounds are given as a share of the run."""
+        return (
+            float(self.ready[:-1]) / 100 if isinstance(self.ready, str) and self.ready.endswith("%") else 1.0
+        )
+
     def why_idle(self, name: str) -> str | None:
-        idle = {"random": ("replaced_share", "model_score"), "pbt": ("model_score",)}.get(self.search, ())
+        of_pb2 = ("model_score", "relative_gains")
+        idle = {"random": ("replaced_share", *of_pb2), "pbt": of_pb2}.get(self.search, ())
         return f"with --search {self.search}" if name in idle else super().why_idle(name)
 
 

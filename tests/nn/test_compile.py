@@ -13,9 +13,13 @@ import okulo
 from okulo.buffers.frame_cache import DeviceFrameCache
 from okulo.config.planning import plan
 from okulo.core.errors import OkuloWarning, UsageError
+from okulo.core.settings.optimizer import OptimizerSettings
 from okulo.core.settings.tuning import ClusterSettings
+from okulo.core.workers import Workers
 from okulo.launch.placing import fit_machine
-from okulo.nn import compiled
+from okulo.nn import compiled, kernels
+from okulo.nn.dense import MLP
+from okulo.nn.optimizer import Optimizer
 from okulo.training import compiling
 
 POLE, SWING = "CartPole-v1", "Pendulum-v1"
@@ -104,6 +108,24 @@ def test_a_really_compiled_run_matches_the_plain_one_and_resumes_exactly():
     train("ppo", SWING, out="cut", compile=True, num_envs=1, batch_size=16, steps=128)
     train("ppo", SWING, out="cut", num_envs=1, batch_size=16)  # auto keeps the choice
     assert_same_run("cut", "on")
+
+
+@pytest.mark.compiler
+def test_a_layer_that_goes_to_onednn_is_really_compiled(monkeypatch):
+    monkeypatch.setattr(kernels, "PREFERS_ONEDNN", torch.backends.mkldnn.is_available())
+    x = torch.randn(128, 128)
+    weights = []
+    for is_compiled in (False, True):
+        torch.manual_seed(0)
+        network = MLP(128, [128, 128], "tanh")
+        optimizer = Optimizer(network, Workers())
+
+        def step(x, network=network, optimizer=optimizer):
+            return optimizer.step(network(x).square().sum(), 1e-3, OptimizerSettings())
+
+        (compiled.Compiled(step, x.device) if is_compiled else step)(x)
+        weights.append(optimizer.flat)
+    torch.testing.assert_close(*weights)
 
 
 @pytest.mark.compiler

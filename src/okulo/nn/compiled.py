@@ -18,6 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 from okulo.core import devices
 from okulo.core.errors import OkuloError, UsageError, warn
+from okulo.nn import kernels
 from okulo.nn.dense import normal
 from okulo.nn.tracing import Call, Noise, leaves, mapped
 
@@ -77,6 +78,7 @@ class _Graph:
         noise = Noise()
         aten = torch.ops.aten
         spelled: Any = {aten.addmm.default: _layer, aten.mm.default: _outer} if device.type == "cpu" else {}
+        spelled |= kernels.for_compiler()
 
         def flat(*given: Tensor) -> list[Tensor]:
             with _Undo():
@@ -145,6 +147,8 @@ def _lift(module: torch.fx.GraphModule, noises: list[np.ndarray]) -> list[Tensor
                 own = graph.call_function(torch.ops.aten.as_strided.default, (held[address][0], *layout))
         node.replace_all_uses_with(own)
         graph.erase_node(node)
+    for name in {str(node.target) for node in constants}:  # the compiler would make arguments of them too
+        delattr(module, name)
     graph.set_codegen(torch.fx.graph.CodeGen())  # plain arguments
     module.recompile()
     return [whole for _, whole in held.values()]

@@ -4,6 +4,7 @@ torch leaves products and tanh to MKL, which has fast kernels only for Intel's p
 about twice as fast for a large product, and ten times for tanh (benchmarks/own_parts.py).
 """
 
+import functools
 from typing import Any
 
 import torch
@@ -37,6 +38,20 @@ def _suits_onednn(x: Tensor, weight: Tensor, activation: str) -> bool:
         and x.dtype is weight.dtype is torch.float32
         and not (torch.is_autocast_enabled("cpu") or torch._C._are_functorch_transforms_active())
     )
+
+
+def for_compiler() -> dict[Any, Any]:
+    """torch compiles oneDNN's layer only with constant weights. Under another name, it simply calls it."""
+    return {torch.ops.mkldnn._linear_pointwise.default: _renamed()} if PREFERS_ONEDNN else {}
+
+
+@functools.cache
+def _renamed() -> Any:
+    kernel = torch.ops.mkldnn._linear_pointwise.default
+    torch.library.define("okulo::dense", str(kernel._schema).removeprefix(kernel._schema.name))
+    torch.library.impl("okulo::dense", "CPU", kernel._op)
+    torch.library.register_fake("okulo::dense", lambda x, weight, *_: x.new_empty(len(x), len(weight)))
+    return torch.ops.okulo.dense.default
 
 
 class _Dense(torch.autograd.Function):

@@ -6,7 +6,7 @@
     python benchmarks/atari100k.py --keypoints            the same learner on keypoints, also with bars
     python benchmarks/atari100k.py --cost                 the time for a step of each recipe, and nothing else
 
-It then prints the tables, and draws the curves into runs/atari100k.png.
+It then prints the tables, and draws the scores and the curves into runs/.
 A result that is in benchmarks/results/atari100k is not measured again.
 """
 
@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import machine
+import matplotlib.pyplot as plt
 import numpy as np
 import recorded
 
@@ -84,17 +85,39 @@ def show_keypoints() -> None:
         print(f"| {game} | {bars} | {' | '.join(own + theirs)} |")
 
 
-def summary(scores: Mapping[str, list[float]]) -> str:
-    """The human-normalised IQM, median and mean."""
-    normalised = [
+def normalised(scores: Mapping[str, list[float]]) -> list[np.ndarray]:
+    return [
         (np.array(own) - PUBLISHED[game]["random"]) / (PUBLISHED[game]["human"] - PUBLISHED[game]["random"])
         for game, own in scores.items()
     ]
-    means = [x.mean() for x in normalised]
-    return " | ".join(f"{x:.2f}" for x in (iqm(normalised), np.median(means), np.mean(means)))
 
 
-def show(picture: Path) -> None:
+def summary(scores: Mapping[str, list[float]]) -> str:
+    """The human-normalised IQM, median and mean."""
+    means = [x.mean() for x in normalised(scores)]
+    return " | ".join(f"{x:.2f}" for x in (iqm(normalised(scores)), np.median(means), np.mean(means)))
+
+
+def draw_summary(scores: Mapping[str, list[float]], file: Path) -> None:
+    """Of the published agents only each game's mean is known, so their IQM is over those means."""
+    agents = {name: {game: [PUBLISHED[game][name]] for game in scores} for name in ("SimPLe", "DER", *BESIDE)}
+    rows = {name: normalised(own) for name, own in (agents | {"okulo": scores}).items()}
+    names = sorted(rows, key=lambda name: iqm(rows[name]))
+    figure, axes = plt.subplots(figsize=(7.5, 2.9), layout="constrained")
+    for place, name in enumerate(names):
+        axes.barh(place, middle := iqm(rows[name]), 0.7, color="C1" if name == "okulo" else "0.78")
+        axes.annotate(f"{middle:.2f}", (middle, place), (4, 0), textcoords="offset points", va="center")
+    axes.set_yticks(
+        range(len(names)), [x.replace("eps", "ε").replace("okulo", "okulo, 1 core") for x in names]
+    )
+    axes.set_xlabel("Interquartile mean of the scores (0: random play, 1: a human)")
+    axes.set_title(f"Atari 100k, {len(scores)} games", loc="left")
+    axes.margins(x=0.08)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(file, dpi=100)
+
+
+def show(out: Path) -> None:
     if not (results := {game: own for game in PUBLISHED if (own := results_of(game))}):
         return
     scores = {game: [x["last"]["mean"] for x in own] for game, own in results.items()}
@@ -108,7 +131,8 @@ def show(picture: Path) -> None:
         print(f"| okulo | {summary({x: scores[x] for x in games})} |")
         for agent in BESIDE:
             print(f"| {agent} | {summary({x: [PUBLISHED[x][agent]] for x in games})} |")
-    recorded.draw(results, picture)
+    recorded.draw(results, out / "atari100k-curves.png")
+    draw_summary(scores, out / "atari100k.png")
 
 
 class Stopwatch(okulo.Callback):
@@ -148,7 +172,7 @@ def main() -> None:
         return show_keypoints()
     for seed, game in itertools.product(arguments.seeds, arguments.games):
         measure(game, game, seed, arguments.out)
-    return show(arguments.out / "atari100k.png")
+    return show(arguments.out)
 
 
 if __name__ == "__main__":

@@ -26,6 +26,19 @@ PPO = "ppo CartPole-v1"
 SB3_PPO = "ppo CartPole-v1 --preset sb3 --num-envs 1 --eval-every 0"
 
 
+def use_no_capture() -> None:
+    from okulo.training import compiling
+
+    compiling.can_capture = lambda *_: False
+
+
+def use_mkl() -> None:
+    """On a processor that is not AMD's, okulo does so too."""
+    from okulo.nn import kernels
+
+    kernels.PREFERS_ONEDNN = False
+
+
 def use_torch_optim() -> None:
     from okulo.nn.optimizer import Optimizer
 
@@ -80,7 +93,7 @@ def use_torch_compile() -> None:
     PPO.loss = torch.compile(PPO.loss, dynamic=False)
 
 
-def cpu_seconds(words: str, change: Callable[[], None] | None = None) -> float:
+def cpu_seconds(words: str, *changes: Callable[[], None]) -> float:
     def spent() -> float:
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
         return usage.ru_utime + usage.ru_stime
@@ -88,7 +101,8 @@ def cpu_seconds(words: str, change: Callable[[], None] | None = None) -> float:
     program = [
         f"import sys; sys.path.append({str(Path(__file__).parent)!r})",
         "from okulo.core.children import collect_garbage_seldom; collect_garbage_seldom()",
-        "import own_parts" + (f"; own_parts.{change.__name__}()" if change else ""),
+        "import own_parts",
+        *(f"own_parts.{change.__name__}()" for change in changes),
         "from okulo.cli import main; sys.exit(main(sys.argv[1:]))",
     ]
     before = spent()
@@ -105,25 +119,34 @@ def compare(title: str, ours: Callable[[], float], other: Callable[[], float], p
     print(f"| {title} | {' | '.join(columns)} | {ratio:.2f} |", flush=True)
 
 
-def compare_runs(words: str, change: Callable[[], None]) -> None:
-    compare(f"{change.__name__}: {words}", lambda: cpu_seconds(words), lambda: cpu_seconds(words, change))
+def compare_runs(words: str, change: Callable[[], None], *in_both: Callable[[], None]) -> None:
+    title = f"{change.__name__}: {words}"
+    compare(title, lambda: cpu_seconds(words, *in_both), lambda: cpu_seconds(words, *in_both, change))
+
+
+def capture(_: Path) -> None:
+    compare_runs(f"{SB3_PPO} --steps 20480", use_no_capture)
+
+
+def onednn(_: Path) -> None:
+    compare_runs("sac Pendulum-v1 --preset paper --learning-starts 100 --steps 600 --eval-every 0", use_mkl)
 
 
 def optimizer(_: Path) -> None:
-    compare_runs(PPO, use_torch_optim)
+    compare_runs(PPO, use_torch_optim, use_no_capture)
 
 
 def adam_kernel(_: Path) -> None:
-    compare_runs(f"{SB3_PPO} --steps 20480", use_public_adam)
+    compare_runs(f"{SB3_PPO} --steps 20480", use_public_adam, use_no_capture)
 
 
 def numpy_actor(_: Path) -> None:
-    compare_runs(PPO, use_torch_to_act)
-    compare_runs(f"{SB3_PPO} --steps 20480", use_torch_to_act)
+    compare_runs(PPO, use_torch_to_act, use_no_capture)
+    compare_runs(f"{SB3_PPO} --steps 20480", use_torch_to_act, use_no_capture)
 
 
 def tensorboard(_: Path) -> None:
-    compare_runs(PPO, use_no_record_writer)
+    compare_runs(PPO, use_no_record_writer, use_no_capture)
 
 
 def compiling(_: Path) -> None:
@@ -133,7 +156,7 @@ def compiling(_: Path) -> None:
         return cpu_seconds(f"{words} {steps} --compile on")
 
     def other(steps: int = 102_400) -> float:
-        return cpu_seconds(f"{words} {steps} --compile off", use_torch_compile)
+        return cpu_seconds(f"{words} {steps} --compile off", use_no_capture, use_torch_compile)
 
     ours(2048)  # these two fill torch's cache
     other(2048)
@@ -223,5 +246,15 @@ if __name__ == "__main__":
     from machine import run_parts
 
     torch.set_num_threads(1)
-    parts = [optimizer, adam_kernel, numpy_actor, tensorboard, compiling, world_model, children]
+    parts = [
+        capture,
+        onednn,
+        optimizer,
+        adam_kernel,
+        numpy_actor,
+        tensorboard,
+        compiling,
+        world_model,
+        children,
+    ]
     run_parts(parts, __doc__, Path(tempfile.gettempdir()))

@@ -1,7 +1,7 @@
 """okulo beside Stable-Baselines3 (SB3), SBX and PPO on EnvPool, at equal settings. It needs a quiet machine.
 
     make bench                                  everything
-    python benchmarks/race.py sac --pairs 5     some of the workloads, or solve, peak or share
+    python benchmarks/race.py sac --pairs 5     some of the workloads, or peak or share
     python benchmarks/race.py --device cuda
 
 Every run is a new process. Each racer first tries one thread and all cores, and keeps the faster. Then they
@@ -30,7 +30,6 @@ from okulo.core.machine import cores
 from okulo.core.workers import Workers
 from okulo.launch.single import built
 
-SOLVED, EPISODES, EVERY = 475, 10, 5000  # Gymnasium's bar for CartPole-v1, at okulo's default evaluations
 TRIAL = 0.5  # of a turn's length
 HEADER = """
 | Work | Library | Threads | Steps a second | Times SB3 | Env, acting, learning | Peak GB | Replay GB \
@@ -43,8 +42,8 @@ def unaltered() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name != "GOMP_SPINCOUNT"}
 
 
-def measured(*arguments: Any, job: str = "race") -> dict[str, float]:
-    command = [sys.executable, str(Path(__file__).with_name("racer.py")), job, json.dumps(arguments)]
+def measured(*arguments: Any) -> dict[str, float]:
+    command = [sys.executable, str(Path(__file__).with_name("racer.py")), json.dumps(arguments)]
     launched, done = time.time(), subprocess.run(command, capture_output=True, text=True, env=unaltered())
     if done.returncode:
         sys.exit(done.stderr)
@@ -74,32 +73,6 @@ def race(name: str, pairs: int, device: str) -> None:
             f"| {trials[racer][1]['compiling']:.0f}; {x['compiling']:.0f} |",
             flush=True,
         )
-
-
-def seconds_to_solve(seed: int) -> float:
-    """From the command to the first evaluation that passes, with no setting but the seed."""
-    with tempfile.TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "okulo", "train", "ppo", "CartPole-v1", "--out", out]
-        launched, log = time.time(), Path(out, "metrics.jsonl")
-        with subprocess.Popen([*command, "--seed", str(seed)], stderr=subprocess.DEVNULL) as process:
-            while process.poll() is None:
-                rows = log.read_text().split("\n")[:-1] if log.exists() else []
-                if any(json.loads(row).get("eval/mean", 0) >= SOLVED for row in rows):
-                    process.kill()
-                    return time.time() - launched
-                time.sleep(0.02)
-    return float("inf")
-
-
-def solve(pairs: int) -> None:
-    def zoo(seed: int, threads: int) -> float:
-        run = measured(seed, threads, EPISODES, EVERY, SOLVED, job="zoo")
-        return run["ended"] - run["launched"] if run["is_solved"] else float("inf")
-
-    threads = min({1, cores()}, key=lambda count: zoo(100, count))
-    ours, theirs = zip(*((seconds_to_solve(seed), zoo(seed, threads)) for seed in range(pairs)), strict=True)
-    print(f"Seconds to solve CartPole: okulo {machine.listed(ours, 1)}; SB3 {machine.listed(theirs, 1)}")
-    print(f"Ratio of the medians: {statistics.median(ours) / statistics.median(theirs):.2f}")
 
 
 def product_peak(device: str) -> float:
@@ -142,7 +115,7 @@ def share(pairs: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", help=", ".join(parts := [*WORKLOADS, "solve", "peak", "share"]))
+    parser.add_argument("parts", nargs="*", help=", ".join(parts := [*WORKLOADS, "peak", "share"]))
     parser.add_argument("--pairs", type=int, default=3)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     arguments = parser.parse_args()
@@ -150,9 +123,7 @@ def main() -> None:
         parser.error(f"unknown part: {unknown.pop()}")
     print(machine.describe("stable-baselines3", "sbx-rl", "jax"), HEADER, flush=True)
     for part in arguments.parts or parts:
-        if part == "solve":
-            solve(max(5, arguments.pairs))
-        elif part == "peak":
+        if part == "peak":
             peak(arguments.pairs, arguments.device)
         elif part == "share":
             share(arguments.pairs)

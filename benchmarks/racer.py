@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from workloads import WORKLOADS, ZOO, Workload
+from workloads import WORKLOADS, Workload
 
 
 class Stopwatch:
@@ -104,25 +104,6 @@ def envpool_run(work: Workload, watch: Stopwatch, seed: int, threads: int, devic
     agent.learn(work.warm + work.timed, **work.theirs)
 
 
-def solve_with_zoo(seed: int, threads: int, episodes: int, every: int, bar: float) -> None:
-    """Ends when an evaluation passes `bar`. Its episodes are played as one batch, as okulo's are."""
-    import torch
-    from stable_baselines3 import PPO
-    from stable_baselines3.common import callbacks, env_util
-
-    torch.set_num_threads(threads)
-    judge = callbacks.EvalCallback(
-        env_util.make_vec_env("CartPole-v1", episodes, seed + 1000),
-        callbacks.StopTrainingOnRewardThreshold(bar),
-        n_eval_episodes=episodes,
-        eval_freq=every // 8,
-        verbose=0,
-    )
-    envs = env_util.make_vec_env("CartPole-v1", 8, seed)
-    PPO("MlpPolicy", envs, seed=seed, device="cpu", **ZOO).learn(100_000, judge)
-    print(json.dumps({"ended": time.time(), "is_solved": bool(judge.best_mean_reward >= bar)}))
-
-
 def race(name: str, racer: str, seed: int, threads: int, device: str, share: float = 1) -> None:
     work = WORKLOADS[name]._replace(timed=round(share * WORKLOADS[name].timed))
     watch = Stopwatch(work)
@@ -144,4 +125,4 @@ def race(name: str, racer: str, seed: int, threads: int, device: str, share: flo
 
 
 if __name__ == "__main__":
-    {"race": race, "zoo": solve_with_zoo}[sys.argv[1]](*json.loads(sys.argv[2]))
+    race(*json.loads(sys.argv[1]))

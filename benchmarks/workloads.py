@@ -34,7 +34,3 @@ WORKLOADS = {
     "ppo-pong": Workload("ppo", _PONG, 8, 1024, 4 * 1024, {"preset": "sb3"} | _WIDE, _THEIR_WIDE),
     "dqn-pong": Workload("dqn", _PONG, 1, 400, 1600, _DQN, _THEIR_DQN),
 }
-
-# For CartPole-v1 in hyperparams/ppo.yml of RL Baselines3 Zoo (Raffin, 2020), with 8 envs and 100,000 steps.
-ZOO = {"n_steps": 32, "batch_size": 256, "gae_lambda": 0.8, "gamma": 0.98, "n_epochs": 20, "ent_coef": 0.0}
-ZOO |= {"learning_rate": lambda left: 1e-3 * left, "clip_range": lambda left: 0.2 * left}

@@ -1,7 +1,7 @@
 """A dense layer, by the library that is faster on this processor.
 
 torch leaves products and tanh to MKL, which has fast kernels only for Intel's processors. On AMD's, oneDNN is
-about twice as fast for a large product, and ten times for tanh (benchmarks/own_parts.py).
+faster for a large product, and for tanh (benchmarks/own_parts.py).
 """
 
 import functools

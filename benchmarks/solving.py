@@ -1,6 +1,6 @@
 """Seconds from the command to a score: okulo's PPO with its defaults, beside SB3's with the Zoo's settings.
 
-    python benchmarks/solving.py              every env. It needs a quiet machine, and `make bench`'s packages.
+    python benchmarks/solving.py              every env. It needs a quiet machine, and the extra `bench`.
     python benchmarks/solving.py CartPole-v1  only this one
 
 Every run is a new process, and ends at the first evaluation that reaches the score. SB3 has one thread, which

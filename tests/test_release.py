@@ -9,6 +9,7 @@ import sys
 import tarfile
 import zipfile
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,7 @@ from hypothesis import strategies as st
 from saved_runs import TINY, archive, fingerprint, scores
 
 import okulo
+from okulo.config import config_file
 from okulo.config.run_config import FORMAT
 from okulo.core.errors import UsageError
 
@@ -60,6 +62,12 @@ def test_repeating_the_call_goes_on_with_a_saved_run_and_a_report_pools_it_with_
     assert [len(group["scores"]) for group in okulo.report("runs")["groups"]] == [2]
     assert train("reinforce", "CartPole-v1", "runs/old", **TINY | {"steps": 192}).steps == 192
     assert "env max_episode_steps" in Path("runs/old/config.toml").read_text()
+
+
+def test_a_population_keeps_the_model_that_it_began_with(saved):
+    old = config_file.read(saved / "population" / "config.toml")
+    today = replace(old, tuning=old.tuning.model_copy(update={"relative_gains": True}))
+    assert today.continuing(old).tuning.relative_gains is (old.run.first_format > 1)
 
 
 @pytest.mark.filterwarnings("ignore:.*(cut|leaves out)")

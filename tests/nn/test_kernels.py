@@ -38,3 +38,9 @@ def test_torchs_transforms_and_other_precisions_work(layer):
     torch.testing.assert_close(kernels.dense(*(y.double() for y in layer)).float(), expected)
     with torch.autocast("cpu", torch.bfloat16):
         assert kernels.dense(*layer).dtype is torch.bfloat16
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_a_nan_is_not_hidden(layer, activation):
+    x, weight, bias = layer
+    assert kernels.dense(x * torch.nan, weight, bias, activation).isnan().all()

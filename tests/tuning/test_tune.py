@@ -48,6 +48,7 @@ from okulo.launch.executors import Executor
 from okulo.launch.single import built, launch
 from okulo.storage import checkpoints, folder, transfer
 from okulo.storage.journal import Journal
+from okulo.storage.run_progress import RunProgress
 from okulo.training.loop import Loop
 from okulo.training.state import LoopState
 from okulo.tuning import population
@@ -212,6 +213,13 @@ def test_rounds_do_not_disturb_a_member_and_its_score_is_of_the_rounds_own_episo
 
 def test_a_short_round_is_filled_up_with_earlier_episodes():
     assert LoopState(recent=[100] + [0] * 8 + [5] * 2, episodes=50, earlier_episodes=48).round_score == 1
+
+
+def test_a_round_after_one_that_the_clock_ended_is_a_whole_round(monkeypatch):
+    job = plan("ppo", WALK, {"steps": 1000, "ready": "10%", "max_seconds": 50, "threads": 1}, tunes=True)
+    monkeypatch.setattr(population._Population, "_start", lambda *_: RunProgress(184, 10.0))
+    budget = population._Population(job, Path("run"))._job_of(0).budget
+    assert (budget.steps, budget.seconds) == (284, 15)
 
 
 def test_a_share_of_the_run_is_also_a_share_of_its_seconds():

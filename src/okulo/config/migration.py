@@ -39,6 +39,7 @@ def from_format_1(
     header["suite"] = next((suite for name, suite in _SUITE_MARKS.items() if name in values), "")
     if "space" in values:
         header["tuning"] = {name: values.pop(name) for name in TuneSettings.model_fields if name in values}
+        header["tuning"]["relative_gains"] = False
     if values.get("vision") == "":
         values = {name: x for name, x in values.items() if name not in _OF_VISION}
     return header, values

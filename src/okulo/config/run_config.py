@@ -126,9 +126,11 @@ class Config:
             return self
         old = saved.values()
         kept = {name: old[name] for name in migration.inherited(groups_of(self.method))}
-        return self.with_values(
-            **kept | migration.kept_defaults(old, self.values(), (earlier or self).values())
-        )
+        kept |= migration.kept_defaults(old, self.values(), (earlier or self).values())
+        tuning = self.tuning
+        if tuning and saved.tuning:
+            tuning = tuning.model_copy(update={"relative_gains": saved.tuning.relative_gains})
+        return replace(self.with_values(**kept), tuning=tuning)
 
     def differences(self, saved: "Config") -> list[str]:
         """What would keep this from being a continuation of `saved`."""

@@ -22,6 +22,7 @@ R = TypeVar("R")
 
 _aten = torch.ops.aten
 _MOST_BYTES = 32 << 20  # larger tensors take their time in arithmetic, and new ones find the cache warm
+_MOST_OPERATIONS = 3000  # recording a long LSTM would take seconds, again in every round of a population
 _READ_ONLY_SHAPES = (_aten.ones_like, _aten.zeros_like, _aten.new_zeros, _aten.new_ones)
 
 
@@ -60,8 +61,9 @@ class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.operations: list[_Operation] = []
-        self.made: dict[int, int] = {}
-        """The size of each storage that an operation has made."""
+        self.made: set[int] = set()
+        """The storages that operations have made."""
+        self._bytes = 0
         self.can_repeat = True
 
     @classmethod
@@ -76,8 +78,13 @@ class _Recorder(TorchDispatchMode):
             return result
         given = _storages([args, kwargs])
         made = {address: size for address, size in _storages(result).items() if address not in given}
-        self.made |= made
-        if _depends_on_data(func, args) or sum(self.made.values()) > _MOST_BYTES:
+        self.made.update(made)
+        self._bytes += sum(made.values())
+        if (
+            _depends_on_data(func, args)
+            or self._bytes > _MOST_BYTES
+            or len(self.operations) > _MOST_OPERATIONS
+        ):
             self.can_repeat = False
             self.operations.clear()
         elif writes := {*made, *_storages(_changed(func, args, kwargs))}:  # a view stays valid
@@ -118,7 +125,7 @@ def _capture(function: Callable[..., Any], call: Call) -> tuple[Any, _Graph | No
     result = mapped(result, lambda x: x.detach() if isinstance(x, Tensor) else x)
     if not recorder.can_repeat:
         return result, None
-    operations = _without_constants(_without_unread(recorder, set(_storages(result))), set(recorder.made))
+    operations = _without_constants(_without_unread(recorder, set(_storages(result))), recorder.made)
     return _copied(result), _Graph(arguments, noise, list(map(_step, operations)), result)
 
 

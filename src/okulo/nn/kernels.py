@@ -57,7 +57,9 @@ def _renamed() -> Any:
 class _Dense(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None, activation: str) -> Tensor:
-        y = torch.ops.mkldnn._linear_pointwise(x, weight, bias, activation, [], "")
+        fused = "none" if activation == "relu" else activation  # oneDNN's ReLU would turn a NaN into 0
+        y = torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, fused, [], "")
+        y = y.relu_() if activation == "relu" else y
         context.activation = activation
         context.save_for_backward(x, weight, None if activation == "none" else y)
         return y

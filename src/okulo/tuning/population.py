@@ -126,8 +126,10 @@ class _Population:
         start = self._start(member, len(journal.rounds), journal.donors[member])
         ready = settings.ready_steps(config.run.steps)
         seconds = settings.ready_seconds or settings.ready_share * self._max_seconds
+        # A round that the clock has ended must not leave its last few steps to the next as a whole round.
+        overshoot = start.steps % ready if ready and seconds >= self._max_seconds else 0
         budget = TrainBudget(
-            steps=(start.steps // ready + 1) * ready if ready else math.inf,
+            steps=start.steps - overshoot + ready if ready else math.inf,
             seconds=min(self._max_seconds, start.seconds + seconds),
             episodes=settings.score_episodes,
             start=start.steps,

@@ -13,7 +13,7 @@ from okulo.core.errors import UsageError, warn
 from okulo.core.spec import Workload, resolve
 from okulo.training import contract
 
-# In benchmarks/race.py, compiling costs what about 30,000 of the smallest updates save. This leaves a margin.
+# In benchmarks/race.py, compiling costs about what this many of the smallest updates save.
 _UPDATES_TO_REPAY = 50_000
 
 

@@ -184,8 +184,8 @@ class Optimizer:
         for segment, part in zip(segments, parts, strict=True):
             own_lr = lr if segment.lr_scale == 1 else lr * segment.lr_scale
             decay = settings.weight_decay if segment.weight_decay is None else segment.weight_decay
-            # A trace makes a tensor of each float. Only a capture, on a CPU, has real tensors for the kernel.
-            is_fused = is_adam and (not isinstance(lr, Tensor) or (type(part) is Tensor and part.is_cpu))
+            # The compiler traces tensors without values. Off the CPU, the kernel needs the rate as a float.
+            is_fused = is_adam and type(part) is Tensor and (part.is_cpu or not isinstance(lr, Tensor))
             scale = excess if is_fused and not part.is_mps else None  # before torch 2.13, MPS ignores it
             if excess is not scale:
                 part.div_(excess)  # type: ignore[arg-type]

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -14,15 +15,17 @@ import okulo
 from okulo.config.planning import plan
 from okulo.core import media
 from okulo.core.settings.run import EnvSettings
+from okulo.core.spaces import Part, Spaces
 from okulo.core.workers import Workers
 from okulo.envs.source import EnvSource
 from okulo.evaluation.scoring import Evaluation, pool
 from okulo.launch.single import built
-from okulo.methods.keypoints.encoders import GraphEncoder, MaskedEncoder, ScatterEncoder, nodes
+from okulo.methods.keypoints.add_on import KeypointExtractor
+from okulo.methods.keypoints.encoders import GraphEncoder, MaskedEncoder, ScatterEncoder, nodes, shares
 from okulo.methods.keypoints.kinds import make_vision
 from okulo.methods.keypoints.model import VisionOutput
 from okulo.methods.keypoints.permakey import PermaKey
-from okulo.methods.keypoints.settings import KeypointAgentSettings, PermaKeySettings
+from okulo.methods.keypoints.settings import KeypointAgentSettings, PermaKeySettings, TransporterSettings
 from okulo.storage import checkpoints
 
 CATCH, SPRITES = "okulo/Catch-v0", "toy_envs:Sprites-v0"
@@ -143,11 +146,9 @@ def test_the_cnn_sees_each_frame_of_a_stack_around_its_own_keypoints_alone():
 
 def test_a_scattered_code_keeps_its_place_and_the_order_does_not_matter():
     encoder = ScatterEncoder(KeypointAgentSettings(), make_vision(PermaKeySettings(), (48, 48, 3)), stack=2)
-    one = torch.cat([torch.tensor([0.33, -0.71]), torch.rand(16)])[None, None]
-    shares = (encoder.grids(one) / encoder.code(one[0, :, 2:]))[0, :, 0].view(16, 16)
-    cells = torch.linspace(-15 / 16, 15 / 16, 16)
-    assert shares.count_nonzero() == 4
-    torch.testing.assert_close(torch.stack([shares.sum(1) @ cells, shares.sum(0) @ cells]), one[0, 0, :2])
+    grid, cells = shares(point := torch.tensor([0.33, -0.71])), torch.linspace(-7 / 8, 7 / 8, 8)
+    assert grid.count_nonzero() == 4
+    torch.testing.assert_close(torch.stack([grid.sum(1) @ cells, grid.sum(0) @ cells]), point)
     stacks = torch.rand(3, 2, 4, 18)
     torch.testing.assert_close(encoder(stacks.flip(2)), encoder(stacks), atol=1e-4, rtol=0)
     assert not torch.allclose(encoder(stacks.flip(1)), encoder(stacks), atol=1e-2)
@@ -189,6 +190,40 @@ def test_the_atari100k_preset_keeps_its_learner_and_protocol_behind_a_vision(eye
     assert points["encoder"] == "scatter"
     differences = {name for name in pixels if pixels[name] != points[name]}
     assert differences == {"encoder", "screen_size", "grayscale", "normalize_observations"}
+
+
+@pytest.mark.parametrize("kind", [PermaKeySettings, TransporterSettings])
+def test_scatter_gets_features_only_where_a_frame_differs_from_the_background(kind):
+    scenery = np.random.default_rng(0).integers(256, size=(48, 48, 3), dtype=np.uint8)
+    frames = np.stack([scenery] * 5)
+    for index, frame in enumerate(frames):
+        frame[8 * index : 8 * index + 8] = 255
+    vision = make_vision(kind(keypoints=30), scenery.shape)
+    vision.find_background(frames)
+    assert (vision.background.numpy() == scenery).all()
+    part = Part("image", scenery.shape, "uint8", channels_last=True, scale=255.0)
+    spaces = Spaces({"image": part}, None)
+    seen = {}
+    for encoder in ("scatter", "gnn"):
+        settings = SimpleNamespace(**KeypointAgentSettings().model_dump(), normalize_observations=False)
+        settings.encoder = encoder
+        looked = KeypointExtractor(vision, settings, spaces).look({"image": np.stack([scenery, frames[2]])})
+        seen[encoder] = np.abs(looked["keypoints"][..., 2:]).max((1, 2))
+    assert seen["scatter"][0] < 1e-5 < 0.01 < min(seen["scatter"][1], *seen["gnn"])
+
+
+def test_a_trained_policy_looks_only_at_the_new_frames_of_a_stack(eyes, monkeypatch):
+    run = train("dqn", CATCH, vision=eyes, frame_stack=3, encoder="scatter")
+    policy, fresh = okulo.load(run), okulo.load(run)
+    env = gymnasium.make(CATCH)
+    frames = np.array([env.reset(seed=0)[0], *(env.step(1)[0] for _ in range(5))])
+    stacks = [frames[x] for x in ([0, 1, 2], [1, 2, 3], [5, 3, 4], [0, 0, 0])]
+    looked, see = [], PermaKey.see
+    monkeypatch.setattr(PermaKey, "see", lambda self, frames: looked.append(len(frames)) or see(self, frames))
+    values = [policy.value(stack) for stack in stacks]
+    assert looked == [3, 1, 2, 1]
+    assert values[::-1] == pytest.approx([fresh.value(stack) for stack in stacks[::-1]], abs=1e-5)
+    assert len(set(values)) == 4
 
 
 def test_vision_runs_once_a_frame_and_replay_holds_what_it_would_see_again(eyes, monkeypatch):

@@ -61,6 +61,7 @@ class KeypointExtractor:
         self._keeps_frames = settings.encoder == "cnn"
         if getattr(settings, "random_brightness", 0) and not self._keeps_frames:
             raise UsageError("With --vision, --random-brightness needs --encoder cnn, which sees frames.")
+        self._background = vision.background_features() if settings.encoder == "scatter" else None
         size = 2 if self._keeps_frames else 2 + vision.channels
         parts: dict[str, Part] = {
             KEYPOINTS: Points("vector", (vision.keypoints, size), "float32", sides=vision.shape[:2])
@@ -70,14 +71,27 @@ class KeypointExtractor:
         self.spaces = replace(spaces, parts=parts | {new: others[old] for new, old in self._others.items()})
         """Of one frame."""
 
-    def look(self, observations: Observations) -> Observations:
-        """At a batch of single frames."""
+    def look(self, observations: Observations, recent: dict[bytes, np.ndarray] | None = None) -> Observations:
+        """At a batch of single frames. `recent` keeps their keypoints, by frame, for the next call."""
         frames = self.vision.fit(pictures.of(self._part, observations[self._name]))
-        with torch.no_grad():
-            output = self.vision.see(frames)
-            keypoints = output.points if self._keeps_frames else nodes(output, self._settings)
-        seen = {KEYPOINTS: keypoints.cpu().numpy()} | ({FRAME: frames} if self._keeps_frames else {})
+        keypoints = self._find(frames) if recent is None else self._find_new(frames, recent)
+        seen = {KEYPOINTS: keypoints} | ({FRAME: frames} if self._keeps_frames else {})
         return seen | {new: observations[old] for new, old in self._others.items()}
+
+    @torch.no_grad()
+    def _find(self, frames: np.ndarray) -> np.ndarray:
+        output = self.vision.see(frames)
+        if self._background is not None:
+            output = output._replace(features=output.features - self._background.to(output.features.device))
+        return (output.points if self._keeps_frames else nodes(output, self._settings)).cpu().numpy()
+
+    def _find_new(self, frames: np.ndarray, recent: dict[bytes, np.ndarray]) -> np.ndarray:
+        keys = [frame.tobytes() for frame in frames]
+        if new := {key: row for row, key in enumerate(keys) if key not in recent}:
+            recent.update(zip(new, self._find(frames[list(new.values())]), strict=True))
+        for key in recent.keys() - keys:
+            del recent[key]
+        return np.stack([recent[key] for key in keys])
 
     def agent_parts(self, encoder: CustomEncoder | None) -> tuple[Any, Spaces, CustomEncoder | None]:
         """The settings, spaces and encoder of the agent behind them."""
@@ -152,6 +166,7 @@ class KeypointAgentPolicy(VisionPolicy):
     def __init__(self, spaces: Spaces, extractor: KeypointExtractor, agent: Policy) -> None:
         super().__init__(spaces, extractor.vision)
         self._extractor = extractor
+        self._recent: dict[bytes, np.ndarray] = {}  # all of a stack but its newest frame was seen a step ago
         self.agent = agent
         self.rnn_state_size = agent.rnn_state_size
         self.value_state_size = agent.value_state_size
@@ -159,6 +174,18 @@ class KeypointAgentPolicy(VisionPolicy):
     def train(self, mode: bool = True) -> "KeypointAgentPolicy":
         self.agent.train(mode)  # the vision stays frozen
         return self
+
+    def act_in_batch(
+        self,
+        observations: Observations,
+        first: np.ndarray,
+        rnn_state: Tensor | None,
+        temperature: float,
+        rng: np.random.Generator,
+    ) -> tuple[np.ndarray, Tensor]:
+        if rnn_state is None:  # rounding depends on the batch, and earlier play must not change this one
+            self._recent.clear()
+        return super().act_in_batch(observations, first, rnn_state, temperature, rng)
 
     def decide(
         self, inputs: Inputs, rnn_state: Tensor, temperature: float, rng: np.random.Generator
@@ -171,7 +198,7 @@ class KeypointAgentPolicy(VisionPolicy):
     def _seen(self, inputs: Inputs, device: torch.device) -> Inputs:
         stack = self._extractor.stack
         raw = {name: (x if stack == 1 else x.flatten(0, 1)).cpu().numpy() for name, x in inputs.items()}
-        seen = to_inputs(self._extractor.look(raw), device)
+        seen = to_inputs(self._extractor.look(raw, self._recent), device)
         return seen if stack == 1 else {name: x.unflatten(0, (-1, stack)) for name, x in seen.items()}
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from okulo.core.policy import Inputs
-from okulo.methods.keypoints.layers import Conv, blobs, centres, convs, dense
+from okulo.methods.keypoints.layers import Conv, blobs, centres, conv, convs, dense
 from okulo.methods.keypoints.model import Vision, VisionOutput
 from okulo.methods.keypoints.settings import KeypointAgentSettings
 
@@ -17,8 +17,8 @@ KEYPOINTS = "keypoints"
 FRAME = "frame"
 _WIDTH = 32
 _NODE_OUTPUTS = 64
-_GRID = 16
-_CODE = 8
+_GRID = 8
+_GAIN = 4  # features without their background deviate by about a quarter
 
 
 def nodes(output: VisionOutput, settings: KeypointAgentSettings) -> Tensor:
@@ -28,6 +28,13 @@ def nodes(output: VisionOutput, settings: KeypointAgentSettings) -> Tensor:
     masks = (heights >= heights.amax(2, keepdim=True).clamp(max=settings.mask_threshold)).float()
     means = masks @ output.features.flatten(2).transpose(1, 2) / masks.sum(2, keepdim=True)
     return torch.cat([output.points, means], dim=2)
+
+
+def shares(points: Tensor) -> Tensor:
+    """[..., grid, grid]: the four nearest cells share a point, in a way that keeps its exact place."""
+    distances = (points[..., None] - centres(_GRID, points.device)).abs() * (_GRID / 2)
+    down, across = (1 - distances).clamp(min=0).unbind(-2)
+    return down[..., None] * across[..., None, :]
 
 
 class KeypointEncoder(nn.Module):
@@ -89,36 +96,31 @@ class GraphEncoder(KeypointEncoder):
 
 
 class ScatterEncoder(KeypointEncoder):
-    """A CNN on an empty grid, to which each keypoint adds a learned code of its features.
+    """A convolution on an empty grid, to which each keypoint adds a learned code of its features.
 
-    These are the scatter connections of Vinyals et al. (2019). A stack's grids are joined as channels, so the
-    CNN sees how things move, though no keypoint is tracked. A keypoint that marks nothing can get the code 0.
+    These are the scatter connections of Vinyals et al. (2019). Each frame of a stack has codes of its own, so
+    the grid shows how things move, though no keypoint is tracked. The features come without those of the
+    background, so a keypoint on scenery adds next to nothing.
     """
 
     def __init__(self, settings: KeypointAgentSettings, vision: Vision, stack: int) -> None:
         super().__init__()
-        self._stack = stack
-        self.code = nn.Sequential(*dense(vision.channels, _WIDTH, norm=False), nn.Linear(_WIDTH, _CODE))
-        layers = [Conv(settings.keypoint_channels, stride=stride) for stride in (2, 1)]
-        self.layers = convs(stack * _CODE, layers, settings.batch_norm)
+        channels = settings.keypoint_channels
+        self.embed = nn.Linear(vision.channels, _WIDTH)
+        self.codes = nn.Parameter(torch.randn(stack, _WIDTH, channels) * math.sqrt(2 / _WIDTH))
+        self.layers = conv(channels, Conv(2 * channels, stride=2), settings.batch_norm)
         for layer in self.modules():
             if isinstance(layer, nn.Linear | nn.Conv2d):
                 nn.init.kaiming_normal_(layer.weight)
             if isinstance(layer, nn.Conv2d):
                 layer.bias = None  # blank places stay blank, and cannot drown the few that are not
-
-    def grids(self, keypoints: Tensor) -> Tensor:
-        """[N, cells, code]. The four nearest cells share a code, in a way that keeps its exact place."""
-        distances = (keypoints[..., :2, None] - centres(_GRID, keypoints.device)).abs() * (_GRID / 2)
-        down, across = (1 - distances).clamp(min=0).unbind(2)
-        codes = self.code(keypoints[..., 2:])
-        rows = (across[..., None] * codes[..., None, :]).flatten(2)
-        return (down.transpose(1, 2).contiguous() @ rows).view(len(keypoints), _GRID**2, _CODE)
+        nn.init.zeros_(self.embed.bias)
 
     def encode(self, keypoints: Tensor, frames: Tensor | None) -> Tensor:
-        grids = self.grids(keypoints).unflatten(0, (-1, self._stack))
-        joined = torch.cat(grids.unbind(1), 2).unflatten(1, (_GRID, _GRID))
-        return self.layers(joined.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        stacks = keypoints.unflatten(0, (-1, len(self.codes)))
+        codes = self.embed(_GAIN * stacks[..., 2:]).relu() @ self.codes
+        grids = shares(stacks[..., :2].flatten(1, 2)).flatten(2).transpose(1, 2) @ codes.flatten(1, 2)
+        return self.layers(grids.relu().unflatten(1, (_GRID, _GRID)).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
 
 
 class MaskedEncoder(KeypointEncoder):

@@ -29,5 +29,7 @@ def vision_in(checkpoint: Checkpoint, which: int | str) -> tuple[Vision, dict[st
     with reading(checkpoint, which) as (about, origin):
         vision = described(about["vision"])
         weights = checkpoint.weights(origin["checkpoint"])
-        vision.load_state_dict({name: weights[f"vision.{name}"] for name in vision.state_dict()})
+        vision.load_state_dict(
+            {name.removeprefix("vision."): x for name, x in weights.items() if name.startswith("vision.")}
+        )
     return vision, origin

@@ -19,6 +19,7 @@ Shape = tuple[int, int, int]
 """Height, width, and 1 or 3 channels."""
 
 _SHORTEST_SIDE = 16
+_IN_BACKGROUND = 200
 _AT_ONCE = 8  # more frames would leave the cache
 
 
@@ -41,11 +42,18 @@ class Vision(nn.Module, ABC):
     """Whether keypoint k tends to mark the same thing from frame to frame."""
     progress = 1.0
     """The share of its training that is done."""
+    background: Tensor
+    """The median of the frames that it learned from."""
 
     def __init__(self, settings: VisionSettings, shape: Shape) -> None:
         super().__init__()
         self.settings = settings
         self.shape = shape
+        self.register_buffer("background", torch.zeros(shape))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        state_dict.setdefault(f"{prefix}background", self.background)  # format 1 has none
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
     @property
     def keypoints(self) -> int:
@@ -87,6 +95,13 @@ class Vision(nn.Module, ABC):
         """[N, C, H, W] in 0..1 on the model's device, with the channels last in memory."""
         batch = torch.tensor(np.ascontiguousarray(frames), device=device_of(self))
         return batch.float().div_(255).permute(0, 3, 1, 2)
+
+    def find_background(self, frames: np.ndarray) -> None:
+        self.background.copy_(torch.tensor(np.median(frames[:: 1 + len(frames) // _IN_BACKGROUND], 0)))
+
+    @torch.no_grad()
+    def background_features(self) -> Tensor:
+        return self.feature_network()(self.floats(self.background[None].cpu().numpy()))
 
     def about(self) -> dict[str, Any]:
         return {"method": self.method, "settings": self.settings.model_dump(mode="json"), "shape": self.shape}

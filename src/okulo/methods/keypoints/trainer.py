@@ -45,6 +45,7 @@ class VisionTrainer:
         if not context.resuming:
             self._sequence = self._record(self.rng)
             self.parts = self._sequence.split()
+            self.vision.find_background(self.parts[0].frames)
             self.vision.calibrate(self.parts[0], self.rng)
         self.optimizer = Optimizer(self.vision, context.workers)
 

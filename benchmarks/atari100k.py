@@ -4,6 +4,7 @@
     python benchmarks/atari100k.py Pong Qbert --seeds 1   only these
     python benchmarks/atari100k.py --seeds                none
     python benchmarks/atari100k.py --keypoints            the same learner on keypoints, also with bars
+    python benchmarks/atari100k.py --ppo --seeds 0 1      PPO's defaults on Pong, for 2M steps
     python benchmarks/atari100k.py --cost                 the time for a step of each recipe, and nothing else
 
 It then prints the tables, and draws the scores and the curves into runs/.
@@ -85,6 +86,15 @@ def show_keypoints() -> None:
         print(f"| {game} | {bars} | {' | '.join(own + theirs)} |")
 
 
+def ppo_on_pong(seeds: Iterable[int], out: Path) -> None:
+    for seed in seeds:
+        recorded.measure(f"atari100k/Pong-ppo-{seed}", out, "ppo", "ALE/Pong-v5", 50, seed=seed)
+    print("| Seed | Best checkpoint | Last checkpoint | Minutes |")
+    for x in (results := results_of("Pong-ppo")):
+        print(f"| {x['settings']['seed']} | {x['best']['mean']} | {x['last']['mean']} | {x['minutes']} |")
+    recorded.draw({"Pong": results}, out / "pong-ppo.png", columns=1)
+
+
 def normalised(scores: Mapping[str, list[float]]) -> list[np.ndarray]:
     return [
         (np.array(own) - PUBLISHED[game]["random"]) / (PUBLISHED[game]["human"] - PUBLISHED[game]["random"])
@@ -160,12 +170,15 @@ def main() -> None:
     parser.add_argument("games", nargs="*", default=list(PUBLISHED))
     parser.add_argument("--seeds", nargs="*", type=int, default=[0])
     parser.add_argument("--keypoints", action="store_true")
+    parser.add_argument("--ppo", action="store_true")
     parser.add_argument("--cost", action="store_true")
     parser.add_argument("--out", type=Path, default=Path("runs"))
     arguments = parser.parse_args()
     if arguments.cost:
         return cost()
     arguments.out.mkdir(parents=True, exist_ok=True)
+    if arguments.ppo:
+        return ppo_on_pong(arguments.seeds, arguments.out)
     if arguments.keypoints:
         for seed, row, method in itertools.product(arguments.seeds, keypoint_rows(arguments.games), VISIONS):
             measure_on_keypoints(*row, method, seed, arguments.out)

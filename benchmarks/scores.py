@@ -1,7 +1,7 @@
 """Train each agent at its default settings, score it on fresh episodes, and print the table of scores.
 
-    python benchmarks/scores.py              every row but Pong
-    python benchmarks/scores.py Pong dqn     the rows whose method or env holds one of these words
+    python benchmarks/scores.py              every row
+    python benchmarks/scores.py Catch dqn    the rows whose method or env holds one of these words
 
 Runs are kept in --out, so the script goes on where it was stopped.
 """
@@ -22,7 +22,6 @@ class Row(NamedTuple):
     env: str
     bar: float
     seeds: tuple[int, ...] = (0, 1, 2)  # never those that its settings were chosen on
-    steps: int | None = None  # the default, unless given
 
 
 EPISODES = 50
@@ -33,8 +32,6 @@ ROWS = [
     Row("dqn", "MountainCar-v0", -120),
     *(Row(method, "Pendulum-v1", -200, seeds=(3, 4, 5)) for method in ("sac", "td3", "ddpg")),
     *(Row(method, "okulo/Catch-v0", 0.9) for method in ("ppo", "dqn")),
-    Row("ppo", "ALE/Pong-v5", 0, seeds=(2,)),
-    Row("ppo", "ALE/Pong-v5", 0, seeds=(1,), steps=1_000_000),
 ]
 
 
@@ -50,7 +47,7 @@ def training_seconds(run: okulo.Run) -> float:
 
 def measure(row: Row, out: Path, compiling: str) -> str:
     folder = out / f"{row.method}-{row.env.rpartition('/')[2]}-{compiling}"
-    settings = {"threads": 1, "compile": compiling} | ({"steps": row.steps} if row.steps else {})
+    settings = {"threads": 1, "compile": compiling}
     runs = [
         okulo.train(row.method, row.env, seed=seed, **settings, out=folder / str(seed)) for seed in row.seeds
     ]
@@ -76,12 +73,12 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/scores"))
     parser.add_argument("--compile", choices=["auto", "on", "off"], default="auto")
     arguments = parser.parse_args()
-    print(machine.describe("ale-py"))
+    print(machine.describe())
     print("| Env | Method | Seeds | Steps | Bar | Best checkpoint | Last checkpoint | Seconds |")
     print("|---|---|---|---|---|---|---|---|")
     for row in ROWS:
         named = any(word.lower() in f"{row.method} {row.env}".lower() for word in arguments.words)
-        if named or not (arguments.words or "Pong" in row.env):
+        if named or not arguments.words:
             print(measure(row, arguments.out, arguments.compile), flush=True)
 
 

@@ -20,6 +20,7 @@ from saved_runs import TINY, archive, fingerprint, scores
 
 import okulo
 from okulo.config import config_file
+from okulo.config.planning import plan
 from okulo.config.run_config import FORMAT
 from okulo.core.errors import UsageError
 
@@ -62,6 +63,12 @@ def test_repeating_the_call_goes_on_with_a_saved_run_and_a_report_pools_it_with_
     assert [len(group["scores"]) for group in okulo.report("runs")["groups"]] == [2]
     assert train("reinforce", "CartPole-v1", "runs/old", **TINY | {"steps": 192}).steps == 192
     assert "env max_episode_steps" in Path("runs/old/config.toml").read_text()
+
+
+def test_ppo_on_atari_keeps_the_defaults_that_it_began_with():
+    today = plan("ppo", "ALE/Pong-v5", {}).config
+    old = today.with_values(first_format=1, screen_size=84, encoder="atari-small", lr="linear:5e-4:0")
+    assert today.continuing(old).differences(old) == []
 
 
 def test_a_population_keeps_the_model_that_it_began_with(saved):

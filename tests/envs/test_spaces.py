@@ -194,6 +194,15 @@ def test_the_paper_preset_has_the_atari_cnn():
     assert sum(parameter.numel() for parameter in policy.parameters()) == 1_687_206
 
 
+@pytest.mark.parametrize("method", ["ppo", "drac"])
+def test_only_the_compact_cnn_gets_a_small_screen_by_default(method):
+    def side(flags, **layers):
+        return plan(method, "ALE/Pong-v5", flags, **layers).config.values()["screen_size"]
+
+    assert side({}) == side({"encoder": "compact"}) == 64
+    assert side({"encoder": "atari"}) == side({}, preset="paper") == side({}, encoder=noisy_encoder) == 84
+
+
 def noisy_encoder(shape):
     layers = [nn.Conv2d(shape[0], 4, 3), nn.BatchNorm2d(4), nn.Dropout(0.3), nn.Flatten(), nn.LazyLinear(8)]
     return nn.Sequential(*layers)

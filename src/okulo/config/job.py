@@ -69,6 +69,8 @@ class Job:
     eval_game: Game | None = None
     """For the periodic evaluation, if that has another env."""
     shows_training: bool = False
+    given: frozenset[str] = frozenset()
+    """The settings that the user chose, as against those that a default did."""
     config_without_kinds: Config | None = None
     """What its command gave in format 1."""
     budget: TrainBudget | None = None

@@ -90,7 +90,7 @@ def plan(
         return Config.of(method, name, values, origins, suite)
 
     config = configured(defaults.goes_by_kind(method, names, tags))
-    job = Job(config, game, wrappers, encoder, eval_game=eval_game)
+    job = Job(config, game, wrappers, encoder, eval_game=eval_game, given=frozenset(given))
     with contextlib.suppress(UsageError):  # then no run of format 1 can have come of this command
         job = replace(job, config_without_kinds=configured(by_kind=False))
     _check_eval_env(job)

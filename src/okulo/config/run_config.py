@@ -1,7 +1,7 @@
 """A run's resolved settings."""
 
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -120,13 +120,19 @@ class Config:
         }
         return replace(self, agent=self.agent.of(dict(self.agent) | values)) if values else self
 
-    def continuing(self, saved: "Config", earlier: "Config | None" = None) -> Self:
-        """With what a run keeps from the format in which it began, when the same command gave `earlier`."""
+    def continuing(
+        self, saved: "Config", earlier: "Config | None" = None, given: Collection[str] = ()
+    ) -> Self:
+        """With what a run keeps from the format in which it began, when the same command gave `earlier`.
+
+        A setting that is `given` has no default to keep.
+        """
         if saved.run.first_format == FORMAT or saved.method.name != self.method.name:
             return self
         old = saved.values()
         kept = {name: old[name] for name in migration.inherited(groups_of(self.method))}
-        kept |= migration.kept_defaults(old, self.values(), (earlier or self).values())
+        defaulted = {name: x for name, x in self.values().items() if name not in given}
+        kept |= migration.kept_defaults(old, defaulted, (earlier or self).values())
         tuning = self.tuning
         if tuning and saved.tuning:
             tuning = tuning.model_copy(update={"relative_gains": saved.tuning.relative_gains})

@@ -66,7 +66,7 @@ def catch(out: Path) -> None:
     print(f"sampling its actions: {listed((caught(run, temperature=1) for run in runs), 3)}")
     for agent in ("policy", "random"):
         scores = [
-            okulo.evaluate(x, 1, checkpoint="last", agent=agent, fresh_steps=2200).measures for x in runs
+            okulo.evaluate(x, 1, checkpoint="last", agent=agent, fresh_steps=22_000).measures for x in runs
         ]
         print(*(f"{agent}, {name}: {listed(x[name] for x in scores)}" for name in scores[0]), sep="\n")
 

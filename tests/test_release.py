@@ -65,10 +65,27 @@ def test_repeating_the_call_goes_on_with_a_saved_run_and_a_report_pools_it_with_
     assert "env max_episode_steps" in Path("runs/old/config.toml").read_text()
 
 
-def test_ppo_on_atari_keeps_the_defaults_that_it_began_with():
-    today = plan("ppo", "ALE/Pong-v5", {}).config
-    old = today.with_values(first_format=1, screen_size=84, encoder="atari-small", lr="linear:5e-4:0")
+@pytest.mark.parametrize(
+    ("method", "env", "then"),
+    [
+        ("ppo", "ALE/Pong-v5", {"screen_size": 84, "encoder": "atari-small", "lr": "linear:5e-4:0"}),
+        (
+            "simple",
+            "okulo/Catch-v0",
+            {"entropy_coef": 0.03, "judge_frames": False, "model_optimizer": "adam", "model_reach": 0},
+        ),
+    ],
+)
+def test_a_run_keeps_the_defaults_that_it_began_with(method, env, then):
+    today = plan(method, env, {}).config
+    old = today.with_values(first_format=1, **then)
     assert today.continuing(old).differences(old) == []
+
+
+def test_a_flag_is_not_taken_for_a_changed_default():
+    job = plan("simple", "okulo/Catch-v0", {"model_reach": 2})
+    old = job.config.with_values(first_format=1, model_reach=0)
+    assert len(job.config.continuing(old, given=job.given).differences(old)) == 1
 
 
 def test_a_population_keeps_the_model_that_it_began_with(saved):

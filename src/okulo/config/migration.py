@@ -20,6 +20,10 @@ _CHANGED_DEFAULTS: list[tuple[str, Any, Any]] = [
     ("lr", "linear:0.0005:0.0:100%", "linear:0.001:0.0:100%"),
     ("task_encoder", "rgcn", "reach-avoid"),
     ("break_loops", False, True),
+    ("entropy_coef", 0.03, 0.25),
+    ("judge_frames", False, True),
+    ("model_optimizer", "adam", "muon"),
+    ("model_reach", 0, 2),
 ]
 
 

@@ -23,10 +23,11 @@ from okulo.methods.simple.adafactor import Adafactor
 from okulo.methods.simple.archive import Archive
 from okulo.methods.simple.decoding import keeping_objects, likeliest
 from okulo.methods.simple.experience import Experience, Rows
-from okulo.methods.simple.model import Prediction, WorldModel
+from okulo.methods.simple.model import Prediction, WorldModel, shared_out
 from okulo.methods.simple.model_env import WorldModelEnv
 from okulo.methods.simple.model_trainer import WorldModelTrainer, clipped_errors, feedback_chance, rate
 from okulo.methods.simple.muon import Muon
+from okulo.methods.simple.networks.layers import Outcome
 from okulo.methods.simple.palette import Palette
 from okulo.methods.simple.recorder import Recorder
 from okulo.methods.simple.settings import SimpleSettings
@@ -294,6 +295,26 @@ def test_no_reward_stays_exactly_zero_among_many_rewards(seed):
     model.admit_rewards(np.append(rewards, 0))
     assert 0 in model.rewards.known
     assert np.abs(model.rounded(rewards) - rewards).max() < 0.75
+
+
+def test_a_judge_of_frames_decides_which_reward_and_not_whether():
+    chances, judged = torch.tensor([[0.3, 0.6, 0.1]]), torch.tensor([[0.01, 0.96, 0.03]])
+    shared = shared_out(chances.log(), judged.log(), torch.tensor([True, False, True]))
+    assert shared.softmax(1)[0].tolist() == pytest.approx([0.1, 0.6, 0.3])
+    assert torch.equal(shared_out(chances, judged, torch.zeros(3, dtype=torch.bool)), chances)
+
+
+def test_a_judge_of_frames_learns_the_reward_that_only_the_next_frame_shows():
+    class Wager(toy_screens.Coin):
+        def outcome(self, action):
+            reward, *ends = super().outcome(action)
+            return 2 * reward - 1, *ends
+
+    model, data = fitted(Wager, 100, 60, stack=1, model_width=8, model_steps=1, judge_frames=True)
+    windows = data.windows(data.starts, 1)
+    cells = model.tensor(windows.steps.cells[:, 0])
+    forecast = model(windows.stacks, windows.history, None, Outcome(cells, None, None, 1.0))
+    assert model.rewards.known[forecast.rewards.argmax(1), 0].tolist() == windows.steps.rewards[:, 0].tolist()
 
 
 def test_a_reward_that_the_model_never_met_is_a_miss():

@@ -101,7 +101,7 @@ def test_a_rounds_data_is_what_the_env_gave():
 @pytest.mark.parametrize(
     "settings",
     [
-        {"model": "stochastic", "bonus": 0.1},
+        {"model": "stochastic", "bonus": 0.1, "judge_frames": True},
         {"learner": "dqn", "share_encoder": True, "model_optimizer": "adafactor"},
         {"learner": "mbpo", "learning_starts": 8, "prioritized": True, "keep_objects": True},
     ],

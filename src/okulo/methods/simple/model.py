@@ -18,6 +18,7 @@ from okulo.methods.simple.settings import SimpleSettings
 from okulo.methods.simple.tokenizer import FrameTokenizer
 
 _CERTAIN = 0.02  # nats of doubt in a cell that earn no bonus
+_NEVER = -1e4  # a logit; an infinite one would make gradients undefined
 _CELLS_AT_ONCE = 1 << 16  # more would leave the cache
 
 
@@ -89,7 +90,11 @@ class WorldModel(nn.Module):
         """`actions` [N, stack] are those taken at each frame, so the last is the one to predict."""
         given = vectors(self.tokenizer.spaces.actions, self.tensor(actions))
         forecast = self.network(self.tensor(stacks), given, self.tokenizer.classes, rng, outcome)
-        return forecast._replace(rewards=forecast.rewards[:, : len(self.rewards.known)])
+        known = len(self.rewards.known)
+        rewards = forecast.rewards[:, :known]
+        if forecast.judged is not None:
+            rewards = shared_out(rewards, forecast.judged[:, :known], self.rewards.entries[:known, 0] != 0)
+        return forecast._replace(rewards=rewards)
 
     def decode(self, logits: Tensor, stacks: np.ndarray, rng: np.random.Generator) -> Tensor:
         """The cells that follow `stacks`."""
@@ -129,6 +134,15 @@ class WorldModel(nn.Module):
             stacks = pushed(stacks, cells)
             is_over = is_over | ended
         return Prediction(*(np.stack(column, 1) for column in zip(*steps, strict=True)))
+
+
+def shared_out(logits: Tensor, judged: Tensor, pays: Tensor) -> Tensor:
+    """Logits in which the levels that pay keep their total chance, and share it as `judged` says.
+
+    A judge of frames has seen only real ones. If it could also say when to pay, a garbled frame might.
+    """
+    total, judged_total = (x.masked_fill(~pays, _NEVER).logsumexp(1, keepdim=True) for x in (logits, judged))
+    return torch.where(pays, judged - judged_total + total, logits)
 
 
 def _doubt(logits: Tensor) -> Tensor:

@@ -85,6 +85,9 @@ class SimpleSettings(_LearnersSettings):
     )
     latent_bits: Count = setting(16, "bits drawn in a step", needs=_STOCHASTIC, ge=8, le=1024, multiple_of=8)
     reward_levels: Count = setting(16, "most different rewards that it predicts", ge=2, le=1024)
+    judge_frames: bool = setting(
+        False, "where it predicts a reward, the frame that it predicts tells which", needs=_SMALL
+    )
     predict_ends: bool = setting(True, "a dream ends where the model says that the episode would")
     keep_objects: bool = setting(False, "sample a place for an object that is unlikely in each single cell")
     share_encoder: bool = setting(False, "the agent is linear heads on the model's encoder, which both train")

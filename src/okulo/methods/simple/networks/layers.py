@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 
 class Outcome(NamedTuple):
-    """What a step really led to. Only a stochastic network reads it, and only while it learns."""
+    """What a step really led to. A network reads it only while it learns."""
 
     cells: Tensor
     rewards: Tensor
@@ -28,6 +28,8 @@ class NetworkOutput(NamedTuple):
     rewards: Tensor
     ended: Tensor
     latent_loss: Tensor | None
+    judged: Tensor | None = None
+    """Of the reward again, as the next frame shows it."""
 
 
 class Encoder(nn.Module, ABC):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from okulo.methods.simple.decoding import likeliest
 from okulo.methods.simple.networks.latent import Latent
 from okulo.methods.simple.networks.layers import (
     Encoder,
@@ -46,15 +47,18 @@ class SmallEncoder(Encoder):
         self.down = nn.ModuleList(nn.Conv2d(x, 2 * width, 4, 2, 1) for x in (width, 2 * width))
         self.norms = nn.ModuleList(nn.LayerNorm(2 * width) for _ in self.down)
 
-    def maps(self, stacks: Tensor) -> list[Tensor]:
+    def coded(self, stacks: Tensor) -> Tensor:
+        """[N, H, W, frames * code], with the sides padded."""
         height, width, _ = self.shape
         cells = F.pad(stacks[..., 0], (0, -width % _SHRINKS, 0, -height % _SHRINKS), value=_OUTSIDE)
         *older, newest = cells.unbind(1)
         # An older frame shows only where it differs, so that what moves stands out from the start.
         numbers = torch.stack([*(x.masked_fill(x == newest, _OUTSIDE) for x in older), newest], dim=3).int()
         # Read as one 64-bit number, a code is looked up many times faster than as a row of a table.
-        codes = self.codes.index_select(0, numbers.view(-1)).view(numbers.shape).view(torch.uint8)
-        maps = [through(self.patches, codes.float()).relu()]
+        return self.codes.index_select(0, numbers.view(-1)).view(numbers.shape).view(torch.uint8).float()
+
+    def maps(self, stacks: Tensor) -> list[Tensor]:
+        maps = [through(self.patches, self.coded(stacks)).relu()]
         for index, (convolution, norm) in enumerate(zip(self.down, self.norms, strict=True)):
             maps.append(norm(through(convolution, placed(maps[-1]) if index else maps[-1]).relu()))
         return maps
@@ -89,6 +93,7 @@ class SmallNetwork(Network):
         if reach := settings.model_reach:  # the coarser maps learn a motion anew for each place within them
             self.near = nn.Conv2d(width, width, 2 * reach + 1, padding=reach)
             self.mix = nn.Linear(width, width)
+        self.frame_judge = _FrameJudge(width, settings.reward_levels) if settings.judge_frames else None
 
     def forward(
         self, stacks: Tensor, actions: Tensor, classes: int, rng: np.random.Generator, outcome: Outcome | None
@@ -119,7 +124,29 @@ class SmallNetwork(Network):
         cells = outputs[:, 1:].scatter_add(1, stacks[:, -1:, ..., 0].long(), outputs[:, :1])
         # A reward is decided in one place. Read from the finest map, it is learned for all places at once.
         features = self.head(strongest_responses(self.judge, half.permute(0, 3, 1, 2)))
-        return NetworkOutput(cells[..., None], self.rewards(features), self.ended(features), latent_loss)
+        output = NetworkOutput(cells[..., None], self.rewards(features), self.ended(features), latent_loss)
+        if not self.frame_judge:
+            return output
+        following = likeliest(output.cells) if outcome is None else outcome.cells
+        codes = self.encoder.coded(torch.stack([stacks[:, -1], following], 1))
+        return output._replace(judged=self.frame_judge(codes, given))
+
+
+class _FrameJudge(nn.Module):
+    """Logits of the reward, from a step's two frames and its actions.
+
+    Whether two things touch shows in the next frame. That takes fewer rewards to learn than to work it out
+    from their places and speeds.
+    """
+
+    def __init__(self, width: int, levels: int) -> None:
+        super().__init__()
+        self.windows = nn.Conv2d(2 * _CODE, width, 5, padding=2)
+        self.head = nn.Sequential(nn.Linear(2 * width, _HEAD), nn.ReLU(), nn.Linear(_HEAD, levels))
+
+    def forward(self, codes: Tensor, actions: Tensor) -> Tensor:
+        seen = strongest_responses(self.windows, codes.permute(0, 3, 1, 2))
+        return self.head(torch.cat([seen, actions], 1))
 
 
 class _Chance(nn.Module):

@@ -159,7 +159,7 @@ def ball(out: Path) -> None:
     """One round: the model learns from the first half of the steps, and is scored on both held-out parts."""
     shared = ATARI_100K | {"rounds": 1, "dreams_per_step": 0, "eval_every": 0, "seed": SEEDS[0]}
     default = {"updates_per_step": 0.3}
-    variants = {"default": default, "kept": default | {"keep_objects": True}}
+    variants = {"kept": default | {"keep_objects": True}, "default": default}
     for name, own in (variants | {"plain": PLAIN | {"updates_per_step": 0.35}}).items():
         run, cost = trained("simple", PONG, out / f"ball-{name}", **shared, **own)
         print(f"{name}: {cost['minutes']:.0f} minutes;", ball_figures(*model_and_data(run)), flush=True)

@@ -44,9 +44,7 @@ def env_names(draft: Config, game: Game) -> set[str]:
 def tags_of(method: MethodSpec, names: Collection[str], spaces: Spaces, given: Mapping[str, Any]) -> set[str]:
     """The names of the tables of presets that apply."""
     actions = "continuous" if spaces.actions.kind == "continuous" else "discrete"
-    tags = {*names, "pixels" if spaces.has_images else "vectors", _observed(spaces), actions}
-    if sides := [min(x.plane_shape[:2]) for x in spaces.parts.values() if x.kind == "image"]:
-        tags |= {"screens"} if min(sides) >= SMALLEST_SCREEN else set()
+    tags = {*names, "pixels" if spaces.has_images else "vectors", *_observed(spaces), actions}
     tags |= {f"{name}={x.strip().lower()}" for name, x in given.items() if isinstance(x, str)}
     for group in (RunSettings, EnvSettings, method.all_settings):
         own = given.keys() & group.model_fields.keys() - set(_KINDS)
@@ -54,10 +52,11 @@ def tags_of(method: MethodSpec, names: Collection[str], spaces: Spaces, given: M
     return tags
 
 
-def _observed(spaces: Spaces) -> str:
-    if sides := [max(x.plane_shape[:2]) for x in spaces.parts.values() if x.kind == "image"]:
-        return "grid" if max(sides) <= _LARGEST_GRID else "frames"
-    return "features" if any(x.kind == "vector" for x in spaces.parts.values()) else "categories"
+def _observed(spaces: Spaces) -> list[str]:
+    if sides := [side for x in spaces.parts.values() if x.kind == "image" for side in x.plane_shape[:2]]:
+        kind = "grid" if max(sides) <= _LARGEST_GRID else "frames"
+        return [kind, "screens"] if min(sides) >= SMALLEST_SCREEN else [kind]
+    return ["features" if any(x.kind == "vector" for x in spaces.parts.values()) else "categories"]
 
 
 def defaults_for(

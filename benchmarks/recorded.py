@@ -56,7 +56,9 @@ def measure(name: str, out: Path, method: str, env: str, episodes: int, **settin
 def draw(panels: Mapping[str, Sequence[Result]], file: Path, columns: int = 4) -> None:
     """A panel for each title, with a line for each seed."""
     rows = -(-len(panels) // columns)
-    figure, grid = plt.subplots(rows, columns, figsize=(2.7 * columns, 2.1 * rows), layout="constrained")
+    figure, grid = plt.subplots(
+        rows, columns, figsize=(2.7 * columns, 2.1 * rows), layout="constrained", squeeze=False
+    )
     for axes, (title, results) in zip(grid.flat, panels.items(), strict=False):
         for result in results:
             axes.plot(*np.transpose(result["curve"]), linewidth=1)

@@ -64,11 +64,15 @@ def catch(out: Path) -> None:
     runs, minutes = simple_runs(CATCH, out)
     print(f"simple catches {listed(map(caught, runs), 3)} in {listed(minutes, 1)} minutes")
     print(f"sampling its actions: {listed((caught(run, temperature=1) for run in runs), 3)}")
-    for agent in ("policy", "random"):
-        scores = [
-            okulo.evaluate(x, 1, checkpoint="last", agent=agent, fresh_steps=22_000).measures for x in runs
-        ]
-        print(*(f"{agent}, {name}: {listed(x[name] for x in scores)}" for name in scores[0]), sep="\n")
+    players: dict[str, dict[str, Any]] = {
+        "best": {},
+        "sampled": {"temperature": 1},
+        "random": {"agent": "random"},
+    }
+    for player, own in players.items():
+        scores = [okulo.evaluate(x, 1, checkpoint="last", fresh_steps=22_000, **own).measures for x in runs]
+        for name in sorted(set().union(*scores)):  # an agent that never misses has no recall of misses
+            print(f"{player} actions, {name}: {listed(x.get(name, np.nan) for x in scores)}", flush=True)
 
 
 def ppo(out: Path) -> None:

@@ -82,7 +82,7 @@ def test_a_quarter_of_frames_repeat_the_action_before():
 
 OTHER_VALUES = {
     "sticky_actions": 0, "frame_skip": 3, "max_pool": False, "noop_max": 0, "fire_reset": False,
-    "terminal_on_life_loss": False, "screen_size": 64, "grayscale": False,
+    "terminal_on_life_loss": False, "screen_size": 48, "grayscale": False,
 }  # fmt: skip
 
 

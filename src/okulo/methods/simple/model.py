@@ -16,9 +16,9 @@ from okulo.methods.simple.networks.small import SmallNetwork
 from okulo.methods.simple.palette import Palette
 from okulo.methods.simple.settings import SimpleSettings
 from okulo.methods.simple.tokenizer import FrameTokenizer
+from okulo.nn.distributions import IMPOSSIBLE
 
 _CERTAIN = 0.02  # nats of doubt in a cell that earn no bonus
-_NEVER = -1e4  # a logit; an infinite one would make gradients undefined
 _CELLS_AT_ONCE = 1 << 16  # more would leave the cache
 
 
@@ -141,7 +141,9 @@ def shared_out(logits: Tensor, judged: Tensor, pays: Tensor) -> Tensor:
 
     A judge of frames has seen only real ones. If it could also say when to pay, a garbled frame might.
     """
-    total, judged_total = (x.masked_fill(~pays, _NEVER).logsumexp(1, keepdim=True) for x in (logits, judged))
+    total, judged_total = (
+        x.masked_fill(~pays, IMPOSSIBLE).logsumexp(1, keepdim=True) for x in (logits, judged)
+    )
     return torch.where(pays, judged - judged_total + total, logits)
 
 

@@ -21,7 +21,7 @@ from okulo.methods.simple import scores
 from okulo.methods.simple.actions import NO_ACTION
 from okulo.methods.simple.adafactor import Adafactor
 from okulo.methods.simple.archive import Archive
-from okulo.methods.simple.decoding import keeping_objects, likeliest
+from okulo.methods.simple.decoding import keeping_objects
 from okulo.methods.simple.experience import Experience, Rows
 from okulo.methods.simple.model import Prediction, WorldModel, shared_out
 from okulo.methods.simple.model_env import WorldModelEnv
@@ -369,48 +369,63 @@ def test_muon_steps_alike_in_all_directions_and_leaves_the_rest_to_adam():
     torch.testing.assert_close(lengths, torch.eye(3), atol=0.35, rtol=0)
 
 
-def frames_of_a_ball(chances, count=400):
-    """A ball of colour 1 has left (5, 5), beside a wall of its colour. Returns the logits and the balls."""
-    last = torch.zeros(count, 12, 12, dtype=torch.uint8)
-    last[:, 0] = last[:, 5, 5] = 1
-    ball = torch.full((count, 12, 12), 1e-4)
-    ball[:, 0] = 0.99
-    for place, chance in chances.items():
-        ball[:, *place] = chance
-    logits = torch.stack([1 - ball, ball], 1).log()
-    cells = keeping_objects(logits, last, np.random.default_rng(0))
-    assert cells[:, 0].all()
-    cells[:, 0] = 0
-    return logits, cells
+def kept(ball, chances, others=(), following=()):
+    """The cells of colour 1 after a step, without the wall of that colour in row 0.
 
-
-def test_a_moving_paddle_of_the_same_colour_is_not_taken_for_the_ball():
-    last = torch.zeros(1, 12, 12, dtype=torch.uint8)
-    last[0, 5, 5] = last[0, 10, 3:7] = 1
-    chances = torch.full((1, 12, 12), 1e-4)
-    chances[0, 10, 5:9] = 0.99
-    chances[0, 7, [4, 6]] = 0.4
-    cells = keeping_objects(torch.stack([1 - chances, chances], 1).log(), last, np.random.default_rng(0))
-    assert (cells[0, 7].sum(), cells.sum()) == (1, 5)
-
-
-def test_an_object_that_is_unlikely_in_each_place_is_kept_in_one():
-    chances = {(3, 7): 0.45, (5, 7): 0.3, (7, 7): 0.15}
-    logits, balls = frames_of_a_ball(chances)
-    assert not likeliest(logits)[:, 1:].any()
-    assert (balls.sum((1, 2)) == 1).all()
-    shares = [balls[:, *place].float().mean() for place in chances]
-    assert shares == pytest.approx([1 / 2, 1 / 3, 1 / 6], abs=0.06)
+    `ball` and `others` have just moved to their cells. `others` will surely go to `following`.
+    """
+    stacks = torch.zeros(1, 2, 16, 16, dtype=torch.uint8)
+    stacks[:, :, 0] = 1
+    for place in [*ball, *others]:
+        stacks[0, 1, *place] = 1
+    own = torch.full((1, 16, 16), 0.005)
+    own[:, 0] = 0.995
+    for place, chance in (chances | dict.fromkeys(following, 0.995)).items():
+        own[0, *place] = chance
+    cells = keeping_objects(torch.stack([1 - own, own], 1).log(), stacks)[0]
+    assert cells[0].all()
+    return {(row + 1, column) for row, column in cells[1:].nonzero().tolist()}
 
 
 @pytest.mark.parametrize(
     ("chances", "places"),
     [
-        ({(3, 7): 0.2, (5, 7): 0.1}, []),
-        ({(3, 7): 0.6, (5, 7): 0.3, (7, 7): 0.3}, [[3, 7]]),
-        ({(11, 11): 0.3}, []),
-        ({}, []),
+        pytest.param({(3, 7): 0.3, (5, 7): 0.45, (7, 7): 0.15}, {(5, 7)}, id="unlikely in each place"),
+        pytest.param({(3, 7): 0.7, (7, 7): 0.6}, {(3, 7)}, id="likely in two"),
+        pytest.param({(3, 7): 0.999, (7, 7): 0.995}, {(3, 7), (7, 7)}, id="surely splits"),
+        pytest.param({(3, 7): 0.015}, set(), id="vanishes"),
+        pytest.param({(11, 11): 0.3}, set(), id="out of reach"),
+        pytest.param({(11, 11): 0.7}, {(11, 11)}, id="jumps"),
     ],
 )
-def test_an_object_is_not_kept_against_the_model_or_doubled(chances, places):
-    assert frames_of_a_ball(chances, 20)[1].amax(0).nonzero().tolist() == places
+def test_a_ball_is_drawn_once_unless_the_model_says_otherwise(chances, places):
+    assert kept([(5, 5)], chances) == places
+
+
+def test_a_ball_keeps_its_shape_where_the_model_would_leave_one_cell_of_it():
+    ball = [(5, 6), (6, 5), (6, 6)]
+    assert kept(ball, {(8, 8): 0.6, (7, 8): 0.3, (8, 7): 0.3, (9, 9): 0.4}) == {(7, 8), (8, 7), (8, 8)}
+    assert kept(ball, {(8, 8): 0.9, (8, 9): 0.9}) == {(8, 8), (8, 9)}
+
+
+def test_a_wall_or_a_paddle_of_the_same_colour_is_not_taken_for_the_ball():
+    assert kept([(1, 5)], {(2, 7): 0.2}) == {(2, 7)}
+    paddle, moved = ({(10, x) for x in range(start, start + 6)} for start in (3, 5))
+    assert kept([(5, 5)], {(7, 4): 0.4, (7, 6): 0.3}, paddle, moved) == moved | {(7, 4)}
+
+
+def test_two_balls_side_by_side_are_both_kept():
+    assert kept([(5, 5), (5, 8)], {(7, 3): 0.9, (7, 10): 0.8}) == {(7, 3), (7, 10)}
+
+
+def test_a_large_object_is_left_to_the_model():
+    assert kept([(row, 5) for row in range(3, 9)], {(row, 7): 0.4 for row in range(3, 9)}) == set()
+
+
+@given(st.integers(0, 3), st.integers(1, 12), st.integers(1, 12), st.integers(1, 3), st.integers(0, 1000))
+def test_what_a_model_is_sure_of_is_never_changed_by_keeping_objects(count, height, width, stack, seed):
+    rng = np.random.default_rng(seed)
+    frames = torch.from_numpy(rng.choice(4, (count, stack + 1, height, width), p=[0.85, 0.05, 0.05, 0.05]))
+    following = frames[:, -1]
+    logits = 20.0 * torch.nn.functional.one_hot(following, 4).permute(0, 3, 1, 2)
+    assert torch.equal(keeping_objects(logits, frames[:, :-1].byte()), following.byte())

@@ -49,7 +49,7 @@ class WorldModel(nn.Module):
         super().__init__()
         self.tokenizer = FrameTokenizer(settings, spaces)
         self._predicts_ends = settings.predict_ends
-        self._keeps_objects = settings.keep_objects and not settings.why_idle("keep_objects")
+        self.keeps_objects = settings.keep_objects and not settings.why_idle("keep_objects")
         self.rewards = Palette(settings.reward_levels, 1)
         kind = SmallNetwork if settings.network == "small" else PaperNetwork
         self.network = kind(settings, self.tokenizer.shape, self.tokenizer.stack, width(spaces.actions))
@@ -96,11 +96,11 @@ class WorldModel(nn.Module):
             rewards = shared_out(rewards, forecast.judged[:, :known], self.rewards.entries[:known, 0] != 0)
         return forecast._replace(rewards=rewards)
 
-    def decode(self, logits: Tensor, stacks: np.ndarray, rng: np.random.Generator) -> Tensor:
+    def decode(self, logits: Tensor, stacks: np.ndarray) -> Tensor:
         """The cells that follow `stacks`."""
-        if not self._keeps_objects:
+        if not self.keeps_objects:
             return likeliest(logits)
-        return keeping_objects(logits[..., 0], self.tensor(stacks[:, -1, ..., 0]), rng)[..., None]
+        return keeping_objects(logits[..., 0], self.tensor(stacks[..., 0]))[..., None]
 
     @torch.no_grad()
     def dream(
@@ -118,7 +118,7 @@ class WorldModel(nn.Module):
             rewards = rewards + (bonus * doubt / 10).clamp(max=1)
             doubt = doubt + _doubt(forecast.rewards) + _doubt(forecast.ended) * self._predicts_ends
             ended = (forecast.ended.argmax(1) == 1) & self._predicts_ends
-            parts.append((self.decode(forecast.cells, stacks[part], rng), rewards, ended, doubt))
+            parts.append((self.decode(forecast.cells, stacks[part]), rewards, ended, doubt))
         return Prediction(*(torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True)))
 
     def replay(self, windows: Windows, rng: np.random.Generator) -> Prediction:

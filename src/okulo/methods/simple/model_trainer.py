@@ -125,7 +125,7 @@ class WorldModelTrainer:
             if time + 1 < windows.real.shape[1]:
                 is_fed = rng.random(len(rows)) < feedback_chance(ripeness) * settings.feedback
                 logits = forecast.cells.detach()[model.tensor(is_fed[rows])]
-                newest[rows & is_fed] = model.decode(logits, stacks[rows & is_fed], rng).cpu().numpy()
+                newest[rows & is_fed] = model.decode(logits, stacks[rows & is_fed]).cpu().numpy()
                 stacks = pushed(stacks, newest)
 
     def _context_losses(

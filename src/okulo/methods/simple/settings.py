@@ -89,7 +89,9 @@ class SimpleSettings(_LearnersSettings):
         False, "where it predicts a reward, the frame that it predicts tells which", needs=_SMALL
     )
     predict_ends: bool = setting(True, "a dream ends where the model says that the episode would")
-    keep_objects: bool = setting(False, "sample a place for an object that is unlikely in each single cell")
+    keep_objects: bool = setting(
+        False, "draw a small moving object once, even where its next place is uncertain"
+    )
     share_encoder: bool = setting(False, "the agent is linear heads on the model's encoder, which both train")
 
     model_batch_size: Count = setting(8, "windows in an update of the model", live=True, ge=1, le=10**4)

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +28,19 @@ def write(name: str, result: Result) -> Result:
     return result
 
 
-def measure(name: str, out: Path, method: str, env: str, episodes: int, **settings: Any) -> Result:
-    """Train on one thread, score the checkpoints on new episodes, and keep the training curve."""
+def measure(
+    name: str,
+    out: Path,
+    method: str,
+    env: str,
+    episodes: int,
+    also: Callable[[okulo.Run], Result] | None = None,
+    **settings: Any,
+) -> Result:
+    """Train on one thread, score the checkpoints on new episodes, and keep the training curve.
+
+    `also` takes further figures from the run, before its replay is deleted.
+    """
     if known := read(name):
         return known
     (path := out / name).parent.mkdir(parents=True, exist_ok=True)
@@ -48,7 +59,7 @@ def measure(name: str, out: Path, method: str, env: str, episodes: int, **settin
     points = np.array([(row["step"], row["train/score"]) for row in rows if "train/score" in row])
     pieces = np.array_split(points, min(_POINTS, len(points)))
     result["curve"] = [[round(x[:, 0].mean()), float(f"{x[:, 1].mean():.4g}")] for x in pieces]
-    write(name, result)
+    write(name, result := result | (also(run) if also else {}))
     shutil.rmtree(path / "checkpoints" / "chunks", ignore_errors=True)
     return result
 

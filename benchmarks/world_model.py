@@ -27,6 +27,10 @@ CATCH, DIVE, COIN, PONG = "okulo/Catch-v0", "games:Dive-v0", "games:Coin-v0", "A
 BOXING = "ALE/Boxing-v5"
 ATARI_100K = {"sticky_actions": 0, "noop_max": 30, "steps": 100_000}
 PLAIN = {"model_optimizer": "adam", "model_reach": 0}
+LEARNERS: dict[str, dict[str, Any]] = {
+    "model": {},
+    "none": {"dreams_per_step": 0, "updates_per_step": 0, "batch_size": 64},
+}
 # PPO's tuned settings are for longer runs. With few steps it needs smaller rollouts and more passes.
 PPO_TRIALS = [
     {"num_envs": envs, "rollout_steps": 11, "batch_size": 44, "epochs": epochs, "lr": f"linear:{lr}:0"}
@@ -134,7 +138,7 @@ def model_and_data(run: okulo.Run) -> tuple[Any, Experience]:
     return okulo.load(run, "last").model, kept.held_out(kept.number("last"))
 
 
-def ball_figures(world: Any, data: Experience) -> str:
+def ball_figures(world: Any, data: Experience, steps: int = 15) -> recorded.Result:
     """Over rollouts without a point, whose real ball shows in the stack's last two frames and at the end."""
 
     def balls(cells: np.ndarray) -> np.ndarray:
@@ -146,31 +150,35 @@ def ball_figures(world: Any, data: Experience) -> str:
         sums = np.stack([(is_ball * axis).sum((-2, -1)) for axis in np.indices(is_ball.shape[-2:])], -1)
         return count > 0, sums / count.clip(min=1)[..., None]
 
-    starts = data.starts[data.ahead[data.starts] >= 15][::3]
-    windows = data.windows(starts, 15)
+    starts = data.starts[data.ahead[data.starts] >= steps][:: steps // 5]
+    windows = data.windows(starts, steps)
     in_play = find(windows.stacks[:, -2:])[0].all(1) & find(windows.steps.cells[:, -1])[0]
-    windows = data.windows(starts[in_play & ~windows.steps.rewards.any(1)], 15)
-    cells = world.replay(windows, np.random.default_rng(0)).cells
-    (is_there, dreamed), (is_real, real) = find(cells), find(windows.steps.cells)
-    counts = np.array([ndimage.label(frame, np.ones((3, 3)))[1] for frame in balls(cells[:, -1])])
-    is_near = is_there & (np.linalg.norm(dreamed - real, axis=2) <= 2)
-    shares = [is_near[is_real[:, step - 1], step - 1].mean() for step in (1, 5, 10, 15)]
-    outcomes = f"no ball {(counts == 0).mean():.2f}; exactly one {(counts == 1).mean():.2f}"
-    return f"{len(real)} rollouts; near after 1, 5, 10, 15 steps {listed(shares)}; {outcomes}"
+    windows = data.windows(starts[in_play & ~windows.steps.rewards.any(1)], steps)
+    dreamed = world.replay(windows, np.random.default_rng(0))
+    (is_there, place), (_, real) = find(dreamed.cells[:, -1]), find(windows.steps.cells[:, -1])
+    counts = np.array([ndimage.label(frame, np.ones((3, 3)))[1] for frame in balls(dreamed.cells[:, -1])])
+    has_scored = dreamed.rewards.any(1)
+    outcomes = {
+        "one": counts == 1,
+        "several": counts > 1,
+        "none, after a point": (counts == 0) & has_scored,
+        "none": (counts == 0) & ~has_scored,
+        "near": is_there & (np.linalg.norm(place - real, axis=1) <= 2),
+    }
+    return {"rollouts": len(counts)} | {name: round(x.mean(), 3) for name, x in outcomes.items()}
 
 
 def ball(out: Path) -> None:
     """One round: the model learns from the first half of the steps, and is scored on both held-out parts."""
-    shared = ATARI_100K | {"rounds": 1, "dreams_per_step": 0, "eval_every": 0, "seed": SEEDS[0]}
-    default = {"updates_per_step": 0.3}
-    variants = {"kept": default | {"keep_objects": True}, "default": default}
-    for name, own in (variants | {"plain": PLAIN | {"updates_per_step": 0.35}}).items():
-        run, cost = trained("simple", PONG, out / f"ball-{name}", **shared, **own)
+    shared = ATARI_100K | {"learner": "ppo", "rounds": 1, "dreams_per_step": 0, "eval_every": 0}
+    variants = {"default": {"updates_per_step": 0.3}, "plain": PLAIN | {"updates_per_step": 0.35}}
+    for name, own in variants.items():
+        run, cost = trained("simple", PONG, out / f"ball-{name}", seed=SEEDS[0], **shared, **own)
         print(f"{name}: {cost['minutes']:.0f} minutes;", ball_figures(*model_and_data(run)), flush=True)
 
 
 def whole_loop(game: str, out: Path, **own: Any) -> None:
-    for method, settings in (("simple", own), ("ppo", {})):
+    for method, settings in (("simple", own | {"learner": "ppo"}), ("ppo", {})):
         path = out / f"{method}-{game[4:-3]}"
         run, cost = trained(method, game, path, seed=SEEDS[0], **ATARI_100K, **settings)
         print(f"{method}: {cost['minutes']:.0f} minutes, {cost['gigabytes']:.2f} GB")
@@ -190,15 +198,27 @@ def boxing(out: Path) -> None:
     whole_loop(BOXING, out, model_reach=0, updates_per_step=[0.5, 0.3, 0.25], dreams_per_step=[5, 10, 12])
 
 
+def kept_balls(run: okulo.Run) -> recorded.Result:
+    world, data = model_and_data(run)
+    kept = {f"after {steps}": ball_figures(world, data, steps) for steps in (15, 50)}
+    world.keeps_objects = False
+    return {"ball": kept | {"after 15, likeliest cells": ball_figures(world, data)}}
+
+
+def on_atari(game: str, seed: int, name: str, out: Path) -> recorded.Result:
+    """`--preset atari100k`, or the same learner without dreams, whose batches are as large."""
+    settings = {"preset": "atari100k", "seed": seed, "eval_every": 0, "video_every": 0, **LEARNERS[name]}
+    also = kept_balls if (game, name) == ("Pong", "model") else None
+    label = f"world-model/{game}-{name}-{seed}"
+    return recorded.measure(label, out, "simple", f"ALE/{game}-v5", 100, also, **settings)
+
+
 def atari(out: Path) -> None:
-    """`--preset atari100k`, and the same learner without dreams, whose batches are as large."""
-    without = {"dreams_per_step": 0, "updates_per_step": 0, "batch_size": 64}
     for game, seed in [("Pong", 0), ("Boxing", 0), ("Breakout", 0), ("KungFuMaster", 0), ("Pong", 1)]:
-        for name, own in (("model", {}), ("none", without)):
-            settings = {"preset": "atari100k", "seed": seed, "eval_every": 0, "video_every": 0, **own}
-            label = f"world-model/{game}-{name}-{seed}"
-            result = recorded.measure(label, out, "simple", f"ALE/{game}-v5", 100, **settings)
-            print(f"{label}: {result['last']['mean']:,.1f} in {result['minutes']:.0f} minutes", flush=True)
+        for name in LEARNERS:
+            result = on_atari(game, seed, name, out)
+            score = f"{result['last']['mean']:,.1f} in {result['minutes']:.0f} minutes"
+            print(f"{game} {seed}, {name}: {score}", result.get("ball", ""), flush=True)
 
 
 if __name__ == "__main__":

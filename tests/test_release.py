@@ -82,6 +82,13 @@ def test_a_run_keeps_the_defaults_that_it_began_with(method, env, then):
     assert today.continuing(old).differences(old) == []
 
 
+def test_a_world_model_on_atari_keeps_the_learner_that_it_began_with():
+    job = plan("simple", "ALE/Pong-v5", {})
+    old = plan("simple", "ALE/Pong-v5", {"learner": "ppo", "noop_max": 8}).config.with_values(first_format=1)
+    assert "--learner is ppo, not mbpo" in job.config.differences(old)
+    assert job.config.continuing(old, job.format_1_config, job.given).differences(old) == []
+
+
 def test_a_flag_is_not_taken_for_a_changed_default():
     job = plan("simple", "okulo/Catch-v0", {"model_reach": 2})
     old = job.config.with_values(first_format=1, model_reach=0)

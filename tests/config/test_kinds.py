@@ -55,7 +55,7 @@ def test_an_env_with_a_table_of_its_own_keeps_it():
 def test_a_published_preset_is_the_same_with_and_without_kinds(method, kind):
     assert METHODS[method].presets.kinds
     job = plan(method, of_kind(kind, NUMBER if method == "sac" else CHOICE), {}, preset="paper")
-    assert job.config.values() == job.config_without_kinds.values()
+    assert job.config.values() == job.format_1_config.values()
 
 
 def test_rainbow_only_adds_its_switches():

@@ -71,7 +71,7 @@ class Job:
     shows_training: bool = False
     given: frozenset[str] = frozenset()
     """The settings that the user chose, as against those that a default did."""
-    config_without_kinds: Config | None = None
+    format_1_config: Config | None = None
     """What its command gave in format 1."""
     budget: TrainBudget | None = None
     device_share: float = 1.0

@@ -57,7 +57,7 @@ def kept_defaults(
 ) -> dict[str, Any]:
     """What a run of format 1 keeps, so that repeating its command still finds the same settings.
 
-    `earlier` is what the command gives without the defaults by kind of env, which format 1 lacked.
+    `earlier` is what the command gives without the `kinds` and `choices` of presets, which format 1 lacked.
     """
     changes = [(name, x, wanted.get(name)) for name, x in earlier.items()] + _CHANGED_DEFAULTS
     return {

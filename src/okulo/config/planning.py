@@ -83,16 +83,17 @@ def plan(
     check_actions(method, spaces.actions, name)
     given = ({"num_envs": num_envs} if num_envs else {}) | given
     names = defaults.env_names(draft, game)
-    tags = defaults.tags_of(method, names, spaces, given)
+    tags = defaults.tags_of(method, names, spaces, given | {"preset": preset})
 
-    def configured(by_kind: bool) -> Config:
-        values = of_suite | defaults.defaults_for(method, tags, preset, by_kind) | given
+    def configured(by_kind: bool, own: Mapping[str, Any]) -> Config:
+        own_tags = defaults.tags_of(method, names, spaces, own)
+        values = {**of_suite, **defaults.defaults_for(method, own_tags, preset, by_kind), **own}
         return Config.of(method, name, values, origins, suite)
 
-    config = configured(defaults.goes_by_kind(method, names, tags))
+    config = configured(defaults.goes_by_kind(method, names, tags), method.presets.choices_for(tags) | given)
     job = Job(config, game, wrappers, encoder, eval_game=eval_game, given=frozenset(given))
     with contextlib.suppress(UsageError):  # then no run of format 1 can have come of this command
-        job = replace(job, config_without_kinds=configured(by_kind=False))
+        job = replace(job, format_1_config=configured(by_kind=False, own=given))
     _check_eval_env(job)
     if not tunes:
         check_flags_act(job.config, flags)

@@ -24,6 +24,8 @@ class Presets:
     """Defaults, for the settings of the run and the env too."""
     kinds: Table = field(default_factory=dict)
     """Further defaults, for an env that `tuned` has no table for."""
+    choices: Table = field(default_factory=dict)
+    """Defaults that pick other tables, as if the user had given them. Here `preset=NAME` is a name too."""
     presets: Mapping[str, Table] = field(default_factory=dict)
     """What `--preset` offers. Each has an `about`, and takes the place of `kinds` unless it has `by_kind`.
 
@@ -45,6 +47,9 @@ class Presets:
     def kinds_for(self, tags: Collection[str]) -> dict[str, Any]:
         return (self.base.kinds_for(tags) if self.base else {}) | _applying(self.kinds, tags)
 
+    def choices_for(self, tags: Collection[str]) -> dict[str, Any]:
+        return _applying(self.choices, tags)
+
     def has_table_for(self, names: Collection[str]) -> bool:
         return bool(_table_names(self.tuned) & {*names}) or bool(self.base and self.base.has_table_for(names))
 
@@ -55,7 +60,7 @@ class Presets:
         """Of every setting in any of its own tables."""
         return [
             name
-            for table in (self.tuned, self.kinds, *self.presets.values())
+            for table in (self.tuned, self.kinds, self.choices, *self.presets.values())
             for name in _names(table)
             if name not in _NOT_SETTINGS
         ]

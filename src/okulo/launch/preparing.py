@@ -41,7 +41,7 @@ def prepared(
     """
     before = folder.read_config(path) if (path / folder.CONFIG).is_file() else None
     if before:
-        job = replace(job, config=job.config.continuing(before, job.config_without_kinds, job.given))
+        job = replace(job, config=job.config.continuing(before, job.format_1_config, job.given))
     job = identity.identified(fit_machine(job, path, cluster, of), before, rereads_pretrained)
     if not accept_changes:
         folder.check_parts(path, job.config)

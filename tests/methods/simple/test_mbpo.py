@@ -84,6 +84,17 @@ def test_the_saved_policy_is_the_one_that_played_and_its_schedules_count_real_st
     assert trainer.policy.agent is trainer.real_agent.target.network
 
 
+@pytest.mark.parametrize(
+    ("flags", "preset", "learner"),
+    [({}, None, "mbpo"), ({}, "Paper", "ppo"), ({"share_encoder": True}, None, "ppo")],
+)
+def test_the_default_learner_on_atari_has_the_settings_that_it_has_when_named(flags, preset, learner):
+    default, named = (
+        plan("simple", "ALE/Pong-v5", flags | x, preset=preset).config for x in ({}, {"learner": learner})
+    )
+    assert default.values() == named.values()
+
+
 def test_the_atari100k_preset_has_the_protocol_and_the_learner_of_dqns():
     own, theirs = (plan(x, "ALE/Pong-v5", {}, preset="atari100k").config for x in ("simple", "dqn"))
     assert standard_for(own).differences == []

@@ -329,7 +329,7 @@ def test_atari_is_scored_at_each_temperature_with_and_without_noops(cli):
 
 
 def test_evaluations_have_their_own_noops():
-    job = plan("simple", "ALE/Pong-v5", {"eval_noops": "8,0,30"})
+    job = plan("simple", "ALE/Pong-v5", {"eval_noops": "8,0,30", "learner": "ppo"})
     periodic = SimpleEvaluator(job.config.agent, make_policy(job.config, job.source.spaces())).periodic()
     assert [(x.name.removeprefix("temperature_0.5"), x.noop_max) for x in periodic] == [
         ("", 8),

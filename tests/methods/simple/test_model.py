@@ -92,6 +92,21 @@ def test_one_pixel_survives_at_any_frame_size_over_a_gradient(height, width, dat
     assert seen[row // tokenizer.cell_size, column // tokenizer.cell_size].tolist() == [255, 0, 0]
 
 
+def test_a_frame_that_was_seen_before_gets_the_colours_that_were_learned_since():
+    tokenizer = FrameTokenizer(SimpleSettings(), screen(9, 7, stack=2))
+    dark, light, red = (np.full((9, 7, 3), x, np.uint8) for x in (0, 200, (200, 0, 0)))
+
+    def seen(*stack):
+        return tokenizer.colours(tokenizer.look_at_stacks({"observation": np.array([stack])}))[0]
+
+    for frame in (dark, light):
+        tokenizer.look({"observation": np.array([[frame, frame]])}, Workers())
+    assert np.array_equal(seen(dark, light), [dark, light])
+    assert np.array_equal(seen(light, red), [light, dark])
+    tokenizer.look({"observation": np.array([[red, red]])}, Workers())
+    assert np.array_equal(seen(red, dark), [red, dark])
+
+
 def test_few_colours_are_kept_exactly_and_only_learning_adds_one():
     tokenizer, rng = FrameTokenizer(SimpleSettings(), screen(9, 7)), np.random.default_rng(0)
     colours = np.array([(0, 0, 0), (200, 72, 72), (198, 108, 58), (180, 122, 48)], np.uint8)

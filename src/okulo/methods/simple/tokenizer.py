@@ -47,6 +47,7 @@ class FrameTokenizer(nn.Module):
         self.has_merged_planes = False
         """Whether it has met a combination of planes for which the palette had no room."""
         self._tables: dict[bool, tuple[bytes, np.ndarray]] = {}
+        self._latest: dict[bytes, np.ndarray] = {}
 
     @property
     def classes(self) -> int:
@@ -59,9 +60,14 @@ class FrameTokenizer(nn.Module):
         return self._cells(batch if self.stack == 1 else batch[:, -1], learning)
 
     def look_at_stacks(self, observations: Observations) -> np.ndarray:
-        """[N, stack, H, W, depth]"""
-        cells = self._cells(observations[self._name].reshape(-1, *self._part.shape), None)
-        return cells.reshape(-1, self.stack, *self.shape)
+        """[N, stack, H, W, depth]. Only the frames that the call before did not have are worked out."""
+        frames = observations[self._name].reshape(-1, *self._part.shape)
+        version = self.palette.known.tobytes() if self.palette else b""
+        keys = [version + frame.tobytes() for frame in frames]
+        if new := {key: index for index, key in enumerate(keys) if key not in self._latest}:
+            self._latest |= zip(new, self._cells(frames[list(new.values())], None), strict=True)
+        self._latest = {key: self._latest[key] for key in keys}
+        return np.stack([self._latest[key] for key in keys]).reshape(-1, self.stack, *self.shape)
 
     def colours(self, cells: np.ndarray) -> np.ndarray:
         """[..., channels]: RGB, grey, or 0 and 255 for each plane."""

@@ -191,7 +191,8 @@ def world_model(_: Path) -> None:
             self.inner.step()
 
     given = {"steps": 200, "rounds": 1, "updates_per_step": 0.01, "dreams_per_step": 0, "device": "cpu"}
-    with built(plan("simple", "ALE/Pong-v5", given | {"threads": 1}), Workers(), None) as (trainer, _):
+    own = {"learner": "ppo", "threads": 1}
+    with built(plan("simple", "ALE/Pong-v5", given | own), Workers(), None) as (trainer, _):
         while trainer.status.ended_round is None:
             trainer.train_step()
 

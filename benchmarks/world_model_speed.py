@@ -9,7 +9,7 @@ from okulo.launch.single import built
 
 
 def measure(preset: str | None, model: str) -> None:
-    given = {"model": model, "steps": 200, "rounds": 1, "threads": 1, "device": "cpu"}
+    given = {"learner": "ppo", "model": model, "steps": 200, "rounds": 1, "threads": 1, "device": "cpu"}
     with built(plan("simple", "ALE/Pong-v5", given, preset=preset), Workers(), None) as (trainer, _):
         while trainer.status.ended_round is None:
             trainer.train_step()

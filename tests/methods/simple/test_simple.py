@@ -229,17 +229,19 @@ OWN = SimpleSettings.model_fields.keys() - SimpleSettings.__base__.model_fields.
 def test_every_setting_acts_and_a_live_one_also_when_changed(name):
     def outcome(first, later=None):
         settings = {"steps": 88, "feedback": 0.1 if name == "feedback" else 1, **base} | first
-        trainer = make_trainer("simple", CLOCK, **settings)
+        trainer = make_trainer("simple", env, **settings)
         if later:
             state = work_until(trainer, 11).state_dict()
-            trainer = make_trainer("simple", CLOCK, **settings | later)
+            trainer = make_trainer("simple", env, **settings | later)
             trainer.load_state_dict(state)
         while trainer.steps < 88 and not trainer.status.is_done:
             trainer.train_step()
         return trainer.settings, flat(trainer.policy).tolist()
 
+    env = CATCH if name == "keep_objects" else CLOCK  # nothing moves on the clock
     base = {"model": "stochastic"} if name == "latent_bits" else {}
     base |= {"learner": "mbpo", "dreams_per_step": 2} if name in OF_MBPO else {}
+    base |= {"updates_per_step": 2, "model_steps": 2} if name == "keep_objects" else {}
     settings, plain = outcome({})
     value = getattr(settings, name)
     value = OTHERS.get(name) or (

@@ -1,7 +1,7 @@
 """Train PPO and DrAC on some levels, and score them on others.
 
     python benchmarks/generalization.py        everything
-    python benchmarks/generalization.py doors  some of: doors, starpilot, paper
+    python benchmarks/generalization.py doors  some of: doors, starpilot, sb3, paper
 
 Runs are kept in --out, so the script goes on where it was stopped. Every run has one thread.
 """
@@ -9,8 +9,10 @@ Runs are kept in --out, so the script goes on where it was stopped. Every run ha
 import json
 import statistics
 from pathlib import Path
+from typing import Any
 
 import machine
+import recorded
 from machine import interval, listed, trained
 
 import okulo
@@ -24,6 +26,8 @@ ON_DOORS = {
     "rad": ("drac", {"objective": "rad"}),
     "ucb": ("drac", {"augmentation": "ucb"}),
 }
+ON_STARPILOT: dict[str, dict[str, Any]] = {"1M": {}, "5M": {"steps": 5_000_000, "bfloat16": True}}
+EPISODES = 500
 
 
 def doors(out: Path) -> None:
@@ -40,19 +44,30 @@ def doors(out: Path) -> None:
     print("random play:", okulo.evaluate(pairs[0][0], 1000, agent="random"))
 
 
-def starpilot(out: Path) -> None:
-    def show(name: str, result: okulo.Evaluation) -> None:
-        for part in result.parts:
-            print(
-                f"{name}, {part.about['levels']}: {interval(part.scores)}, median {part.median}",
-                part.measures,
-            )
+def on_procgen(out: Path, name: str, method: str, game: str, **settings: Any) -> recorded.Result:
+    """`last` has the score on unseen levels, and `training` that on the training levels."""
 
-    for method in ("drac", "ppo"):
-        run, cost = trained(method, STARPILOT, out / f"starpilot-{method}", seed=SEEDS[0])
-        print(f"{method}: {cost['minutes']:.0f} minutes")
-        show(method, okulo.evaluate(run, 500, checkpoint="last"))
-    show("random play", okulo.evaluate(run, 500, agent="random"))
+    def on_training_levels(run: okulo.Run) -> recorded.Result:
+        return {"training": okulo.evaluate(run, EPISODES, checkpoint="last", levels="training").mean}
+
+    settings |= {"eval_every": 0, "video_every": 0}
+    return recorded.measure(
+        f"procgen/{name}", out, method, f"procgen/{game}", EPISODES, on_training_levels, **settings
+    )
+
+
+def starpilot(out: Path) -> None:
+    for name, settings in ON_STARPILOT.items():
+        result = on_procgen(out, f"starpilot-{name}", "ppo", "starpilot", seed=SEEDS[0], **settings)
+        scores = f"training {result['training']:.1f}, unseen {result['last']['mean']:.1f}"
+        print(f"{name}: {result['minutes']:.0f} minutes, {scores}")
+
+
+def sb3(out: Path) -> None:
+    import procgen_sb3  # it needs the extra `bench`
+
+    name = "procgen/starpilot-sb3"
+    print(recorded.read(name) or recorded.write(name, procgen_sb3.measure("starpilot", 10**6, 0, EPISODES)))
 
 
 def paper(out: Path) -> None:
@@ -65,4 +80,4 @@ def paper(out: Path) -> None:
 
 
 if __name__ == "__main__":
-    machine.run_parts([doors, starpilot, paper], __doc__, Path("runs/generalization"))
+    machine.run_parts([doors, starpilot, sb3, paper], __doc__, Path("runs/generalization"))

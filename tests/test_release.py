@@ -69,6 +69,7 @@ def test_repeating_the_call_goes_on_with_a_saved_run_and_a_report_pools_it_with_
     ("method", "env", "then"),
     [
         ("ppo", "ALE/Pong-v5", {"screen_size": 84, "encoder": "atari-small", "lr": "linear:5e-4:0"}),
+        pytest.param("drac", "procgen/starpilot", {"encoder": "atari-small"}, marks=pytest.mark.procgen),
         (
             "simple",
             "okulo/Catch-v0",

@@ -25,6 +25,7 @@ METHODS = [
 CASES = {method: (method, ENVS.get(method, POLE), OWN.get(method, {})) for method in METHODS} | {
     "ppo with an LSTM": ("ppo", "Pendulum-v1", {"lstm": True, "normalize_rewards": True, "value_clip": 0.2}),
     "ppo on a ResNet": ("ppo", CATCH, {"encoder": "resnet", "shared_network": True}),
+    "ppo on a small ResNet": ("ppo", CATCH, {"encoder": "resnet-small", "shared_network": True}),
     "ppo on Atari": ("ppo", "ALE/Pong-v5", {"num_envs": 1, "screen_size": 14, "encoder": "patches"}),
     "dqn with all parts": ("dqn", CATCH, {"noisy": True, "dueling": True, "n_step": 3, "train_every": 8}),
     "drac with a bandit": ("drac", "okulo/Doors-v0", {"encoder": "patches", "augmentation": "ucb"}),

@@ -17,7 +17,7 @@ from okulo.core.errors import UsageError
 from okulo.core.policy import to_inputs
 from okulo.core.settings.optimizer import OptimizerSettings
 from okulo.core.workers import Workers
-from okulo.nn import compiled, encoders
+from okulo.nn import compiled, encoders, small_resnet
 from okulo.nn.dense import MLP, Dense
 from okulo.nn.numpy_actor import numpy_actor
 from okulo.nn.optimizer import Optimizer, ParameterGroup, Target
@@ -235,10 +235,12 @@ def test_functional_call_uses_the_weights_that_it_is_given():
         (lambda: encoders._CNN("cnn", (3, 16, 16), strongest=False), (3, 16, 16)),
         (lambda: encoders._CNN("patches", (3, 16, 16), strongest=True), (3, 16, 16)),
         (lambda: ResNet((3, 8, 8), pooled=False), (3, 8, 8)),
+        (lambda: small_resnet.SmallResNet((3, 8, 8)), (3, 8, 8)),
     ],
 )
 def test_hooks_see_each_layer_once_and_keep_what_they_saw(monkeypatch, make, shape):
     monkeypatch.setattr(encoders, "_VALUES_AT_ONCE", 1)
+    monkeypatch.setattr(small_resnet, "_PIXELS_AT_ONCE", 1)
     module = make()
     x = torch.randn(2, *shape, requires_grad=True)
     plain = module(x)

@@ -16,6 +16,7 @@ _CHANGED_DEFAULTS: list[tuple[str, Any, Any]] = [
     ("eval_temperatures", [0.5], [0.0]),
     ("encoder", "atari-small", "padded-small"),
     ("encoder", "atari-small", "compact"),
+    ("encoder", "atari-small", "resnet-small"),
     ("screen_size", 84, 64),
     ("lr", "linear:0.0005:0.0:100%", "linear:0.001:0.0:100%"),
     ("task_encoder", "rgcn", "reach-avoid"),

@@ -24,11 +24,15 @@ class RolloutBatch(NamedTuple):
     """What loss terms have added, with a row for each step."""
 
     def chunks(self, size: int) -> Iterator[tuple["RolloutBatch", float]]:
-        """Whole sequences, about `size` steps at a time, each with its share of the batch."""
+        """Whole sequences, about `size` steps at a time, each with its share of the batch.
+
+        The sequences are dealt out in turn, so the first of the batch are the first of each chunk.
+        """
         count = len(self.rnn_state)
         sequences = np.arange(len(self.first)).reshape(-1, count)
-        for chosen in np.array_split(np.arange(count), min(count, -(-len(self.first) // size))):
-            yield self.select(sequences[:, chosen]), len(chosen) / count
+        chunks = min(count, -(-len(self.first) // size))
+        for chosen in (sequences[:, first::chunks] for first in range(chunks)):
+            yield self.select(chosen), chosen.shape[1] / count
 
     def select(self, sequences: np.ndarray) -> "RolloutBatch":
         """Those rows, given as one sequence in each column."""

@@ -20,6 +20,7 @@ from okulo.core.usercode import explain, with_traceback
 from okulo.nn.hooks import inplace_unless_hooked, is_plain
 from okulo.nn.preprocess import Preprocess
 from okulo.nn.resnet import ResNet
+from okulo.nn.small_resnet import SmallResNet
 
 
 class Layer(NamedTuple):
@@ -125,7 +126,9 @@ class _BuiltIn(Encoder):
             return self._cnns[name](images).float()
 
 
-def _network(kind: str, shape: tuple[int, ...], strongest: bool) -> "_CNN | _Points | ResNet":
+def _network(kind: str, shape: tuple[int, ...], strongest: bool) -> "_CNN | _Points | ResNet | SmallResNet":
+    if kind == "resnet-small":
+        return SmallResNet(shape)
     if kind.startswith("resnet"):
         return ResNet(
             shape, pooled=strongest or kind == "resnet-pooled", width=4 if kind == "resnet-wide" else 1

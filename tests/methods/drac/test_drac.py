@@ -27,6 +27,7 @@ from okulo.methods.drac.bandit import Bandit
 from okulo.methods.drac.checks import augmentations_for
 from okulo.nn.distributions import BoundedGaussian, Categorical, Gaussian
 from okulo.nn.resnet import ResNet
+from okulo.nn.small_resnet import SmallResNet
 
 DOORS = "okulo/Doors-v0"
 
@@ -216,6 +217,33 @@ def test_a_share_of_the_batch_has_the_loss_of_its_first_sequences(lstm):
     first_quarter = batch.select(sequences[:, : sequences.shape[1] // 4])
     assert loss(batch, 0.25) == pytest.approx(loss(first_quarter, 1), rel=1e-3)
     assert loss(batch, 0.25) != pytest.approx(loss(batch, 1), rel=1e-3)
+
+
+@pytest.mark.parametrize("lstm", [{}, {"lstm": True, "sequence_steps": 4}])
+def test_only_that_share_is_augmented_and_each_chunk_starts_with_its_part_of_it(lstm):
+    trainer = make_trainer("drac", DOORS, augmentation="random-conv", aug_share=0.25, **lstm)
+    rollout = trainer.collector.collect(trainer.settings)
+    batch = trainer.loss_terms[0].prepare(next(rollout.minibatches(64, 4 if lstm else 1, trainer.rng)))
+    for part in (batch, *(chunk for chunk, _ in batch.chunks(16))):
+        differs = (part.extras["augmented/observation"] != part.inputs["observation"]).flatten(1).any(1)
+        count = len(part.rnn_state)
+        assert (differs.view(-1, count) == (torch.arange(count) < count // 4)).all()
+
+
+@pytest.mark.parametrize("sides", [(64, 64), (25, 31), (3, 3)])
+def test_the_small_resnet_sees_every_corner(sides):
+    torch.manual_seed(0)
+    network = SmallResNet((3, *sides))
+    images = torch.rand(8, 3, *sides, requires_grad=True)
+    assert (features := network(images)).shape == (8, network.size)
+    features.sum().backward()
+    assert images.grad.abs().sum((0, 1)).min() > 0
+
+
+def test_the_small_resnet_keeps_its_small_first_weights():
+    policy = make_trainer("ppo", DOORS, encoder="resnet-small").policy
+    first = policy.actor.encoder.cnns[0].first[0].weight
+    assert 0.9 < first.abs().max() / math.sqrt(6 / (27 + 144)) <= 1
 
 
 def test_each_heads_divergence_is_torchs():

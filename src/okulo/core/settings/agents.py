@@ -27,6 +27,7 @@ BuiltInEncoder = Literal[
     "simple",
     "resnet",
     "resnet-pooled",
+    "resnet-small",
     "resnet-wide",
 ]
 ENCODERS = f"images: {', '.join(get_args(BuiltInEncoder))}; cnn fits any size"

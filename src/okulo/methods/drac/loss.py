@@ -1,8 +1,10 @@
 """What DrAC, RAD and UCB-DrAC add to PPO."""
 
+import functools
 import math
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -18,6 +20,20 @@ from okulo.methods.drac.checks import augmentations_for
 from okulo.methods.drac.settings import AugmentationSettings
 
 _AUGMENTED = "augmented/"
+
+
+def _first(steps: Tensor, batch: RolloutBatch, count: int) -> Tensor:
+    """The steps of the batch's first sequences, which are in a random order."""
+    return steps.unflatten(0, (-1, len(batch.rnn_state)))[:, :count].flatten(0, 1)
+
+
+def _with_first(steps: Tensor, batch: RolloutBatch, first: Tensor) -> Tensor:
+    """`steps`, with other values for the first sequences."""
+    if len(first) == len(steps):
+        return first
+    steps = steps.unflatten(0, (-1, len(batch.rnn_state)))
+    first = first.unflatten(0, (len(steps), -1))
+    return torch.cat([first, steps[:, first.shape[1] :]], dim=1).flatten(0, 1)
 
 
 class AugmentationLoss(LossTerm):
@@ -49,8 +65,13 @@ class AugmentationLoss(LossTerm):
             return batch._replace(inputs=batch.inputs | self._augmented(batch.inputs))
         if not self.settings.aug_coef:
             return batch
-        augmented = {_AUGMENTED + name: x for name, x in self._augmented(batch.inputs).items()}
-        return batch._replace(extras=batch.extras | augmented)
+        count = self._count(batch)
+        shown = {name: _first(x, batch, count) for name, x in batch.inputs.items()}
+        extras = {
+            _AUGMENTED + name: _with_first(batch.inputs[name], batch, images)
+            for name, images in self._augmented(shown).items()
+        }
+        return batch._replace(extras=batch.extras | extras)
 
     def loss(
         self, policy: Any, batch: RolloutBatch, dist_params: Tensor, values: Tensor
@@ -61,12 +82,8 @@ class AugmentationLoss(LossTerm):
         """
         if not any(name.startswith(_AUGMENTED) for name in batch.extras):
             return 0.0, {}
-        sequences = len(batch.rnn_state)
-        count = math.ceil(self.settings.aug_share * sequences)
-
-        def part(steps: Tensor) -> Tensor:  # the first sequences, which are in a random order
-            return steps.unflatten(0, (-1, sequences))[:, :count].flatten(0, 1)
-
+        count = self._count(batch)
+        part = functools.partial(_first, batch=batch, count=count)
         augmented = {name: part(batch.extras.get(_AUGMENTED + name, x)) for name, x in batch.inputs.items()}
         augmented_params, augmented_values, _ = policy(augmented, batch.rnn_state[:count], part(batch.first))
         divergence = policy.head.divergence(part(dist_params.detach()), augmented_params)
@@ -85,6 +102,10 @@ class AugmentationLoss(LossTerm):
         self._rng.bit_generator.state = state["rng"]
         self._tried = state["tried"]
         self._bandit.load_state_dict(state["bandit"])
+
+    def _count(self, batch: RolloutBatch) -> int:
+        """How many sequences the second pass sees."""
+        return math.ceil(self.settings.aug_share * len(batch.rnn_state))
 
     def _augmented(self, inputs: Inputs) -> Inputs:
         """The parts that the augmentation changes."""

@@ -23,6 +23,7 @@ from okulo.config import config_file
 from okulo.config.planning import plan
 from okulo.config.run_config import FORMAT
 from okulo.core.errors import UsageError
+from okulo.core.settings.space import as_tables
 
 ROOT = Path(__file__).parents[1]
 KINDS = [*METHODS, "sighted", "atari", "copies", "population"]
@@ -100,6 +101,18 @@ def test_a_population_keeps_the_model_that_it_began_with(saved):
     old = config_file.read(saved / "population" / "config.toml")
     today = replace(old, tuning=old.tuning.model_copy(update={"relative_gains": True}))
     assert today.continuing(old).tuning.relative_gains is (old.run.first_format > 1)
+
+
+def test_a_population_keeps_the_default_space_that_it_began_with():
+    def planned(**space):
+        return plan("drac", "okulo/Doors-v0", {"space": space} if space else {}, tunes=True)
+
+    today = planned()
+    then = as_tables(today.config.tuning.space) | {"entropy_coef": {"low": 0.0, "high": 0.2}}
+    old = planned(**then).config.with_values(first_format=1)
+    assert today.config.continuing(old, given=today.given).differences(old) == []
+    other = planned(**then | {"lr": {"low": 0.1, "high": 0.2}})
+    assert other.config.continuing(old, given=other.given).differences(old)
 
 
 @pytest.mark.filterwarnings("ignore:.*(cut|leaves out)")

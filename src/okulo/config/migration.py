@@ -1,6 +1,6 @@
 """Read the settings of runs that an earlier release saved."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from okulo.core.settings.base import Settings
@@ -66,3 +66,10 @@ def kept_defaults(
         for name, old, new in changes
         if old != new and (saved.get(name), wanted.get(name)) == (old, new)
     }
+
+
+def kept_tuning(saved: TuneSettings, wanted: TuneSettings, given: Collection[str]) -> TuneSettings:
+    """A population of format 1 keeps its model of the gains, and the ranges of its default space."""
+    keeps_space = "space" not in given and saved.space.keys() == wanted.space.keys()
+    space = saved.space if keeps_space else wanted.space
+    return wanted.model_copy(update={"relative_gains": saved.relative_gains, "space": space})

@@ -91,7 +91,7 @@ def plan(
         return Config.of(method, name, values, origins, suite)
 
     config = configured(defaults.goes_by_kind(method, names, tags), method.presets.choices_for(tags) | given)
-    job = Job(config, game, wrappers, encoder, eval_game=eval_game, given=frozenset(given))
+    job = Job(config, game, wrappers, encoder, eval_game=eval_game, given=frozenset({*given, *of_tuning}))
     with contextlib.suppress(UsageError):  # then no run of format 1 can have come of this command
         job = replace(job, format_1_config=configured(by_kind=False, own=given))
     _check_eval_env(job)

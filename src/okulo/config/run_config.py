@@ -135,7 +135,7 @@ class Config:
         kept |= migration.kept_defaults(old, defaulted, (earlier or self).values())
         tuning = self.tuning
         if tuning and saved.tuning:
-            tuning = tuning.model_copy(update={"relative_gains": saved.tuning.relative_gains})
+            tuning = migration.kept_tuning(saved.tuning, tuning, given)
         return replace(self.with_values(**kept), tuning=tuning)
 
     def differences(self, saved: "Config") -> list[str]:

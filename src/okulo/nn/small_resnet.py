@@ -1,7 +1,7 @@
 """A ResNet for small things on busy backgrounds, with a sixth of the arithmetic of IMPALA's.
 
-Three choices each raise the score on Procgen (docs/results.md): a first convolution at full size with
-max-pooling after it, a summary of each channel in place of the whole map, and Xavier's small first weights.
+On Procgen it learns far more slowly with a strided first convolution, or with orthogonal first weights, which
+are larger than Xavier's.
 """
 
 import torch

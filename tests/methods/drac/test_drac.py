@@ -235,7 +235,8 @@ def test_the_small_resnet_sees_every_corner(sides):
     torch.manual_seed(0)
     network = SmallResNet((3, *sides))
     images = torch.rand(8, 3, *sides, requires_grad=True)
-    assert (features := network(images)).shape == (8, network.size)
+    features = network(images)
+    assert features.shape == (8, network.size)
     features.sum().backward()
     assert images.grad.abs().sum((0, 1)).min() > 0
 

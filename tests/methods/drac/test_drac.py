@@ -123,6 +123,18 @@ def test_grayscale_and_random_conv_compute_what_they_say():
     assert weights.var(0).mean().item() == pytest.approx(1 / 27, rel=0.05)
 
 
+def test_an_overlay_blends_in_smooth_clouds_by_up_to_three_fifths():
+    dark, bright = (
+        augmentations.overlay(torch.full((300, 1, 64, 64, 3), x), np.random.default_rng(0), 1) for x in (0, 1)
+    )
+    opacity = 1 - (bright - dark).flatten(1)
+    assert opacity.std(1).max() < 1e-5
+    assert opacity[:, 0].quantile(torch.tensor([0, 0.5, 1])) == pytest.approx([0, 0.3, 0.6], abs=0.04)
+    clouds = dark[:, 0] / opacity[:, :1, None, None]
+    near, far = ((clouds[:, x:] - clouds[:, :-x]).abs().mean() for x in (1, 32))
+    assert near < 0.06 < 0.2 < far
+
+
 def test_recolouring_agrees_with_the_standard_librarys_hsv():
     rng = np.random.default_rng(0)
     colours = np.concatenate([rng.random((300, 3)), rng.integers(3, size=(60, 3)) / 2])
@@ -147,7 +159,7 @@ def test_every_augmentation_takes_every_layout(shape, dtype, high, stack):
     (part,) = describe(env.observation_space, env.action_space).stacked(stack).parts.values()
     frame = torch.from_numpy(env.reset(seed=0)[0])
     images = frame.expand(16, *part.stacked_shape).clone()
-    assert len(augmentations_for(part)) == 7 + (3 in shape)
+    assert len(augmentations_for(part)) == 8 + (3 in shape)
     for name in augmentations_for(part):
         result = Augmenter(part)(name, images, np.random.default_rng(0))
         assert (images == frame).all()
@@ -289,7 +301,7 @@ def test_ucb_pays_an_augmentation_with_the_next_rollouts_returns():
             SimpleNamespace(returns=torch.tensor([-reward, 3.0 * reward]))
         )
     paid = trainer.loss_terms[0].state_dict()["bandit"]["rewards"]
-    assert paid == {name: [index + 1] for index, name in enumerate(AUGMENTATIONS)}
+    assert paid == {name: [index + 1] for index, name in enumerate([*AUGMENTATIONS][:8])}
     assert [name for name, share in chosen.items() if share] == ["augmentation/color-jitter"]
 
 

@@ -1,4 +1,4 @@
-"""The eight augmentations, each drawn afresh for every image of a batch.
+"""The augmentations, each drawn afresh for every image of a batch.
 
 Images are [N, frames, H, W, channels], bytes or floats, in which `white` is the brightest value. The frames
 of one stack are changed alike. Lengths are the published ones for a side of 64, and scale with the side.
@@ -16,6 +16,9 @@ from okulo.core.spaces import Part
 from okulo.nn.dense import normal
 
 _LUMA = (0.299, 0.587, 0.114)
+_CLOUD_SIDES = (2, 6, 16)
+_CLOUD_DETAIL = 0.3
+_MOST_OPAQUE = 0.6
 
 
 def _on(images: Tensor, array: np.ndarray) -> Tensor:
@@ -122,10 +125,24 @@ def recoloured(planes: Tensor, brightness: Tensor, saturation: Tensor, turn: Ten
     return (value * brightness).clamp_(max=1) * (1 - share * torch.minimum(angles, 4 - angles).clamp_(0, 1))
 
 
+def overlay(images: Tensor, rng: np.random.Generator, white: float) -> Tensor:
+    """A blend with clouds of random colours. Hansen and Wang (2021) blend with photographs."""
+    count, _, height, width, depth = images.shape
+    coarse, *finer = (
+        _on(images, rng.random((count, side, side, depth), np.float32)).movedim(3, 1) for side in _CLOUD_SIDES
+    )
+    clouds = coarse
+    for noise in finer:
+        clouds = F.interpolate(clouds, noise.shape[2:], mode="bilinear") + _CLOUD_DETAIL * (2 * noise - 1)
+    clouds = F.interpolate(clouds.clamp_(0, 1).mul_(white), (height, width), mode="bilinear")
+    opacity = _on(images, _MOST_OPAQUE * rng.random((count, 1, 1, 1, 1), np.float32))
+    return torch.lerp(images.float(), clouds.movedim(1, 3)[:, None], opacity)
+
+
 Augmentation = Callable[[Tensor, np.random.Generator, float], Tensor]
 AUGMENTATIONS: dict[str, Augmentation] = {
     function.__name__.replace("_", "-"): function
-    for function in (crop, random_conv, grayscale, flip, rotate, cutout, cutout_color, color_jitter)
+    for function in (crop, random_conv, grayscale, flip, rotate, cutout, cutout_color, color_jitter, overlay)
 }
 
 

@@ -44,7 +44,8 @@ class AugmentationLoss(LossTerm):
         parts = context.envs.spaces.parts
         self._workers = context.workers
         self._augmenters = {name: Augmenter(part) for name, part in parts.items() if part.kind == "image"}
-        self._names = max((augmentations_for(part) for part in parts.values()), key=len)
+        usable = max((augmentations_for(part) for part in parts.values()), key=len)
+        self._names = [x for x in usable if x != "overlay"]  # UCB-DrAC's arms are the published ones
         self._rng = context.rng("augmentation")
         self._bandit = Bandit(self._names)
         self._tried = ""

@@ -9,7 +9,7 @@ from okulo.core.settings.values import AnyCase, Count, Number
 from okulo.methods.ppo.settings import PPOSettings
 
 AugmentationName = Literal[
-    "crop", "random-conv", "grayscale", "flip", "rotate", "cutout", "cutout-color", "color-jitter"
+    "crop", "random-conv", "grayscale", "flip", "rotate", "cutout", "cutout-color", "color-jitter", "overlay"
 ]
 _Choice = Annotated[
     Literal[AugmentationName, "ucb", "none"],
@@ -21,7 +21,7 @@ _UCB = ("augmentation", "ucb")
 class AugmentationSettings(Settings):
     augmentation: _Choice = setting(
         "none",
-        f"{', '.join(get_args(AugmentationName))}; ucb picks one for each update; none is plain PPO",
+        f"{', '.join(get_args(AugmentationName))}; ucb picks among the first eight; none is plain PPO",
         live=True,
     )
     objective: Annotated[Literal["drac", "rad"], AnyCase] = setting(

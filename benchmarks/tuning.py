@@ -1,7 +1,7 @@
 """Compare the searches of `okulo tune`, and time a decision.
 
     python benchmarks/tuning.py         everything
-    python benchmarks/tuning.py regret  some of: regret, noisy, catch, decision, real
+    python benchmarks/tuning.py regret  some of: regret, noisy, decision, real
 
 Runs are kept in --out, so the script goes on where it was stopped.
 """
@@ -34,23 +34,15 @@ SEARCHES = [
     {"search": "pb2-mult"},
     {"search": "pb2-mix"},
 ]
-PUBLISHED = {"relative_gains": False}
+PUBLISHED = {"robust": False}
 SEARCHES += [x | PUBLISHED for x in SEARCHES[2:]]
 SEARCHES += [x | {"model_score": False} for x in SEARCHES[-2:]]
-WIDE = {
-    "lr": {"low": 1e-5, "high": 3e-2, "log": True},
-    "entropy_coef": {"low": 1e-4, "high": 0.5, "log": True},
-    "clip_range": {"low": 0.02, "high": 0.6},
-    "gae_lambda": {"low": 0.3, "high": 1.0},
-    "epochs": {"choices": [1, 2, 4]},
-}
-# Twenty rounds of four updates.
-ON_CATCH = {"steps": 56_320, "ready": 2816, "score_episodes": 256, "eval_every": 0, "progress": False}
 # Each member's steps. A search has four times as many in all.
 REAL = {"LunarLander-v3": 200_000, "Hopper-v5": 300_000, "MinAtar/Breakout-v1": 500_000}
 # Differences are pooled in these units: about how far a good agent is above random play at that budget.
 SCALES = {"LunarLander-v3": 400, "Hopper-v5": 2500, "MinAtar/Breakout-v1": 15}
-MEMBERS, SEEDS, ROUNDS = 4, range(5), 20
+MEMBERS, SEEDS = 4, range(5)
+PIECES = 20  # random search and Optuna judge a run by its latest twentieth
 QUIET = {"eval_every": 0, "progress": False, "threads": 1}
 
 
@@ -68,24 +60,6 @@ def noisy(out: Path) -> None:
         for settings, own in zip(searches, skills, strict=True):
             gain = interval((own - skills[0]).tolist(), 1)
             print(f"drifts {drifts}, {settings}: {own.mean():.1f}; minus random {gain}", flush=True)
-
-
-def catch(out: Path) -> None:
-    for search in ("pb2-mix", "pbt", "random"):
-        runs = [
-            okulo.tune(
-                "ppo",
-                "okulo/Catch-v0",
-                search=search,
-                space=WIDE,
-                seed=seed,
-                out=out / f"{search}-{seed}",
-                **ON_CATCH,
-            )
-            for seed in range(5)
-        ]
-        caught = [(okulo.evaluate(run, 1000).mean + 1) / 2 for run in runs]
-        print(f"{search} catches {listed(caught)}: {interval(caught)}", flush=True)
 
 
 def decision(out: Path) -> None:
@@ -110,7 +84,7 @@ def decision(out: Path) -> None:
 
 
 class Pruning(okulo.Callback):
-    """Tells Optuna the mean training score of each round, which is what a population knows of a member."""
+    """Tells Optuna the latest mean training score, which is what a population knows of a member."""
 
     def __init__(self, trial: Any, steps_left: int) -> None:
         self.trial = trial
@@ -148,7 +122,7 @@ def with_optuna(env: str, seed: int, out: Path) -> okulo.Run:
         values = {
             name: trial.suggest_float(name, **x) for name, x in find_method("ppo").presets.space.items()
         }
-        values |= {"steps": steps, "log_every": steps // ROUNDS, "seed": seed + 10_000 * trial.number}
+        values |= {"steps": steps, "log_every": steps // PIECES, "seed": seed + 10_000 * trial.number}
         shutil.rmtree(path := out / f"trial-{trial.number}", ignore_errors=True)
         pruning = Pruning(trial, left)
         try:
@@ -170,7 +144,10 @@ def searched(env: str, search: str, seed: int, out: Path) -> float:
         if search == "optuna":
             run = with_optuna(env, seed, out / name)
         else:
-            run = okulo.tune("ppo", env, search=search, steps=REAL[env], seed=seed, out=out / name, **QUIET)
+            settings = QUIET | ({"ready": f"{100 / PIECES:g}%"} if search == "random" else {})
+            run = okulo.tune(
+                "ppo", env, search=search, steps=REAL[env], seed=seed, out=out / name, **settings
+            )
         score = okulo.evaluate(run, 100, checkpoint="last").mean
         result = recorded.write(name, {"machine": machine.describe(), "steps": REAL[env], "score": score})
     return result["score"]
@@ -187,4 +164,4 @@ def real(out: Path) -> None:
 
 
 if __name__ == "__main__":
-    machine.run_parts([regret, noisy, catch, decision, real], __doc__, Path("runs/tuning"))
+    machine.run_parts([regret, noisy, decision, real], __doc__, Path("runs/tuning"))

@@ -99,8 +99,17 @@ def test_a_flag_is_not_taken_for_a_changed_default():
 
 def test_a_population_keeps_the_model_that_it_began_with(saved):
     old = config_file.read(saved / "population" / "config.toml")
-    today = replace(old, tuning=old.tuning.model_copy(update={"relative_gains": True}))
-    assert today.continuing(old).tuning.relative_gains is (old.run.first_format > 1)
+    today = replace(old, tuning=old.tuning.model_copy(update={"robust": True}))
+    assert today.continuing(old).tuning.robust is (old.run.first_format > 1)
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "is_same"), [("5%", {}, True), ("5%", {"ready": "10%"}, False), ("20%", {}, False)]
+)
+def test_a_population_keeps_the_default_rounds_that_it_began_with(then, now, is_same):
+    old = plan("ppo", "CartPole-v1", {"ready": then}, tunes=True).config.with_values(first_format=1)
+    today = plan("ppo", "CartPole-v1", now, tunes=True)
+    assert (today.config.continuing(old, given=today.given).differences(old) == []) is is_same
 
 
 def test_a_population_keeps_the_default_space_that_it_began_with():

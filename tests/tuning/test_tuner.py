@@ -171,6 +171,35 @@ def test_the_numbers_suit_the_new_choice_not_the_donors(search):
     assert max(picks["cos"]) < 0.4 < 1.2 < min(picks["sin"])
 
 
+def picks_from_noisy_gains(robust):
+    """Each seed has 20 rows. The gain falls away from x = 0.3, and the noise is as large as that effect."""
+    space = {name: {"low": 0.0, "high": 1.0} for name in "xyzw"}
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        tried = [dict(zip(space, rng.random(4).tolist(), strict=True)) for _ in range(20)]
+        rows = [Row(n // 4, x, 0.0, rng.normal(-abs(x["x"] - 0.3), 0.2)) for n, x in enumerate(tried)]
+        explorer = PB2(settings(space=space, robust=robust), rows, [], 10, rng)
+        yield list(explorer.pick(rows[-1]._replace(time=5)).values())
+
+
+def test_from_noisy_gains_pb2_picks_good_settings_and_keeps_off_the_bounds():
+    robust, published = (np.array([*picks_from_noisy_gains(x)]) for x in (True, False))
+    assert np.mean(abs(robust[:, 0] - 0.3)) < 0.2  # a random pick is 0.29 away
+    assert np.isin(robust, (0, 1)).mean() == 0 < 0.1 < np.isin(published, (0, 1)).mean()
+
+
+def test_a_smooth_process_does_not_take_all_for_noise():
+    """How much a kernel that was fitted to pure noise lets a point say of one that is 0.3 away."""
+    shared = {True: [], False: []}
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        own, targets = points(16, rng, 0), rng.normal(size=16)
+        for is_smooth, found in shared.items():
+            _, log_s1, log_l, _ = GP(own, targets, is_smooth).theta
+            found.append(math.exp(log_s1 - 0.3**2 / math.exp(log_l)))
+    assert min(shared[False]) < 1e-6 < 0.02 < min(shared[True])
+
+
 def test_a_relative_gain_is_free_of_the_stage_of_training_and_of_lost_luck():
     """All gain 5 and then 1, and lose half of their lead. Two members also differ by their settings."""
     leads, own = np.array([2, -2, 0, 0] * 2), np.array([0, 0, 1, -1] * 2)
@@ -197,7 +226,7 @@ def test_a_choice_without_rows_can_come_in():
 def test_on_sin_and_cos_pb2_mult_has_under_three_quarters_of_pbts_regret():
     """A seed's regret is 0.041 +- 0.01 against 0.074 +- 0.02, so the bar is three standard errors away."""
     mult, pbt, random = (
-        np.mean([SINCOS["regret"](100 + seed, search=search, relative_gains=False) for seed in range(seeds)])
+        np.mean([SINCOS["regret"](100 + seed, search=search, robust=False) for seed in range(seeds)])
         for search, seeds in [("pb2-mult", 5), ("pbt", 20), ("random", 20)]
     )
     assert mult < 0.75 * pbt
@@ -222,7 +251,7 @@ def test_a_restored_tuner_makes_the_same_picks(search):
 
 def test_each_setting_changes_the_picks():
     changes = [{}, {"categories": "bandit"}, {"model_score": False}, {"replaced_share": 0.5}]
-    changes += [{"relative_gains": False}, {"relative_gains": False, "model_score": False}]
+    changes += [{"robust": False}, {"robust": False, "model_score": False}]
     assert len({str(history(Tuner(settings(search="pb2", **x), 0), 4)) for x in changes}) == len(changes)
 
 

@@ -7,6 +7,7 @@ from okulo.core.settings.base import Settings
 from okulo.core.settings.tuning import TuneSettings
 
 _OLD_EVAL_MAX_STEPS = 30_000
+_OLD_READY = "5%"
 _SUITE_MARKS = {"sticky_actions": "atari", "difficulty": "procgen", "num_levels": "levels"}
 _OF_VISION = ("vision", "keypoint_std", "mask_threshold", "keypoint_channels", "graph_rounds", "batch_norm")
 # Defaults that format 2 changed: the setting, its old value and its new.
@@ -47,7 +48,7 @@ def from_format_1(
     header["suite"] = next((suite for name, suite in _SUITE_MARKS.items() if name in values), "")
     if "space" in values:
         header["tuning"] = {name: values.pop(name) for name in TuneSettings.model_fields if name in values}
-        header["tuning"]["relative_gains"] = False
+        header["tuning"]["robust"] = False
     if values.get("vision") == "":
         values = {name: x for name, x in values.items() if name not in _OF_VISION}
     return header, values
@@ -69,7 +70,8 @@ def kept_defaults(
 
 
 def kept_tuning(saved: TuneSettings, wanted: TuneSettings, given: Collection[str]) -> TuneSettings:
-    """A population of format 1 keeps its model of the gains, and the ranges of its default space."""
+    """A population of format 1 keeps its model of the gains, its rounds, and its default space's ranges."""
     keeps_space = "space" not in given and saved.space.keys() == wanted.space.keys()
     space = saved.space if keeps_space else wanted.space
-    return wanted.model_copy(update={"relative_gains": saved.relative_gains, "space": space})
+    ready = saved.ready if "ready" not in given and saved.ready == _OLD_READY else wanted.ready
+    return wanted.model_copy(update={"robust": saved.robust, "space": space, "ready": ready})

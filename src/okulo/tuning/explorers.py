@@ -14,6 +14,8 @@ from okulo.tuning.gp import GP, Points
 
 Point = dict[str, Any]
 """A value for each setting of the space."""
+_CANDIDATES = 16
+_CAUTIOUS_BETA = 0.1  # times the published one
 
 
 class Row(NamedTuple):
@@ -82,7 +84,7 @@ class PB2:
         self._choices = {name: x.choices for name, x in settings.space.items() if isinstance(x, Choices)}
         worst = min((row.gain for row in rows if row.gain is not None), default=0.0)
         self._gains = np.array([worst if row.gain is None else row.gain for row in rows])
-        if settings.relative_gains and rows:
+        if settings.robust and rows:
             self._gains = relative(self._gains, rows, settings.model_score)
         scores = [row.score for row in (*rows, *survivors)]
         self._lowest = min(scores, default=0)
@@ -101,13 +103,23 @@ class PB2:
         point |= {name: self._choices[name][arms.pop()] for name, arms in self._arms.items()}
         row = donor._replace(point=point)
         if self._ranges and (model := self._model(self._group(row))):
-            beta = 0.2 + max(0.0, math.log(0.4 * len(self._members(self._rows, self._group(row)))))
-            shares = model.best(self._encoded([row]), len(self._ranges), beta, rng).tolist()
+            shares = self._shares(model, row).tolist()
             point |= {
                 name: x.at(share) for (name, x), share in zip(self._ranges.items(), shares, strict=True)
             }
             model.expect(self._encoded([row]))
         return point
+
+    def _shares(self, model: GP, row: Row) -> np.ndarray:
+        """Where the upper confidence bound is high, as a share of each range."""
+        beta = 0.2 + max(0.0, math.log(0.4 * len(self._members(self._rows, self._group(row)))))
+        query = self._encoded([row])
+        if not self._settings.robust:
+            return model.best(query, len(self._ranges), beta, self._rng)
+        # Under noise the bound is highest in the corners of the space, where training is at its worst.
+        candidates = self._rng.random((_CANDIDATES, len(self._ranges)))
+        bounds = [model.bound(query._replace(numbers=x[None]), _CAUTIOUS_BETA * beta)[0] for x in candidates]
+        return candidates[np.argmax(bounds)]
 
     def _bandit(self, name: str, rounds: int) -> Exp3:
         """It learns the history anew, since every round changes the scale of the rewards."""
@@ -115,7 +127,7 @@ class PB2:
         bandit = Exp3(len(self._choices[name]), self._settings.population, rounds)
         if not self._rows:
             return bandit
-        is_relative = self._settings.relative_gains
+        is_relative = self._settings.robust
         rewards = (self._gains - (0 if is_relative else self._gains.min())) / (np.ptp(self._gains) or 1)
         for _, results in itertools.groupby(zip(self._rows, rewards, strict=True), lambda pair: pair[0].time):
             played = [(choices.index(row.point[name]), reward) for row, reward in results]
@@ -130,7 +142,8 @@ class PB2:
             if own := self._members(self._rows, group):
                 gains = self._gains[own]
                 targets = ((gains - gains.mean()) / (gains.std() or 1)).clip(-2, 2)
-                self._models[group] = model = GP(self._encoded([self._rows[x] for x in own]), targets)
+                points = self._encoded([self._rows[x] for x in own])
+                self._models[group] = model = GP(points, targets, is_smooth=self._settings.robust)
                 if pending := self._members(self._pending, group):
                     model.expect(self._encoded([self._pending[x] for x in pending]))
         return self._models[group]
@@ -146,7 +159,7 @@ class PB2:
         return tuple(choices.index(row.point[name]) for name, choices in self._choices.items())
 
     def _encoded(self, rows: Sequence[Row]) -> Points:
-        has_score = self._settings.model_score and not self._settings.relative_gains
+        has_score = self._settings.model_score and not self._settings.robust
         numbers = [
             [x.share(row.point[name]) for name, x in self._ranges.items()]
             + [(row.score - self._lowest) / self._span] * has_score

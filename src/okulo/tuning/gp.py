@@ -14,6 +14,9 @@ _STARTS = 10
 
 # Logarithms of the noise, s1 and l, and e1; then, for a mixed kernel, the logarithm of s2, e2 and m.
 _BOUNDS = [(math.log(1e-4), 3), (-7, 5), (math.log(1e-5), 0), (0, 0.5), (-7, 5), (0, 0.5), (0, 1)]
+# With few and noisy rows, the likeliest kernel is so narrow or so weak that it says nothing of new settings.
+_SMOOTH_BOUNDS = [*_BOUNDS[:2], (math.log(0.1), 0), *_BOUNDS[3:]]
+_LIKELY_LOG_S1 = math.log(0.3)
 _PLAIN_START = (0, 0, 0, 0.1)
 _MIXED_START = (0, 0, 0, 0, 0, 0, 0.5)
 
@@ -92,16 +95,25 @@ def _root(kernel: np.ndarray, theta: np.ndarray) -> np.ndarray:
 
 
 class GP:
-    def __init__(self, points: Points, targets: np.ndarray) -> None:
+    """If `is_smooth`, l has a floor and s1 has a log-normal prior."""
+
+    def __init__(self, points: Points, targets: np.ndarray, is_smooth: bool = False) -> None:
         start = np.array(_MIXED_START if points.categories.shape[1] else _PLAIN_START, float)
         latest = points.select(slice(-FITTED_ROWS, None))
+        pairs = Pairs(latest, latest)
+
+        def loss(theta: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = pairs.surprise(theta, targets[-FITTED_ROWS:])
+            distance = theta[1] - _LIKELY_LOG_S1 if is_smooth else 0.0
+            gradient[1] += distance
+            return value + distance**2 / 2, gradient
+
         self.theta = optimize.minimize(
-            Pairs(latest, latest).surprise,
+            loss,
             start,
-            (targets[-FITTED_ROWS:],),
-            "L-BFGS-B",
+            method="L-BFGS-B",
             jac=True,
-            bounds=_BOUNDS[: len(start)],
+            bounds=(_SMOOTH_BOUNDS if is_smooth else _BOUNDS)[: len(start)],
             options={"maxiter": _ITERATIONS, "maxfun": 2 * _ITERATIONS},
         ).x
         self._points = points

@@ -41,7 +41,7 @@ class TuneSettings(Settings):
     )
     population: Count = setting(4, "members", ge=2, le=256)
     ready: Annotated[int | str, BeforeValidator(_parse_ready)] = setting(
-        "5%", "a member's round: steps, a share of --steps, or seconds such as 30s"
+        "10%", "a member's round: steps, a share of --steps, or seconds such as 30s"
     )
     max_seconds: Number = setting(
         0.0,
@@ -54,7 +54,7 @@ class TuneSettings(Settings):
     score_episodes: Count = setting(
         100, "most training episodes of a round that give a member's score", ge=1, le=10**4
     )
-    relative_gains: bool = setting(True, "PB2 compares a member's gain with the others' in the same round")
+    robust: bool = setting(True, "PB2 allows for noisy scores; without it, PB2 is as it was published")
     model_score: bool = setting(True, "PB2's model of the gain in a round also knows the score before it")
     space: Annotated[Space, PlainValidator(parse_space), PlainSerializer(as_tables)] = setting(
         {}, "a TOML file with a table for each setting: low, high and log, or choices"
@@ -76,7 +76,7 @@ class TuneSettings(Settings):
         )
 
     def why_idle(self, name: str) -> str | None:
-        of_pb2 = ("model_score", "relative_gains")
+        of_pb2 = ("model_score", "robust")
         idle = {"random": ("replaced_share", *of_pb2), "pbt": of_pb2}.get(self.search, ())
         return f"with --search {self.search}" if name in idle else super().why_idle(name)
 

@@ -24,6 +24,15 @@ _aten = torch.ops.aten
 _MOST_BYTES = 32 << 20  # larger tensors take their time in arithmetic, and new ones find the cache warm
 _MOST_OPERATIONS = 3000  # recording a long LSTM would take seconds, again in every round of a population
 _READ_ONLY_SHAPES = (_aten.ones_like, _aten.zeros_like, _aten.new_zeros, _aten.new_ones)
+# torch's own function takes the same arguments as each of these kernels, and parses them faster.
+_FUNCTIONS = {
+    **{getattr(_aten, x).Tensor: getattr(torch, x) for x in ("add", "sub", "mul", "div", "eq", "lt", "gt")},
+    **{
+        getattr(_aten, x).default: getattr(torch, x)
+        for x in ("neg", "exp", "mm", "addmm", "minimum", "gather")
+    },
+    _aten.where.self: torch.where,
+}
 
 
 class Captured(Generic[P, R]):
@@ -184,7 +193,8 @@ def _step(operation: _Operation) -> Callable[[], object]:
         names = [x.name for x in into._schema.arguments if x.is_out]
         if len(names) == len(results) and all(x is not None for x in results):
             outputs = dict(zip(names, results, strict=True))
-            return functools.partial(into._op, *arguments, **keywords, **outputs)
+            function = _FUNCTIONS.get(kernel, into._op)
+            return functools.partial(function, *arguments, **keywords, **outputs)
 
     def compute_and_copy() -> None:
         new = kernel._op(*arguments, **keywords)

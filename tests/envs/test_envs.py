@@ -12,6 +12,7 @@ from helpers import assert_same_run, train
 
 import okulo
 from okulo.config.planning import plan
+from okulo.envs.cartpoles import CartPoles
 from okulo.envs.catch import BALL_COLOUR, PADDLE_COLOUR, CatchEnvs
 
 
@@ -29,6 +30,35 @@ def trace(envs, steps, seed=0):
 
 def columns(screens, colour):
     return (screens == colour).all(-1).any(1)
+
+
+@pytest.mark.filterwarnings("ignore:.*out of date")
+def test_a_batch_of_cartpoles_plays_and_saves_as_single_ones_do():
+    def play(envs, steps):
+        """Half of them balance until the time limit, and the others fall."""
+        for _ in range(steps):
+            seen = envs.observation["observation"]
+            actions = (seen[:, 2] + 0.5 * seen[:, 3] > 0) ^ (np.arange(6) < 3)
+            yield envs.observation, envs.first, tuple(envs.step(actions.astype(np.int64)))
+
+    def history(envs, other):
+        found = [*play(envs, 150), envs.state_dict(), *play(envs, 70)]
+        envs.restart(np.arange(6) % 2 == 0)
+        found += [*play(envs, 9)]
+        other.load_state_dict(envs.state_dict())
+        return [*found, *play(other, 230), other.state_dict()]
+
+    with (
+        envs_of("CartPole-v0", num_envs=6) as batch,
+        envs_of("CartPole-v0", num_envs=6, env_kwargs={"sutton_barto_reward": False}) as single,
+        envs_of("CartPole-v0", num_envs=6) as new_batch,
+        envs_of("CartPole-v0", num_envs=6, env_kwargs={"sutton_barto_reward": False}) as new_single,
+    ):
+        assert [isinstance(x.inner, CartPoles) for x in (batch, single)] == [True, False]
+        expected = history(single, new_single)
+        np.testing.assert_equal(history(batch, new_batch), expected)
+    ends = np.array([x[2][2:4] for x in expected if isinstance(x, tuple)])
+    assert ends.any((0, 2)).tolist() == [True, True]
 
 
 def test_catch_is_a_gymnasium_env():

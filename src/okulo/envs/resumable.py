@@ -160,14 +160,14 @@ class ResumableEnv:
         if self._bare_game is not None:
             seen, reward, terminated, truncated, info = self._bare_game.step(given)
         elif self._streams:
-            with self._streams, self._checking(self._length % _CHECK_EVERY == 0):
+            with self._streams, self._checking(self.length % _CHECK_EVERY == 0):
                 seen, reward, terminated, truncated, info = self._env.step(given)
         else:
             seen, reward, terminated, truncated, info = self._env.step(given)
         reward = reward if type(reward) is float else reward_of(reward)
-        self._length += 1
+        self.length += 1
         self._rewards += reward
-        is_cut = self._length == self.cut_at
+        is_cut = self.length == self.cut_at
         self._see(seen, info, terminated or truncated or is_cut)
         if info:
             self._infos.read(info)
@@ -182,7 +182,7 @@ class ResumableEnv:
             self._reset(self._number + 1)
             # A wrapper may end an episode at a lost life, and let the game go on.
             if is_cut or self._scorekeeper is not scorekeeper or scorekeeper.resets > resets:
-                game = score, self._length, self._infos.take()
+                game = score, self.length, self._infos.take()
                 self._begin(self._number + 1)
             else:
                 self._opening = opening
@@ -194,7 +194,7 @@ class ResumableEnv:
 
     def state_dict(self) -> State:
         state = {"number": self._number, "observation": self.observation, "rewards": self._rewards}
-        state |= {"length": self._length, "figures": self._infos.figures}
+        state |= {"length": self.length, "figures": self._infos.figures}
         if self._emulator:
             return state | {"emulator": self._emulator.state_dict()}
         state["actions"] = np.array(self._actions, self.spaces.actions.dtype)
@@ -260,7 +260,7 @@ class ResumableEnv:
             self.attributes.load(opening)
         if state["number"] or self.is_standard:
             self.start(state["number"])
-        elif self._number or self._length:  # what it held before its first game is not recorded
+        elif self._number or self.length:  # what it held before its first game is not recorded
             self._make_again()
         kept = self._opening
         ended = any(self.step(action)[-1] for action in state["actions"])
@@ -271,7 +271,7 @@ class ResumableEnv:
     def _place_at(self, state: State) -> None:
         self.observation = [array.copy() for array in state["observation"]]
         self._number = state["number"]
-        self._length = state["length"]
+        self.length = state["length"]
         self._rewards = state["rewards"]
         self._infos.figures = dict(state.get("figures", {}))
         self._actions = list(state.get("actions", ()))
@@ -301,7 +301,7 @@ class ResumableEnv:
 
     def _begin(self, number: int) -> None:
         self._number = number
-        self._length = 0
+        self.length = 0
         self._rewards = 0.0
         self._actions = []
         self._infos.figures = {}

@@ -15,7 +15,7 @@ from okulo.core.errors import OkuloError, UsageError
 from okulo.core.settings.run import AtariSettings, EnvSettings, LevelSettings, ProcgenSettings
 from okulo.core.spaces import Spaces
 from okulo.core.usercode import explain, with_traceback
-from okulo.envs import labels
+from okulo.envs import cartpoles, labels
 from okulo.envs.arcade import ArcadeEnv
 from okulo.envs.atari import AtariGame, is_atari
 from okulo.envs.bars import Bars
@@ -192,6 +192,12 @@ class EnvSource:
             return False
         return self.game.entry_point in _BATCHED
 
+    def _limit_of_cartpoles(self, num_envs: int) -> int | None:
+        """Their time limit, if the envs are plain CartPoles that gain from a batch."""
+        if self._needs_gymnasium or self._kwargs or self.labelled or not isinstance(self.game, EnvSpec):
+            return None
+        return self.game.max_episode_steps if cartpoles.can_batch(self.game, num_envs) else None
+
     @property
     def _kwargs(self) -> dict[str, Any]:
         """Those over the ones that the env was registered with."""
@@ -224,6 +230,8 @@ class EnvSource:
                 envs = ProcessEnvs(
                     self._env_config(use), seed, num_envs, processes, self.settings.hang_seconds
                 )
+            elif use == "training" and (limit := self._limit_of_cartpoles(num_envs)):
+                envs = cartpoles.CartPoles(self._env_config(use), seed, num_envs, limit)
             else:
                 envs = GymEnvs(self._env_config(use), seed, range(num_envs))
             envs = Checked(envs, name, stride, warns)

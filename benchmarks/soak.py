@@ -1,13 +1,14 @@
 """Kill runs of every method at random moments, and count those that end as an unbroken run does.
 
-    python benchmarks/soak.py [--kills 100] [--seed 0]
+    python benchmarks/soak.py [--kills 300] [--seed 0] [--only CASE ...]
 
-The runs are those of tests/training/test_kill.py. Each start is a real process, forked with torch
-already imported, so that the kills fall on the run and not on that import.
+The runs are those of tests/training/test_kill.py, and more with the switches that those leave off. Each start
+is a real process, forked with torch already imported, so that the kills fall on the run and not on that import.
 """
 
 import argparse
 import contextlib
+import multiprocessing
 import os
 import random
 import sys
@@ -17,14 +18,38 @@ from pathlib import Path
 
 import machine
 
-TESTS = str(Path(__file__).resolve().parents[1] / "tests")
-sys.path[:0] = [TESTS, f"{TESTS}/training"]
-os.environ["PYTHONPATH"] = os.pathsep.join([TESTS, *os.environ.get("PYTHONPATH", "").split(os.pathsep)])
+ROOT = Path(__file__).resolve().parents[1]
+FOLDERS = [str(ROOT / name) for name in ("tests", "tests/training", "benchmarks")]
+sys.path[:0] = FOLDERS
+os.environ["PYTHONPATH"] = os.pathsep.join([*FOLDERS, *os.environ.get("PYTHONPATH", "").split(os.pathsep)])
 
-from forked import Forked, assert_all_end, family, run_script  # noqa: E402
+from forked import PRELOADED, Forked, assert_all_end, family  # noqa: E402
 from helpers import assert_same_run, train  # noqa: E402
-from test_kill import CASES, command  # noqa: E402
+from test_kill import BRIEF, CASES, SELDOM, command  # noqa: E402
 
+CATCH, POLE = "okulo/Catch-v0", "CartPole-v1"
+EFFICIENT = {"distribution": "hl-gauss", "layer_norm": True, "weight_decay": 0.1, "random_shift": 2}
+EFFICIENT |= {"n_step": 2, "n_step_start": 5, "anneal_steps": 300, "reset_every": 150, "spr_weight": 1}
+CASES |= {
+    "a batch of CartPoles": ("ppo", POLE, {"steps": 6000, "num_envs": 8, "target_kl": 0.01}),
+    "action masks": ("ppo", "Taxi-v4", {"steps": 3000, "action_mask": True}),
+    "wrappers": ("ppo", "Pendulum-v1", {"steps": 2000, "wrapper": "gymnasium.wrappers:NormalizeObservation"}),
+    "rendered pixels": (
+        "sac",
+        "Pendulum-v1",
+        BRIEF | SELDOM | {"from_pixels": True, "pixel_size": 24, "action_repeat": 8, "batch_size": 8},
+    ),
+    "hindsight": ("td3", "task_envs:Reach-v0", BRIEF | SELDOM | {"her": True}),
+    "efficient dqn": ("dqn", CATCH, BRIEF | SELDOM | EFFICIENT | {"batch_size": 8}),
+    "c51": ("dqn", POLE, SELDOM | {"steps": 1500, "distribution": "c51", "keep_checkpoints": "all"}),
+    "drac on Procgen": ("drac", "procgen/starpilot", BRIEF | {"eval_max_steps": 50}),
+    "mbpo": ("simple", CATCH, {"steps": 400, "learner": "mbpo", "keep_objects": True}),
+    "ltl with cycles": (
+        "ltl",
+        "okulo/FlatWorld-v0",
+        {"steps": 1024, "tasks": "G F red & G F blue", "labels": "true"},
+    ),
+}
 LINE = "{}: {} kills; {} runs, {} identical; {} kills after a checkpoint"
 
 
@@ -37,6 +62,7 @@ def finish(case: str, out: str) -> float:
 
 def soak(case: str, kills: int, rng: random.Random) -> tuple[int, int, int]:
     """The runs that were killed, those that ended identical, and the kills that came after a checkpoint."""
+    Forked("--version").communicate()  # so that no run's time includes the imports
     seconds, number, saved = finish(case, "unbroken"), 1, 0
     killed: set[str] = set()
     while kills:
@@ -64,14 +90,15 @@ def soak(case: str, kills: int, rng: random.Random) -> tuple[int, int, int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--kills", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--only", nargs="+", choices=list(CASES), default=list(CASES), metavar="CASE")
     arguments = parser.parse_args()
     rng, rows = random.Random(arguments.seed), []
     print(machine.describe(), flush=True)
-    run_script("")  # so that no run's time includes that import
-    for index, case in enumerate(CASES):
-        if kills := len(range(index, arguments.kills, len(CASES))):
+    multiprocessing.set_forkserver_preload([*PRELOADED, "machine", "test_kill"])
+    for index, case in enumerate(arguments.only):
+        if kills := len(range(index, arguments.kills, len(arguments.only))):
             with tempfile.TemporaryDirectory() as folder:
                 (own := Path(folder, "runs")).mkdir()
                 with contextlib.chdir(own):

@@ -12,17 +12,10 @@ from pathlib import Path
 
 import psutil
 
+PRELOADED = ["okulo.cli", "okulo.api", "okulo.methods.ltl.trainer", "okulo.methods.keypoints.trainer"]
+PRELOADED += ["pytest", "torch._dynamo"]
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
-    [
-        "okulo.cli",
-        "okulo.api",
-        "okulo.methods.ltl.trainer",
-        "okulo.methods.keypoints.trainer",
-        "pytest",
-        "torch._dynamo",
-    ]
-)
+_CONTEXT.set_forkserver_preload(PRELOADED)
 
 
 def _freeze_in_checkpoint(step):

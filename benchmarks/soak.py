@@ -2,8 +2,8 @@
 
     python benchmarks/soak.py [--kills 300] [--seed 0] [--only CASE ...]
 
-The runs are those of tests/training/test_kill.py, and more with the switches that those leave off. Each start
-is a real process, forked with torch already imported, so that the kills fall on the run and not on that import.
+The runs are those of tests/training/test_kill.py, and more with the switches that those leave off. Each
+start is a real process, forked with torch already imported, so that the kills fall on the run itself.
 """
 
 import argparse
@@ -47,7 +47,7 @@ CASES |= {
     "ltl with cycles": (
         "ltl",
         "okulo/FlatWorld-v0",
-        {"steps": 1024, "tasks": "G F red & G F blue", "labels": "true"},
+        {"steps": 1024, "tasks": "G F red & G F blue,F red"},
     ),
 }
 LINE = "{}: {} kills; {} runs, {} identical; {} kills after a checkpoint"

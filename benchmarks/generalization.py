@@ -1,11 +1,12 @@
 """Train PPO and DrAC on some levels, and score them on others.
 
     python benchmarks/generalization.py        everything
-    python benchmarks/generalization.py doors  some of: doors, starpilot, sb3, paper
+    python benchmarks/generalization.py doors  some of: doors, starpilot, gap, sb3, paper
 
 Runs are kept in --out, so the script goes on where it was stopped. Every run has one thread.
 """
 
+import itertools
 import json
 import statistics
 from pathlib import Path
@@ -16,6 +17,7 @@ import recorded
 from machine import interval, listed, trained
 
 import okulo
+from okulo.envs.builtin import PROCGEN_GAMES
 
 DOORS, STARPILOT = "okulo/Doors-v0", "procgen/starpilot"
 SEEDS = range(5)  # the settings were chosen on seeds from 100 up
@@ -28,6 +30,8 @@ ON_DOORS = {
 }
 ON_STARPILOT: dict[str, dict[str, Any]] = {"1M": {}, "5M": {"steps": 5_000_000, "bfloat16": True}}
 EPISODES = 500
+# Training levels with which PPO learns in 1M steps, and scores far less on unseen levels. Chosen on seed 100.
+FEW_LEVELS = {"starpilot": 10, "fruitbot": 20, "jumper": 50}
 
 
 def doors(out: Path) -> None:
@@ -63,6 +67,29 @@ def starpilot(out: Path) -> None:
         print(f"{name}: {result['minutes']:.0f} minutes, {scores}")
 
 
+def on_few_levels(out: Path, method: str, game: str, seed: int) -> recorded.Result:
+    settings = {"num_levels": FEW_LEVELS[game], "bfloat16": True, "seed": seed}
+    settings["entropy_coef"] = 0.03  # on so few levels, PPO gains much from it
+    return on_procgen(out, f"{game}-{FEW_LEVELS[game]}-levels-{method}-{seed}", method, game, **settings)
+
+
+def gap(out: Path) -> None:
+    """A normalised score is 0 and 1 at the lowest and highest score that the Procgen paper gives."""
+    methods = ("ppo", "drac")
+    normalised: dict[str, list[float]] = {method: [] for method in methods}
+    for game, method in itertools.product(FEW_LEVELS, methods):
+        results = [on_few_levels(out, method, game, seed) for seed in range(3)]
+        unseen, training = [x["last"]["mean"] for x in results], [x["training"] for x in results]
+        low, high = PROCGEN_GAMES[game]
+        normalised[method] += [(x - low) / (high - low) for x in unseen]
+        minutes = statistics.fmean(x["minutes"] for x in results)
+        print(
+            f"{game}, {method}, {minutes:.0f} min: training {listed(training, 1)}; unseen {listed(unseen, 1)}"
+        )
+    print(*(f"{method}: {statistics.fmean(x):.3f}" for method, x in normalised.items()), sep="; ")
+    print("drac minus ppo:", interval([y - x for x, y in zip(*normalised.values(), strict=True)], 3))
+
+
 def sb3(out: Path) -> None:
     import procgen_sb3  # it needs the extra `bench`
 
@@ -80,4 +107,4 @@ def paper(out: Path) -> None:
 
 
 if __name__ == "__main__":
-    machine.run_parts([doors, starpilot, sb3, paper], __doc__, Path("runs/generalization"))
+    machine.run_parts([doors, starpilot, gap, sb3, paper], __doc__, Path("runs/generalization"))

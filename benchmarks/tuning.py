@@ -1,7 +1,7 @@
 """Compare the searches of `okulo tune`, and time a decision.
 
     python benchmarks/tuning.py         everything
-    python benchmarks/tuning.py regret  some of: regret, noisy, decision, real
+    python benchmarks/tuning.py regret  some of: regret, noisy, decision, real, drac
 
 Runs are kept in --out, so the script goes on where it was stopped.
 """
@@ -23,6 +23,7 @@ import okulo
 from okulo.core import find_method
 from okulo.core.errors import Diverged
 from okulo.core.settings.tuning import TuneSettings
+from okulo.storage.journal import Journal
 from okulo.tuning.explorers import Row, drawn
 from okulo.tuning.tuner import MAX_ROWS, Result, Tuner
 
@@ -63,7 +64,7 @@ def noisy(out: Path) -> None:
 
 
 def decision(out: Path) -> None:
-    """In DrAC's space of four numbers and eight choices, with a full history of noisy gains."""
+    """In DrAC's space of four numbers and nine choices, with a full history of noisy gains."""
     for search in ("pb2", "pb2-mult", "pb2-mix"):
         settings, seconds = (
             TuneSettings.of({"search": search, "space": dict(find_method("drac").presets.space)}),
@@ -163,5 +164,31 @@ def real(out: Path) -> None:
         print(f"pb2-mix minus {search}: {interval((scaled[..., 0] - scaled[..., index]).ravel().tolist())}")
 
 
+def over_drac(search: str, out: Path) -> recorded.Result:
+    """With the scores of the winner's ancestors in each round, on training levels and on unseen ones."""
+    name = f"tuning/drac-starpilot-{search}"
+    if result := recorded.read(name):
+        return result
+    settings = {"seed": 0, "bfloat16": True, "out": out / name, "progress": False, "threads": 1}
+    result = {"machine": machine.describe()}
+    if search == "fixed":
+        run = okulo.train("drac", "procgen/starpilot", **settings)
+    else:
+        run = okulo.tune("drac", "procgen/starpilot", search=search, **settings)
+        journal = Journal.read(run.path)
+        line = [x[own] for x, own in zip(journal.rounds, journal.ancestors(journal.best), strict=True)]
+        result["rounds"] = [{"training": x.score, "unseen": x.unseen, **x.settings} for x in line]
+        shutil.copy(run.path / "media" / "settings.png", recorded.RESULTS / f"{name}.png")
+    for levels in ("training", "unseen"):
+        result[levels] = okulo.evaluate(run, 500, checkpoint="last", levels=levels).mean
+    return recorded.write(name, result)
+
+
+def drac(out: Path) -> None:
+    for search in ("pb2-mix", "pbt", "fixed"):
+        result = over_drac(search, out)
+        print(f"{search}: training {result['training']:.1f}, unseen {result['unseen']:.1f}")
+
+
 if __name__ == "__main__":
-    machine.run_parts([regret, noisy, decision, real], __doc__, Path("runs/tuning"))
+    machine.run_parts([regret, noisy, decision, real, drac], __doc__, Path("runs/tuning"))

@@ -91,6 +91,16 @@ def test_a_world_model_on_atari_keeps_the_learner_that_it_began_with():
     assert job.config.continuing(old, job.format_1_config, job.given).differences(old) == []
 
 
+@pytest.mark.procgen
+def test_drac_on_procgen_keeps_the_loss_that_it_began_with():
+    published = {"augmentation": "crop", "aug_coef": 0.1, "aug_share": 1.0, "aug_symmetric": False}
+    job = plan("drac", "procgen/jumper", {})
+    old = plan("drac", "procgen/jumper", published).config.with_values(first_format=1)
+    assert len(job.config.differences(old)) > len(published)
+    assert job.config.continuing(old, job.format_1_config, job.given).differences(old) == []
+    assert published.items() <= plan("drac", "procgen/jumper", {}, preset="paper").config.values().items()
+
+
 def test_a_flag_is_not_taken_for_a_changed_default():
     job = plan("simple", "okulo/Catch-v0", {"model_reach": 2})
     old = job.config.with_values(first_format=1, model_reach=0)

@@ -26,6 +26,10 @@ _CHANGED_DEFAULTS: list[tuple[str, Any, Any]] = [
     ("judge_frames", False, True),
     ("model_optimizer", "adam", "muon"),
     ("model_reach", 0, 2),
+    ("augmentation", "crop", "overlay"),
+    ("aug_coef", 0.1, 0.2),
+    ("aug_share", 1.0, 0.25),
+    ("aug_symmetric", False, True),
 ]
 
 

@@ -184,7 +184,7 @@ def test_without_its_loss_drac_is_ppo():
     assert [torch.equal(ppo, other) for other in (silent, none, drac)] == [True, True, False]
 
 
-def test_the_loss_is_the_published_one_and_spares_the_clean_side():
+def test_the_loss_is_the_published_one_and_spares_the_clean_side_unless_it_is_symmetric():
     trainer = make_trainer("drac", DOORS, aug_coef=0.3)
     batch = trainer.collector.collect(trainer.settings).whole()
     clean, other = (torch.randn(64, 1, 4, requires_grad=True) for _ in range(2))
@@ -211,6 +211,14 @@ def test_the_loss_is_the_published_one_and_spares_the_clean_side():
     torch.testing.assert_close(tuple(found), wanted)
     assert of_clean is of_value is None
     assert term.loss(answering(clean, value), batch, clean, value)[0] == 0
+
+    term.settings = term.settings.model_copy(update={"aug_symmetric": True})
+    loss, _ = term.loss(answering(other, other_value), batch, clean, value)
+    entropy = -(clean.softmax(2) * clean.log_softmax(2)).sum() / 64
+    expected = -(clean.softmax(2) * other.log_softmax(2)).sum() / 64 - entropy
+    expected = 0.3 * (expected + (other_value - value).square().mean() / 2)
+    gradients = (torch.autograd.grad(x, [other, other_value, clean, value]) for x in (loss, expected))
+    torch.testing.assert_close(*gradients)
 
 
 @pytest.mark.parametrize("lstm", [{}, {"lstm": True, "sequence_steps": 4}])

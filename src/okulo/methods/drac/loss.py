@@ -77,7 +77,7 @@ class AugmentationLoss(LossTerm):
     def loss(
         self, policy: Any, batch: RolloutBatch, dist_params: Tensor, values: Tensor
     ) -> tuple[Tensor | float, Metrics]:
-        """aug_coef (KL(pi(s) || pi(f(s))) + (V(f(s)) - V(s))^2 / 2), with no gradient through the clean side.
+        """aug_coef (KL(pi(s) || pi(f(s))) + (V(f(s)) - V(s))^2 / 2). The clean side may be held fixed.
 
         The paper's log-probability of a fresh action has the KL's gradient as its mean, and more noise.
         """
@@ -87,8 +87,10 @@ class AugmentationLoss(LossTerm):
         part = functools.partial(_first, batch=batch, count=count)
         augmented = {name: part(batch.extras.get(_AUGMENTED + name, x)) for name, x in batch.inputs.items()}
         augmented_params, augmented_values, _ = policy(augmented, batch.rnn_state[:count], part(batch.first))
-        divergence = policy.head.divergence(part(dist_params.detach()), augmented_params)
-        error = F.mse_loss(augmented_values, part(values.detach()))
+        if not self.settings.aug_symmetric:
+            dist_params, values = dist_params.detach(), values.detach()
+        divergence = policy.head.divergence(part(dist_params), augmented_params)
+        error = F.mse_loss(augmented_values, part(values))
         metrics = {"aug_policy_loss": divergence, "aug_value_loss": error}
         return self.settings.aug_coef * divergence.add(error, alpha=0.5), metrics
 

@@ -36,11 +36,14 @@ class AugmentationSettings(Settings):
         gt=0,
         le=1,
     )
+    aug_symmetric: bool = setting(
+        False, "its gradient also flows through the clean side", live=True, needs=("objective", "drac")
+    )
     ucb_exploration: Number = setting(0.1, "weight of an augmentation's rarity", live=True, needs=_UCB, ge=0)
     ucb_window: Count = setting(10, "its latest updates that count", live=True, needs=_UCB, ge=1, le=10_000)
 
     def why_idle(self, name: str) -> str | None:
-        if self.augmentation == "none" and name in ("objective", "aug_coef", "aug_share"):
+        if self.augmentation == "none" and name in ("objective", "aug_coef", "aug_share", "aug_symmetric"):
             return "without --augmentation"
         return super().why_idle(name)
 

@@ -32,6 +32,7 @@ ON_STARPILOT: dict[str, dict[str, Any]] = {"1M": {}, "5M": {"steps": 5_000_000, 
 EPISODES = 500
 # Training levels with which PPO learns in 1M steps, and scores far less on unseen levels. Chosen on seed 100.
 FEW_LEVELS = {"starpilot": 10, "fruitbot": 20, "jumper": 50}
+ENTROPY = {"ppo": 0.03, "drac": 0.01}  # for each, the better of these two on that seed
 
 
 def doors(out: Path) -> None:
@@ -69,7 +70,7 @@ def starpilot(out: Path) -> None:
 
 def on_few_levels(out: Path, method: str, game: str, seed: int) -> recorded.Result:
     settings = {"num_levels": FEW_LEVELS[game], "bfloat16": True, "seed": seed}
-    settings["entropy_coef"] = 0.03  # on so few levels, PPO gains much from it
+    settings["entropy_coef"] = ENTROPY[method]
     return on_procgen(out, f"{game}-{FEW_LEVELS[game]}-levels-{method}-{seed}", method, game, **settings)
 
 

@@ -392,7 +392,7 @@ def test_the_default_space_leaves_out_what_cannot_act():
     assert "clip_range" not in space("ltl", ENVS["ltl"], learner="a2c")
     assert space("simple", ENVS["simple"], learner="dqn").keys() == {"lr", "model_lr"}
     assert "augmentation" not in space("drac", ENVS["drac"], search="pb2", categories="fixed")
-    assert len(space("drac", "ALE/Pong-v5")["augmentation"].choices) == 7
+    assert len(space("drac", "ALE/Pong-v5")["augmentation"].choices) == 8
     both = {"augmentation": {"choices": ["none", "Cutout_Colour"]}, "aug_coef": {"low": 0, "high": 1}}
     assert space("ltl", ENVS["ltl"], space=both)["augmentation"].choices == ("none", "cutout-color")
 

@@ -128,10 +128,9 @@ def recoloured(planes: Tensor, brightness: Tensor, saturation: Tensor, turn: Ten
 def overlay(images: Tensor, rng: np.random.Generator, white: float) -> Tensor:
     """A blend with clouds of random colours. Hansen and Wang (2021) blend with photographs."""
     count, _, height, width, depth = images.shape
-    coarse, *finer = (
+    clouds, *finer = (
         _on(images, rng.random((count, side, side, depth), np.float32)).movedim(3, 1) for side in _CLOUD_SIDES
     )
-    clouds = coarse
     for noise in finer:
         clouds = F.interpolate(clouds, noise.shape[2:], mode="bilinear") + _CLOUD_DETAIL * (2 * noise - 1)
     clouds = F.interpolate(clouds.clamp_(0, 1).mul_(white), (height, width), mode="bilinear")

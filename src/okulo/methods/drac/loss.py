@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import Tensor
@@ -17,7 +17,7 @@ from okulo.core.trainer import Context
 from okulo.methods.drac.augmentations import Augmenter
 from okulo.methods.drac.bandit import Bandit
 from okulo.methods.drac.checks import augmentations_for
-from okulo.methods.drac.settings import AugmentationSettings
+from okulo.methods.drac.settings import AugmentationSettings, PublishedName
 
 _AUGMENTED = "augmented/"
 
@@ -45,7 +45,7 @@ class AugmentationLoss(LossTerm):
         self._workers = context.workers
         self._augmenters = {name: Augmenter(part) for name, part in parts.items() if part.kind == "image"}
         usable = max((augmentations_for(part) for part in parts.values()), key=len)
-        self._names = [x for x in usable if x != "overlay"]  # UCB-DrAC's arms are the published ones
+        self._names = [x for x in usable if x in get_args(PublishedName)]
         self._rng = context.rng("augmentation")
         self._bandit = Bandit(self._names)
         self._tried = ""

@@ -8,9 +8,11 @@ from okulo.core.settings.base import Settings, setting
 from okulo.core.settings.values import AnyCase, Count, Number
 from okulo.methods.ppo.settings import PPOSettings
 
-AugmentationName = Literal[
-    "crop", "random-conv", "grayscale", "flip", "rotate", "cutout", "cutout-color", "color-jitter", "overlay"
+PublishedName = Literal[
+    "crop", "random-conv", "grayscale", "flip", "rotate", "cutout", "cutout-color", "color-jitter"
 ]
+"""Those of the DrAC paper, which are the arms of its bandit."""
+AugmentationName = Literal[PublishedName, "overlay"]
 _Choice = Annotated[
     Literal[AugmentationName, "ucb", "none"],
     BeforeValidator(lambda x: str(x).strip().lower().replace("_", "-").replace("colour", "color")),
@@ -21,7 +23,7 @@ _UCB = ("augmentation", "ucb")
 class AugmentationSettings(Settings):
     augmentation: _Choice = setting(
         "none",
-        f"{', '.join(get_args(AugmentationName))}; ucb picks among the first eight; none is plain PPO",
+        f"{', '.join(get_args(PublishedName))}; ucb, which picks among those; overlay; none is plain PPO",
         live=True,
     )
     objective: Annotated[Literal["drac", "rad"], AnyCase] = setting(

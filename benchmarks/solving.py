@@ -3,8 +3,8 @@
     python benchmarks/solving.py              every env. It needs a quiet machine, and the extra `bench`.
     python benchmarks/solving.py CartPole-v1  only this one
 
-Every run is a new process, and ends at the first evaluation that reaches the score. SB3 has one thread, which
-suits networks of this size.
+Every run is a new process, has the Zoo's budget of steps, and ends at the first evaluation that reaches the
+score. SB3 has one thread, which suits networks of this size.
 """
 
 import argparse
@@ -81,7 +81,8 @@ def seconds_of_okulo(env: str, seed: int) -> float:
     task = TASKS[env]
     with tempfile.TemporaryDirectory() as out:
         flags = ["--target-score", task.score, "--eval-every", task.eval_every, "--eval-episodes", EPISODES]
-        seconds, _ = timed("-m", "okulo", "train", "ppo", env, "--seed", seed, "--out", out, *flags)
+        flags += ["--steps", task.steps, "--seed", seed]
+        seconds, _ = timed("-m", "okulo", "train", "ppo", env, "--out", out, *flags)
         rows = map(json.loads, Path(out, "metrics.jsonl").read_text().splitlines())
         return seconds if any(row.get("eval/mean", -math.inf) >= task.score for row in rows) else math.inf
 

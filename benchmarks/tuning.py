@@ -178,7 +178,6 @@ def over_drac(search: str, out: Path) -> recorded.Result:
         journal = Journal.read(run.path)
         line = [x[own] for x, own in zip(journal.rounds, journal.ancestors(journal.best), strict=True)]
         result["rounds"] = [{"training": x.score, "unseen": x.unseen, **x.settings} for x in line]
-        shutil.copy(run.path / "media" / "settings.png", recorded.RESULTS / f"{name}.png")
     for levels in ("training", "unseen"):
         result[levels] = okulo.evaluate(run, 500, checkpoint="last", levels=levels).mean
     return recorded.write(name, result)

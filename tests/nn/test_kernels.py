@@ -1,4 +1,4 @@
-"""A dense layer by oneDNN is torch's own, up to rounding."""
+"""A dense layer for AMD's processors is torch's own, up to rounding."""
 
 import pytest
 import torch
@@ -9,11 +9,15 @@ from okulo.nn import kernels
 ACTIVATIONS = {"none": lambda x: x, "relu": torch.relu, "tanh": torch.tanh}
 
 
-@pytest.fixture
-def layer(monkeypatch):
+@pytest.fixture(
+    params=[(100, 200, 120), (200, 3, 120), (4, 3000, 200)], ids=["wide", "few inputs", "few rows"]
+)
+def layer(monkeypatch, request):
     monkeypatch.setattr(kernels, "PREFERS_ONEDNN", torch.backends.mkldnn.is_available())
     torch.manual_seed(0)
-    return [(torch.randn(shape) / 4).requires_grad_() for shape in ((100, 200), (120, 200), (120,))]
+    rows, inputs, outputs = request.param
+    shapes = (rows, inputs), (outputs, inputs), (outputs,)
+    return [(torch.randn(shape) / inputs**0.25).requires_grad_() for shape in shapes]
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
@@ -44,3 +48,8 @@ def test_torchs_transforms_and_other_precisions_work(layer):
 def test_a_nan_is_not_hidden(layer, activation):
     x, weight, bias = layer
     assert kernels.dense(x * torch.nan, weight, bias, activation).isnan().all()
+
+
+def test_tanh_is_close_everywhere():
+    x = torch.cat([torch.linspace(-20, 20, 100_001), torch.tensor([0, 1e-30, 3e38, -torch.inf])])
+    assert (kernels._tanh_(x.clone()) - x.double().tanh()).abs().max() < 2e-7

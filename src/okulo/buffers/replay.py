@@ -14,6 +14,7 @@ from okulo.core.spaces import Observations, Spaces
 from okulo.core.state import State
 
 _NONE = -1
+_TRUE = np.array(True)
 
 
 class Transitions(NamedTuple):
@@ -83,18 +84,12 @@ class Replay:
         """Record that standard `actions` answered `observation` and led to `step`."""
         ring = self._ring
         before = self._ring.count
-        opening = first | (self._latest == _NONE)
-        if np.count_nonzero(opening):  # cheaper to call than `any`
-            self._open(np.flatnonzero(opening), observation)
+        if True in first.tolist() or _NONE in self._latest.tolist():  # NumPy would take longer to start
+            self._open(np.flatnonzero(first | (self._latest == _NONE)), observation)
         sources = self._latest % ring.size
-        values = {
-            "action": actions,
-            "reward": step.reward,
-            "terminated": step.terminated,
-            "is_step": np.array(True),
-        }
-        frames = self._frames(step.next_observation, age=0)
-        self._latest = self._append(self._latest, frames | values)
+        values = self._frames(step.next_observation, age=0)
+        values.update(action=actions, reward=step.reward, terminated=step.terminated, is_step=_TRUE)
+        self._latest = self._append(self._latest, values)
         self._following[sources] = self._latest
         if self.priorities:
             retired = np.arange(max(0, before - self._capacity), max(0, ring.count - self._capacity))
@@ -199,9 +194,8 @@ class Replay:
         return actions, rewards, discounts, ends
 
     def _append(self, previous: np.ndarray, values: dict[str, np.ndarray]) -> np.ndarray:
-        rows = self._ring.append(len(previous), values | {"previous": previous})
-        self._following[rows % self._ring.size] = _NONE
-        return rows
+        self._following[self._ring.next_slots(len(previous))] = _NONE
+        return self._ring.append(len(previous), values | {"previous": previous})
 
     def _open(self, envs: np.ndarray, observation: Observations) -> None:
         """Store the stacks that open episodes. Repeats of the oldest frame, the usual case, take no rows."""
@@ -227,8 +221,7 @@ class Replay:
 
     def _stacks(self, slots: np.ndarray) -> Observations:
         columns = self._ring.columns
-        history = np.empty((len(slots), self._depth), np.int64)
-        history[:, -1] = slots
+        history = slots[:, None].repeat(self._depth, 1) if self._depth > 1 else slots
         for index in reversed(range(self._depth - 1)):
             history[:, index] = columns["previous"][history[:, index + 1]] % self._ring.size
         take: Any = (
@@ -246,8 +239,13 @@ class Replay:
         newest = self._ring.count
         size = self._ring.size
         oldest = max(0, newest - self._capacity)
-        slots = np.empty(0, np.int64)
+
+        def draw() -> np.ndarray:
+            drawn = rng.integers(oldest, newest, 2 * count)
+            drawn = drawn % size if newest > size else drawn
+            return drawn[self._following[drawn] != _NONE]
+
+        slots = draw()
         while len(slots) < count:
-            drawn = rng.integers(oldest, newest, 2 * count) % size
-            slots = np.concatenate([slots, drawn[self._following[drawn] != _NONE]])
+            slots = np.concatenate([slots, draw()])
         return slots[:count]

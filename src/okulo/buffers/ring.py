@@ -24,13 +24,16 @@ class Ring:
 
     def append(self, rows: int, values: dict[str, np.ndarray]) -> np.ndarray:
         """Add `rows` rows, with zeros in the columns that `values` leaves out. Returns their numbers."""
-        numbers = np.arange(self.count, self.count + rows)
-        start = self.count % self.size
-        slots = slice(start, start + rows) if start + rows <= self.size else numbers % self.size
+        slots = self.next_slots(rows)
         for name, column in self.columns.items():
             column[slots] = values.get(name, 0)
         self.count += rows
-        return numbers
+        return np.arange(self.count - rows, self.count)
+
+    def next_slots(self, rows: int) -> slice | np.ndarray:
+        start = self.count % self.size
+        end = start + rows
+        return slice(start, end) if end <= self.size else np.arange(start, end) % self.size
 
     def numbers(self) -> np.ndarray:
         return np.arange(max(0, self.count - self.size), self.count)

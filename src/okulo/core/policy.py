@@ -17,6 +17,7 @@ from okulo.core.state import State
 
 Inputs = dict[str, Tensor]
 """`Observations` as tensors on a policy's device."""
+_CPU = torch.device("cpu")
 
 
 class Assessment(NamedTuple):
@@ -203,8 +204,7 @@ def device_of(module: nn.Module) -> torch.device:
 def to_device(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
     """CUDA takes its own copy at once, so there is no need to wait for the work that it has in hand."""
     tensor = torch.from_numpy(array) if isinstance(array, np.ndarray) else array
-    kind = device.type
-    return tensor if kind == "cpu" else tensor.to(device, non_blocking=kind == "cuda")
+    return tensor if device == _CPU else tensor.to(device, non_blocking=device.type == "cuda")
 
 
 def to_inputs(observations: Mapping[str, np.ndarray | Tensor], device: torch.device) -> Inputs:

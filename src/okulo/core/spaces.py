@@ -20,6 +20,7 @@ MASK = "action_mask"
 """The name of the part that says which actions are legal."""
 SMALLEST_SCREEN = 64
 """The shorter side from which an image suits the Atari CNN."""
+_FEW_NUMBERS = 64
 
 
 @dataclass(frozen=True)
@@ -103,11 +104,19 @@ class Part:
             fine = (offset >= 0) & (offset < self.counts)
             problem = "a value outside its space"
         elif batch.dtype.kind == "f":
+            if is_finite(batch):
+                return None
             fine = np.isfinite(batch)
             problem = "NaN or infinity"
         else:
             return None
         return None if np.count_nonzero(fine) == fine.size else (int(np.argwhere(~fine)[0, 0]), problem)
+
+
+def is_finite(array: np.ndarray) -> bool:
+    """Python adds a few numbers sooner than NumPy starts."""
+    is_surely = array.size <= _FEW_NUMBERS and math.isfinite(sum(array.ravel().tolist()))
+    return is_surely or np.count_nonzero(np.isfinite(array)) == array.size
 
 
 class Normalizer(NamedTuple):

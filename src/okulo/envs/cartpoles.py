@@ -1,6 +1,7 @@
 """Step many CartPoles at once. It is the one env of which Gymnasium has a batch in NumPy."""
 
 import collections
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,8 @@ class CartPoles(GymEnvs):
         super().__init__(env_config, seed, range(num_envs))
         self._vector: Any = CartPoleVectorEnv(num_envs, time_limit)
         self._vector.reset(seed=0)
+        # Checking the actions would take a fifth of a step. A policy gives only legal ones.
+        self._vector.action_space = SimpleNamespace(contains=lambda _: True)
         self._latest_actions = collections.deque[list[int]](maxlen=time_limit)
         (self._part,) = self.spaces.parts
         self._take(np.ones(num_envs, bool))

@@ -6,7 +6,7 @@ import numpy as np
 
 from okulo.core.envs import Envs, GoalOutcomes, Step
 from okulo.core.errors import warn
-from okulo.core.spaces import Observations
+from okulo.core.spaces import Observations, is_finite
 from okulo.core.state import State
 from okulo.envs.gym import EnvFailure
 
@@ -145,7 +145,7 @@ class Checked(Wrapper):
         self._steps += self._stride
         try:
             step = super().step(actions)
-            if np.count_nonzero(np.isfinite(step.reward)) < self.num_envs:  # cheaper to call than `all`
+            if not is_finite(step.reward):
                 index = int(np.isfinite(step.reward).argmin())
                 raise EnvFailure(index, f"returned a reward of {step.reward[index]}")
             self._check(step.next_observation)

@@ -9,12 +9,14 @@ import functools
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
+import numpy as np
 import torch
 from torch import Tag, Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from okulo.nn.hooks import GLOBAL_HOOKS
+from okulo.nn.numpy_kernels import Step, numpy_steps
 from okulo.nn.tracing import Call, Noise, mapped
 
 P = ParamSpec("P")
@@ -23,15 +25,10 @@ R = TypeVar("R")
 _aten = torch.ops.aten
 _MOST_BYTES = 32 << 20  # larger tensors take their time in arithmetic, and new ones find the cache warm
 _MOST_OPERATIONS = 3000  # recording a long LSTM would take seconds, again in every round of a population
-_READ_ONLY_SHAPES = (_aten.ones_like, _aten.zeros_like, _aten.new_zeros, _aten.new_ones)
+_READ_ONLY_SHAPES = (_aten.ones_like, _aten.zeros_like, _aten.new_zeros, _aten.new_ones, _aten.new_full)
 # torch's own function takes the same arguments as each of these kernels, and parses them faster.
 _FUNCTIONS = {
-    **{getattr(_aten, x).Tensor: getattr(torch, x) for x in ("add", "sub", "mul", "div", "eq", "lt", "gt")},
-    **{
-        getattr(_aten, x).default: getattr(torch, x)
-        for x in ("neg", "exp", "mm", "addmm", "minimum", "gather")
-    },
-    _aten.where.self: torch.where,
+    getattr(_aten, x).default: getattr(torch, x) for x in ("exp", "sigmoid", "mm", "addmm", "gather")
 }
 
 
@@ -107,7 +104,7 @@ class _Recorder(TorchDispatchMode):
 class _Graph(NamedTuple):
     arguments: list[Tensor]
     noise: Noise
-    steps: list[Callable[[], object]]
+    steps: list[Step]
     result: Any
 
     def run(self, call: Call) -> Any:
@@ -116,8 +113,9 @@ class _Graph(NamedTuple):
         if call.rng:
             for array in self.noise.drawn:
                 call.rng.standard_normal(dtype=array.dtype, out=array)
-        for step in self.steps:
-            step()
+        with torch._C._AutoDispatchBelowADInplaceOrView(), np.errstate(all="ignore"):  # as torch does
+            for step in self.steps:
+                step()
         return _copied(self.result)
 
 
@@ -135,7 +133,8 @@ def _capture(function: Callable[..., Any], call: Call) -> tuple[Any, _Graph | No
     if not recorder.can_repeat:
         return result, None
     operations = _without_constants(_without_unread(recorder, set(_storages(result))), recorder.made)
-    return _copied(result), _Graph(arguments, noise, list(map(_step, operations)), result)
+    steps = [step for operation in operations for step in _steps(operation)]
+    return _copied(result), _Graph(arguments, noise, steps, result)
 
 
 def _copied(result: Any) -> Any:
@@ -181,15 +180,23 @@ def _without_constants(operations: list[_Operation], made: set[int]) -> list[_Op
     return [operation for operation in operations if not operation.writes <= constant]
 
 
-def _step(operation: _Operation) -> Callable[[], object]:
-    """Repeats the operation, into the tensors that it gave."""
+def _steps(operation: _Operation) -> list[Step]:
+    """They repeat the operation, into the tensors that it gave."""
+    kernel, arguments, keywords, result, *_ = operation
+    in_numpy = [] if keywords else numpy_steps(kernel.overloadpacket.__name__, arguments, result)
+    return in_numpy or [_torch_step(operation)]
+
+
+def _torch_step(operation: _Operation) -> Step:
     kernel, arguments, keywords, result, *_ = operation
     if kernel._schema.is_mutable:
         return functools.partial(kernel._op, *arguments, **keywords)
     if kernel.overloadpacket in (_aten.clone, _aten._to_copy):
         return functools.partial(result.copy_, arguments[0])
     results = result if isinstance(result, tuple | list) else [result]
-    if into := _out_variant(kernel):
+    # The mean of a loss would resize `out`, to hold its terms.
+    is_mean_loss = kernel.overloadpacket.__name__.endswith("_loss") and not result.ndim
+    if not is_mean_loss and (into := _out_variant(kernel)):
         names = [x.name for x in into._schema.arguments if x.is_out]
         if len(names) == len(results) and all(x is not None for x in results):
             outputs = dict(zip(names, results, strict=True))
@@ -213,7 +220,5 @@ def _out_variant(kernel: Any) -> Any:
         return [(x.name, x.type) for x in overload._schema.arguments if not x.is_out]
 
     packet = kernel.overloadpacket
-    if packet.__name__.endswith("_loss"):  # it would resize `out` to hold the terms of its mean
-        return None
     others = (getattr(packet, name) for name in packet.overloads())
     return next((x for x in others if x._schema.is_mutable and inputs(x) == inputs(kernel)), None)

@@ -177,7 +177,10 @@ def _build_for_cpu(module: torch.fx.GraphModule, examples: list[Any]) -> Callabl
     from torch._inductor import utils
     from torch._inductor.runtime.cache_dir_utils import cache_dir
 
-    options = {"size_asserts": False, "pattern_matcher": False}  # which would join the bias again
+    for node in module.graph.find_nodes(op="placeholder"):
+        node.meta.clear()  # or the C++ wrapper would take the trace's own for examples, and lack the rest
+    options = {"cpp_wrapper": True, "size_asserts": False}
+    options |= {"pattern_matcher": False}  # which would join the bias again
     # Any compiler that takes torch's headers knows these, and torch takes seconds to try each one out.
     options |= {"cpp.vec_isa_ok": True} if torch.backends.cpu.get_cpu_capability().startswith("AVX") else {}
     try:

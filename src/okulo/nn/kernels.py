@@ -1,7 +1,8 @@
-"""A dense layer, by the library that is faster on this processor.
+"""A dense layer, in the way that is fastest on this processor.
 
 torch leaves products and tanh to MKL, which has fast kernels only for Intel's processors. On AMD's, oneDNN is
-faster for a large product, and for tanh (benchmarks/own_parts.py).
+faster for a large product, MKL for a product of few rows than for one of few columns, and a sigmoid than a
+tanh (benchmarks/own_parts.py).
 """
 
 import functools
@@ -15,29 +16,52 @@ _PROCESSOR = torch.cpu.get_capabilities().get("cpu_name", "")
 PREFERS_ONEDNN = "AMD" in _PROCESSOR and torch.backends.mkldnn.is_available()
 # Below these, the longer call costs more than it saves.
 _FEWEST_PRODUCTS = 1 << 21
-_FEWEST_TANHS = 1 << 13
+_FEWEST_OUTPUTS = 1 << 14
+_FEWEST_TANHS = 1 << 12
+_FEW_COLUMNS = range(2, 16)
 _ACTIVATIONS_INPLACE = {"relu": torch.relu_, "tanh": torch.tanh_}
 
 
 def dense(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str = "none") -> Tensor:
     """activation(F.linear(x, weight, bias))"""
-    if PREFERS_ONEDNN and _suits_onednn(x, weight, activation):
+    if PREFERS_ONEDNN and _gains(x, weight, activation):
         return _Dense.apply(x, weight, bias, activation)
     y = F.linear(x, weight, bias)
     return y if activation == "none" else _ACTIVATIONS_INPLACE[activation](y)
 
 
-def _suits_onednn(x: Tensor, weight: Tensor, activation: str) -> bool:
+def _gains(x: Tensor, weight: Tensor, activation: str) -> bool:
     if torch.compiler.is_compiling() or torch._C._is_tracing() or x.ndim != 2:
         return False
     outputs = x.shape[0] * weight.shape[0]
-    is_large = outputs * x.shape[1] >= _FEWEST_PRODUCTS or (activation == "tanh" and outputs >= _FEWEST_TANHS)
+    is_large = (
+        outputs * x.shape[1] >= _FEWEST_PRODUCTS
+        or (outputs >= _FEWEST_OUTPUTS and x.shape[1] in _FEW_COLUMNS)
+        or (outputs >= _FEWEST_TANHS and activation == "tanh")
+    )
     return (
         is_large
         and x.is_cpu
         and x.dtype is weight.dtype is torch.float32
         and not (torch.is_autocast_enabled("cpu") or torch._C._are_functorch_transforms_active())
     )
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if x.shape[0] * weight.numel() >= _FEWEST_PRODUCTS:
+        return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+    return F.linear(x, weight, bias)
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    if right.shape[1] in _FEW_COLUMNS and left.numel() >= _FEWEST_OUTPUTS:
+        return (right.T @ left.T).T
+    return dense(left, right.T, None)
+
+
+def _tanh_(y: Tensor) -> Tensor:
+    """tanh(y) = 2 sigmoid(2 y) - 1, within 2e-7."""
+    return torch.add(y.new_full((), -1), y.add_(y).sigmoid_(), alpha=2, out=y)
 
 
 def for_compiler() -> dict[Any, Any]:
@@ -57,9 +81,8 @@ def _renamed() -> Any:
 class _Dense(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None, activation: str) -> Tensor:
-        fused = "none" if activation == "relu" else activation  # oneDNN's ReLU would turn a NaN into 0
-        y = torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, fused, [], "")
-        y = y.relu_() if activation == "relu" else y
+        y = _linear(x, weight, bias)
+        y = y.relu_() if activation == "relu" else _tanh_(y) if activation == "tanh" else y
         context.activation = activation
         context.save_for_backward(x, weight, None if activation == "none" else y)
         return y
@@ -73,8 +96,8 @@ class _Dense(torch.autograd.Function):
             gradient = torch.ops.aten.tanh_backward(gradient, y)
         for_x, for_weight, for_bias, _ = context.needs_input_grad
         return (
-            dense(gradient, weight.T, None) if for_x else None,
-            dense(gradient.T, x.T, None) if for_weight else None,
+            _product(gradient, weight) if for_x else None,
+            _product(gradient.T, x) if for_weight else None,
             gradient.sum(0) if for_bias else None,
             None,
         )

@@ -22,14 +22,14 @@ class RandomActions:
         """An action for each env, and whether that env is to take it."""
         draws = rng.random((3, len(first)))
         chance = draws[0]  # indexing is quicker than unpacking
-        action = draws[1]
         if longest == 1:  # the same in fewer operations
-            self._actions = (action * self._choices).astype(np.int64)
             self._steps_left = chance < epsilon
+            if True in self._steps_left.tolist():
+                self._actions = (draws[1] * self._choices).astype(np.int64)
             return self._actions, self._steps_left
         left = np.where(first, 0, self._steps_left - 1)
         starts = (left <= 0) & (chance < epsilon)
-        self._actions = np.where(starts, (action * self._choices).astype(np.int64), self._actions)
+        self._actions = np.where(starts, (draws[1] * self._choices).astype(np.int64), self._actions)
         self._steps_left = np.where(starts, 1 + (draws[2] * longest).astype(np.int64), left)
         return self._actions, self._steps_left > 0
 

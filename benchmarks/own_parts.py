@@ -36,7 +36,7 @@ def use_mkl() -> None:
     """On a processor that is not AMD's, okulo does so too."""
     from okulo.nn import kernels
 
-    kernels.PREFERS_ONEDNN = False
+    kernels.AVOIDS_MKL = False
 
 
 def use_torch_optim() -> None:

@@ -44,7 +44,8 @@ def graphs(monkeypatch):
     ],
 )
 def test_a_captured_agent_is_the_plain_one(graphs, monkeypatch, method, env, settings):
-    monkeypatch.setattr(kernels, "PREFERS_ONEDNN", torch.backends.mkldnn.is_available())
+    monkeypatch.setattr(kernels, "AVOIDS_MKL", torch.backends.mkldnn.is_available())
+    monkeypatch.setattr(kernels, "HAS_AVX512", True)
     plain, fast = (make_trainer(method, env, captures=x, **FALLING | settings) for x in (False, True))
     before = flat(plain.policy)
     while plain.steps < 192:

@@ -112,7 +112,8 @@ def test_a_really_compiled_run_matches_the_plain_one_and_resumes_exactly():
 
 @pytest.mark.compiler
 def test_a_layer_that_goes_to_onednn_is_really_compiled(monkeypatch):
-    monkeypatch.setattr(kernels, "PREFERS_ONEDNN", torch.backends.mkldnn.is_available())
+    monkeypatch.setattr(kernels, "AVOIDS_MKL", torch.backends.mkldnn.is_available())
+    monkeypatch.setattr(kernels, "HAS_AVX512", True)
     x = torch.randn(128, 128)
     weights = []
     for is_compiled in (False, True):

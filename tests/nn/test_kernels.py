@@ -13,7 +13,8 @@ ACTIVATIONS = {"none": lambda x: x, "relu": torch.relu, "tanh": torch.tanh}
     params=[(100, 200, 120), (200, 3, 120), (4, 3000, 200)], ids=["wide", "few inputs", "few rows"]
 )
 def layer(monkeypatch, request):
-    monkeypatch.setattr(kernels, "PREFERS_ONEDNN", torch.backends.mkldnn.is_available())
+    monkeypatch.setattr(kernels, "AVOIDS_MKL", torch.backends.mkldnn.is_available())
+    monkeypatch.setattr(kernels, "HAS_AVX512", True)
     torch.manual_seed(0)
     rows, inputs, outputs = request.param
     shapes = (rows, inputs), (outputs, inputs), (outputs,)
@@ -27,7 +28,7 @@ def test_outputs_and_first_and_second_derivatives_are_torchs(layer, activation):
         return y, first, torch.autograd.grad(first[0].square().sum(), layer)
 
     own = kernels.dense(*layer, activation)
-    assert ("Dense" in own.grad_fn.name()) == kernels.PREFERS_ONEDNN
+    assert ("Dense" in own.grad_fn.name()) == kernels.AVOIDS_MKL
     theirs = ACTIVATIONS[activation](F.linear(*layer))
     for ours, reference in zip(derivatives(own), derivatives(theirs), strict=True):
         for x, y in zip(ours, reference, strict=True):

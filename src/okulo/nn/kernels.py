@@ -1,8 +1,7 @@
 """A dense layer, in the way that is fastest on this processor.
 
-torch leaves products and tanh to MKL, which has fast kernels only for Intel's processors. On AMD's, oneDNN is
-faster for a large product, MKL for a product of few rows than for one of few columns, and a sigmoid than a
-tanh (benchmarks/own_parts.py).
+torch leaves products and tanh to MKL, which is tuned for Intel's processors. On AMD's it uses no AVX-512, and
+is slow for tanh and for thin matrices (benchmarks/own_parts.py).
 """
 
 import functools
@@ -13,47 +12,53 @@ from torch import Tensor
 from torch.nn import functional as F
 
 _PROCESSOR = torch.cpu.get_capabilities().get("cpu_name", "")
-PREFERS_ONEDNN = "AMD" in _PROCESSOR and torch.backends.mkldnn.is_available()
-# Below these, the longer call costs more than it saves.
+AVOIDS_MKL = "AMD" in _PROCESSOR and torch.backends.mkldnn.is_available()
+HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+# Below these, the longer way costs more than it saves.
 _FEWEST_PRODUCTS = 1 << 21
+_FEWEST_THIN_PRODUCTS = 1 << 23
 _FEWEST_OUTPUTS = 1 << 14
 _FEWEST_TANHS = 1 << 12
+_THIN = 32
 _FEW_COLUMNS = range(2, 16)
 _ACTIVATIONS_INPLACE = {"relu": torch.relu_, "tanh": torch.tanh_}
 
 
 def dense(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str = "none") -> Tensor:
     """activation(F.linear(x, weight, bias))"""
-    if PREFERS_ONEDNN and _gains(x, weight, activation):
+    if AVOIDS_MKL and _has_faster_way(x, weight, activation):
         return _Dense.apply(x, weight, bias, activation)
     y = F.linear(x, weight, bias)
     return y if activation == "none" else _ACTIVATIONS_INPLACE[activation](y)
 
 
-def _gains(x: Tensor, weight: Tensor, activation: str) -> bool:
+def _has_faster_way(x: Tensor, weight: Tensor, activation: str) -> bool:
     if torch.compiler.is_compiling() or torch._C._is_tracing() or x.ndim != 2:
         return False
-    outputs = x.shape[0] * weight.shape[0]
-    is_large = (
-        outputs * x.shape[1] >= _FEWEST_PRODUCTS
-        or (outputs >= _FEWEST_OUTPUTS and x.shape[1] in _FEW_COLUMNS)
+    rows, inputs = x.shape
+    outputs = rows * weight.shape[0]
+    gains = (
+        _suits_onednn(rows, *weight.shape)
+        or (outputs >= _FEWEST_OUTPUTS and inputs in _FEW_COLUMNS)
         or (outputs >= _FEWEST_TANHS and activation == "tanh")
     )
     return (
-        is_large
+        gains
         and x.is_cpu
         and x.dtype is weight.dtype is torch.float32
         and not (torch.is_autocast_enabled("cpu") or torch._C._are_functorch_transforms_active())
     )
 
 
-def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    if x.shape[0] * weight.numel() >= _FEWEST_PRODUCTS:
-        return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
-    return F.linear(x, weight, bias)
+def _suits_onednn(rows: int, outputs: int, inputs: int) -> bool:
+    products = rows * outputs * inputs
+    if HAS_AVX512:
+        return products >= _FEWEST_PRODUCTS
+    return products >= _FEWEST_THIN_PRODUCTS and min(rows, outputs, inputs) <= _THIN
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
+    """MKL is several times faster for a result of few rows than for one of few columns."""
     if right.shape[1] in _FEW_COLUMNS and left.numel() >= _FEWEST_OUTPUTS:
         return (right.T @ left.T).T
     return dense(left, right.T, None)
@@ -66,7 +71,7 @@ def _tanh_(y: Tensor) -> Tensor:
 
 def for_compiler() -> dict[Any, Any]:
     """torch compiles oneDNN's layer only with constant weights. Under another name, it simply calls it."""
-    return {torch.ops.mkldnn._linear_pointwise.default: _renamed()} if PREFERS_ONEDNN else {}
+    return {torch.ops.mkldnn._linear_pointwise.default: _renamed()} if AVOIDS_MKL else {}
 
 
 @functools.cache
@@ -81,7 +86,10 @@ def _renamed() -> Any:
 class _Dense(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None, activation: str) -> Tensor:
-        y = _linear(x, weight, bias)
+        if _suits_onednn(len(x), *weight.shape):  # without its activations: its ReLU turns a NaN into 0
+            y = torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+        else:
+            y = F.linear(x, weight, bias)
         y = y.relu_() if activation == "relu" else _tanh_(y) if activation == "tanh" else y
         context.activation = activation
         context.save_for_backward(x, weight, None if activation == "none" else y)

@@ -28,7 +28,8 @@ _MOST_OPERATIONS = 3000  # recording a long LSTM would take seconds, again in ev
 _READ_ONLY_SHAPES = (_aten.ones_like, _aten.zeros_like, _aten.new_zeros, _aten.new_ones, _aten.new_full)
 # torch's own function takes the same arguments as each of these kernels, and parses them faster.
 _FUNCTIONS = {
-    getattr(_aten, x).default: getattr(torch, x) for x in ("exp", "sigmoid", "mm", "addmm", "gather")
+    getattr(_aten, x).default: getattr(torch, x)
+    for x in ("exp", "sigmoid", "mm", "addmm", "gather", "convolution")
 }
 
 
@@ -203,8 +204,10 @@ def _torch_step(operation: _Operation) -> Step:
             function = _FUNCTIONS.get(kernel, into._op)
             return functools.partial(function, *arguments, **keywords, **outputs)
 
+    compute = _FUNCTIONS.get(kernel, kernel._op)
+
     def compute_and_copy() -> None:
-        new = kernel._op(*arguments, **keywords)
+        new = compute(*arguments, **keywords)
         for own, value in zip(results, new if results is result else [new], strict=True):
             if own is not None:
                 own.copy_(value)
@@ -214,11 +217,12 @@ def _torch_step(operation: _Operation) -> Step:
 
 @functools.cache
 def _out_variant(kernel: Any) -> Any:
-    """The form of the kernel that takes `out=`, or None."""
+    """The form of the kernel that takes `out=`, or None. One that torch has generated only copies, slowly."""
 
     def inputs(overload: Any) -> list[tuple[str, Any]]:
         return [(x.name, x.type) for x in overload._schema.arguments if not x.is_out]
 
     packet = kernel.overloadpacket
     others = (getattr(packet, name) for name in packet.overloads())
-    return next((x for x in others if x._schema.is_mutable and inputs(x) == inputs(kernel)), None)
+    found = next((x for x in others if x._schema.is_mutable and inputs(x) == inputs(kernel)), None)
+    return None if found is None or Tag.generated in found.tags else found

@@ -24,10 +24,11 @@ sys.path[:0] = FOLDERS
 os.environ["PYTHONPATH"] = os.pathsep.join([*FOLDERS, *os.environ.get("PYTHONPATH", "").split(os.pathsep)])
 
 from forked import PRELOADED, Forked, assert_all_end, family  # noqa: E402
-from helpers import assert_same_run, train  # noqa: E402
+from helpers import assert_same_population, assert_same_run, train  # noqa: E402
 from test_kill import BRIEF, CASES, SELDOM, command  # noqa: E402
 
 CATCH, POLE = "okulo/Catch-v0", "CartPole-v1"
+POPULATION = "a population"
 EFFICIENT = {"distribution": "hl-gauss", "layer_norm": True, "weight_decay": 0.1, "random_shift": 2}
 EFFICIENT |= {"n_step": 2, "n_step_start": 5, "anneal_steps": 300, "reset_every": 150, "spr_weight": 1}
 CASES |= {
@@ -49,12 +50,20 @@ CASES |= {
         "okulo/FlatWorld-v0",
         {"steps": 1024, "tasks": "G F red & G F blue,F red"},
     ),
+    "compiled": ("dqn", POLE, SELDOM | {"steps": 6000, "compile": "on"}),
+    "a schedule": ("ppo", POLE, {"steps": 3000, "config": "schedule.toml"}),
+    POPULATION: ("ppo", POLE, {"steps": 2240, "ready": 320, "population": 3, "eval_every": 0}),
 }
+SCHEDULE = "[[changes]]\nstep = 1000\nlr = 1e-2\n\n[[changes]]\nstep = 2000\nepochs = 1\n"
 LINE = "{}: {} kills; {} runs, {} identical; {} kills after a checkpoint"
 
 
+def start(case: str, out: str) -> Forked:
+    return Forked("tune" if case == POPULATION else "train", *command(case, out)[1:])
+
+
 def finish(case: str, out: str) -> float:
-    started, process = time.monotonic(), Forked(*command(case, out))
+    started, process = time.monotonic(), start(case, out)
     errors = process.communicate()[1]
     assert process.poll() == 0, errors
     return time.monotonic() - started
@@ -66,7 +75,7 @@ def soak(case: str, kills: int, rng: random.Random) -> tuple[int, int, int]:
     seconds, number, saved = finish(case, "unbroken"), 1, 0
     killed: set[str] = set()
     while kills:
-        process = Forked(*command(case, out := f"run-{number}"))
+        process = start(case, out := f"run-{number}")
         time.sleep(rng.uniform(0, seconds))
         children = family(process) if process.poll() is None else []
         process.kill()
@@ -75,7 +84,7 @@ def soak(case: str, kills: int, rng: random.Random) -> tuple[int, int, int]:
         assert process.poll() in (0, -9), errors
         if process.poll():
             killed.add(out)
-            saved += any(Path(out).glob("checkpoints/*-step-*"))
+            saved += any(Path(out).rglob("checkpoints/*-step-*"))
             kills -= 1
         else:
             number += 1
@@ -83,7 +92,7 @@ def soak(case: str, kills: int, rng: random.Random) -> tuple[int, int, int]:
     for out in killed:
         finish(case, out)
         with contextlib.suppress(AssertionError):
-            assert_same_run(out, "unbroken")
+            (assert_same_population if case == POPULATION else assert_same_run)(out, "unbroken")
             identical += 1
     return len(killed), identical, saved
 
@@ -102,6 +111,7 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 (own := Path(folder, "runs")).mkdir()
                 with contextlib.chdir(own):
+                    Path("schedule.toml").write_text(SCHEDULE)
                     if "vision" in CASES[case][2]:
                         train("permakey", "okulo/Catch-v0", out="eyes")
                     rows.append(row := (kills, *soak(case, kills, rng)))

@@ -2,7 +2,7 @@
 
 import collections
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
@@ -30,7 +30,7 @@ class CartPoles(GymEnvs):
 
     def __init__(self, env_config: EnvConfig, seed: int, num_envs: int, time_limit: int) -> None:
         super().__init__(env_config, seed, range(num_envs))
-        self._vector: Any = CartPoleVectorEnv(num_envs, time_limit)
+        self._vector = cast(Any, CartPoleVectorEnv(num_envs, time_limit))
         self._vector.reset(seed=0)
         # Checking the actions would take a fifth of a step. A policy gives only legal ones.
         self._vector.action_space = SimpleNamespace(contains=lambda _: True)

@@ -23,7 +23,7 @@ _DTYPES: dict[torch.dtype, Any] = {
     torch.bool: np.bool_,
 }
 _UNARY = {"neg": np.negative, "abs": np.absolute}
-_BINARY = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
+_BINARY: dict[str, np.ufunc] = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
 _BINARY |= {"minimum": np.minimum, "maximum": np.maximum, "logical_and": np.logical_and}
 _BINARY |= {"eq": np.equal, "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
 

@@ -11,6 +11,7 @@ ODD = torch.tensor([0.0, -0.0, 1.0, 0.1, 1e-42, 3e38, -3e38, torch.inf, -torch.i
 FUNCTIONS = {
     "neg": lambda x, y, s: -x,
     "abs": lambda x, y, s: x.abs(),
+    "relu": lambda x, y, s: (x.relu(), y.clone().relu_()),
     "add": lambda x, y, s: x.clone().add_(y[0]) + s + 0.1,
     "sub": lambda x, y, s: (x - y, x - s),
     "rsub": lambda x, y, s: (0.1 - x, x * (1 - s)),

@@ -151,7 +151,7 @@ class Collector:
             terminated[time] = step.terminated
             truncated[time] = step.truncated
             episodes += step.episodes
-            if time == shape[0] - 1 or np.count_nonzero(step.truncated):  # no next step sees where it led
+            if time == shape[0] - 1 or True in step.truncated.tolist():  # no next step sees where it led
                 next_values[time] = self._value(step.next_observation)
 
         inputs = {name: x.flatten(0, 1) for name, x in observations.items()}

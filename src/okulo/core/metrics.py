@@ -13,7 +13,7 @@ def average(updates: Sequence[Metrics]) -> dict[str, float]:
     columns: dict[str, list[Tensor]] = {}
     for metrics in updates:
         for name, value in metrics.items():
-            columns.setdefault(name, []).append(value.detach())
+            columns.setdefault(name, []).append(value.detach() if value.requires_grad else value)
     means = [column[0] if len(column) == 1 else torch.stack(column).mean() for column in columns.values()]
     if means and not any(mean.is_cpu for mean in means):  # one transfer, since each is a wait
         return dict(zip(columns, torch.stack([x.float().reshape(()) for x in means]).tolist(), strict=True))

@@ -1,9 +1,9 @@
 """Gymnasium envs as a batch, in this process."""
 
-import contextlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from okulo.core.usercode import explain, notes_of, with_traceback
 from okulo.envs import goals
 from okulo.envs.gatherers import statistics_of
 from okulo.envs.layers import EnvFactory
-from okulo.envs.resumable import EnvConfig, ResumableEnv
+from okulo.envs.resumable import EnvConfig, Outcome, ResumableEnv
 from okulo.envs.statistics import Statistics, pooled
 from okulo.envs.streams import globals_kept
 
@@ -77,9 +77,9 @@ class GymEnvs(Envs):
         self.fps = leader.fps
         self.cut_at = leader.cut_at
         self.bounds = leader.bounds
-        self._isolated: Callable[[], contextlib.AbstractContextManager[None]] = globals_kept
-        if all(env.is_standard for env in self._envs.values()):
-            self._isolated = contextlib.nullcontext
+        self._is_standard = all(env.is_standard for env in self._envs.values())
+        self._all_false = np.zeros(self.num_envs, bool)
+        self._all_false.flags.writeable = False  # most steps share it
         self.observation = self._current()
         self.first = np.ones(self.num_envs, bool)
 
@@ -88,28 +88,35 @@ class GymEnvs(Envs):
         # Python's own numbers are far quicker to handle than NumPy's.
         is_number = self.spaces.actions.kind == "discrete" and not self.spaces.actions.parts
         each = actions.tolist() if is_number else actions
-        results = []
+        if self._is_standard:  # even an empty context would take a twentieth of a step
+            outcomes = self._step_each(each)
+        else:
+            with globals_kept():
+                outcomes = self._step_each(each)
+        observations, rewards, terminations, truncations, symbols, games = zip(*outcomes, strict=True)
+        self.observation = next_observation = self._batch(observations)
+        self.first = terminated = truncated = self._all_false
         episodes = []
-        with self._isolated():
-            for row, (index, env) in enumerate(self._envs.items()):
-                try:
-                    result = env.step(each[row])
-                except Exception as error:
-                    raise _failure(index, error) from error
-                results.append(result)
-                if game := result[-1]:
-                    episodes.append(Episode(index, *game))
-        observations, rewards, terminations, truncations, symbols, _ = zip(*results, strict=True)
-        terminated = np.array(terminations, bool)
-        truncated = np.array(truncations, bool)
-        next_observation = self._batch(observations)
-        self.observation = self._current() if episodes else next_observation
-        self.first = terminated | truncated
+        if True in terminations or True in truncations:
+            terminated = np.array(terminations, bool)
+            truncated = np.array(truncations, bool)
+            self.first = terminated | truncated
+            episodes = [Episode(index, *game) for index, game in zip(self._envs, games, strict=True) if game]
+            self.observation = self._current() if episodes else next_observation
         labels = np.array(symbols) if self.spaces.propositions else None
         return Step(next_observation, np.array(rewards, np.float32), terminated, truncated, episodes, labels)
 
+    def _step_each(self, actions: Any) -> list[Outcome]:
+        outcomes: list[Outcome] = []
+        for index, env in self._envs.items():
+            try:
+                outcomes.append(env.step(actions[len(outcomes)]))
+            except Exception as error:
+                raise _failure(index, error) from error
+        return outcomes
+
     def restart(self, which: np.ndarray) -> None:
-        with self._isolated():
+        with globals_kept():
             for index, env in itertools.compress(self._envs.items(), which):
                 try:
                     env.give_up()
@@ -169,6 +176,10 @@ class GymEnvs(Envs):
         return self._batch(tuple(env.observation for env in self._envs.values()))
 
     def _batch(self, observations: tuple[list[np.ndarray], ...]) -> Observations:
-        return {
-            name: np.array([x[part] for x in observations]) for part, name in enumerate(self.spaces.parts)
-        }
+        batch = {}
+        for part, name in enumerate(self.spaces.parts):
+            if len(observations) == 1:  # a view will do, since each observation is a new array
+                batch[name] = observations[0][part][None]
+            else:
+                batch[name] = np.array([x[part] for x in observations])
+        return batch

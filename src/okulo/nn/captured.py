@@ -109,15 +109,15 @@ class _Graph(NamedTuple):
     result: Any
 
     def run(self, call: Call) -> Any:
-        for own, value in zip(self.arguments, call.values, strict=True):
-            own.fill_(value) if isinstance(value, float) else own.copy_(value)
         if call.rng:
             for array in self.noise.drawn:
                 call.rng.standard_normal(dtype=array.dtype, out=array)
         with torch._C._AutoDispatchBelowADInplaceOrView(), np.errstate(all="ignore"):  # as torch does
+            for own, value in zip(self.arguments, call.values, strict=True):
+                own.fill_(value) if isinstance(value, float) else own.copy_(value)
             for step in self.steps:
                 step()
-        return _copied(self.result)
+            return _copied(self.result)
 
 
 def _capture(function: Callable[..., Any], call: Call) -> tuple[Any, _Graph | None]:

@@ -39,6 +39,8 @@ def numpy_steps(name: str, arguments: tuple[Any, ...], result: Any) -> list[Step
             return [partial(_UNARY[own], x.numpy(), out)]
         case own, [x, y] if own in _BINARY:
             return _binary(_BINARY[own], x, y, result)
+        case "relu", [x]:
+            return _binary(np.maximum, x, 0, result)
         case "rsub", [x, y]:
             return _binary(np.subtract, y, x, result)
         case "pow", [x, int() | float() as exponent] if exponent == 2:
@@ -49,9 +51,9 @@ def numpy_steps(name: str, arguments: tuple[Any, ...], result: Any) -> list[Step
             above, below = _binary(np.maximum, x, low, result), _binary(np.minimum, result, high, result)
             return above + below if above and below else []
         case "clone", [x]:
-            return [partial(np.copyto, out, x.numpy())]
+            return [partial(out.__setitem__, ..., x.numpy())]
         case "where", [mask, x, y] if x.dtype is y.dtype:
-            return [partial(np.copyto, out, y.numpy()), _masked_copy(out, x.numpy(), mask)]
+            return [partial(out.__setitem__, ..., y.numpy()), _masked_copy(out, x.numpy(), mask)]
         case "masked_fill", [_, mask, int() | float() as value] if name.endswith("_"):
             return [_masked_copy(out, np.array(value, out.dtype), mask)]
         case "cat", [parts, *axis] if all(x.dtype is result.dtype for x in parts):

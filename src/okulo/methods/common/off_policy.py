@@ -216,4 +216,4 @@ class OffPolicyAgent(Agent[S]):
         slots, metrics, errors = self.learn()
         if priorities := self.replay.priorities:
             priorities.update(slots, errors.detach()[: len(slots)].cpu().numpy())
-        return {name: value.detach() for name, value in metrics.items()}
+        return {name: x.detach() if x.requires_grad else x for name, x in metrics.items()}

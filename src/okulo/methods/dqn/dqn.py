@@ -79,7 +79,7 @@ class QLearning(OffPolicyAgent[QLearningSettings]):
         actions, is_random = self.random.draw(epsilon, self.settings.epsilon_hold, self.envs.first, self.rng)
         if (mask := self.envs.spaces.mask_in(self.envs.observation)) is not None:
             actions = np.where(mask[np.arange(len(mask)), actions], actions, self.random_actions()[:, 0])
-        explorers = np.count_nonzero(is_random)
+        explorers = is_random.tolist().count(True)
         # An LSTM must see the random steps too.
         if self.policy.rnn_state_size or explorers < len(actions):
             q = (

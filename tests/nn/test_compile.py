@@ -139,7 +139,7 @@ def test_a_library_that_a_kill_cut_short_is_built_elsewhere_and_left_alone():
         def add():
             utils.clear_caches()  # as in a new process
             for name, module in list(sys.modules.items()):  # torch 2.11 also looks for a library there
-                if name.endswith(".kernel") and str(module.__file__).endswith(".main.so"):
+                if str(vars(module).get("__file__")).endswith(".main.so"):
                     del sys.modules[name]
             compiled.Compiled(lambda x: total.add_(2 * x), total.device)(torch.ones(3))
 

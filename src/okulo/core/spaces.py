@@ -154,7 +154,7 @@ class Spaces:
         goals = [self.parts.get(name) for name in (ACHIEVED_GOAL, DESIRED_GOAL)]
         return None not in goals and len({(x.kind, x.shape, x.dtype) for x in goals if x}) == 1
 
-    @cached_property
+    @property
     def is_masked(self) -> bool:
         return MASK in self.parts and self.parts[MASK].kind == "mask"
 

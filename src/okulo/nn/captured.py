@@ -196,7 +196,7 @@ def _torch_step(operation: _Operation) -> Step:
         return functools.partial(result.copy_, arguments[0])
     results = result if isinstance(result, tuple | list) else [result]
     # The mean of a loss would resize `out`, to hold its terms.
-    is_mean_loss = kernel.overloadpacket.__name__.endswith("_loss") and not result.ndim
+    is_mean_loss = kernel.overloadpacket.__name__.endswith("_loss") and not results[0].ndim
     if not is_mean_loss and (into := _out_variant(kernel)):
         names = [x.name for x in into._schema.arguments if x.is_out]
         if len(names) == len(results) and all(x is not None for x in results):

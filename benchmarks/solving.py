@@ -4,7 +4,8 @@
     python benchmarks/solving.py CartPole-v1  only this one
 
 Every run is a new process, has the Zoo's budget of steps, and ends at the first evaluation that reaches the
-score. SB3 has one thread, which suits networks of this size.
+score. SB3 has one thread, which suits networks of this size. Each time is saved in the folder `--out`, and is
+not measured again. So empty that folder when the machine or the code changes.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -87,9 +89,17 @@ def seconds_of_okulo(env: str, seed: int) -> float:
         return seconds if any(row.get("eval/mean", -math.inf) >= task.score for row in rows) else math.inf
 
 
+def measured(seconds_of: Callable[[str, int], float], env: str, seed: int, out: Path) -> float:
+    path = out / f"{seconds_of.__name__}-{env}-{seed}.txt"
+    if not path.exists():
+        path.write_text(str(seconds_of(env, seed)))
+    return float(path.read_text())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("envs", nargs="*", default=list(TASKS))
+    parser.add_argument("--out", type=Path, default=Path("runs/solving"))
     parser.add_argument("--only-sb3", type=int, metavar="SEED", help="train one run of SB3, and time nothing")
     arguments = parser.parse_args()
     if arguments.only_sb3 is not None:
@@ -97,8 +107,12 @@ def main() -> None:
     import machine  # only now, since it imports okulo, which SB3's runs must not pay for
 
     print(machine.describe("stable-baselines3"), "| Env | Score | okulo | SB3 | Ratio |", sep="\n")
+    arguments.out.mkdir(parents=True, exist_ok=True)
     for env in arguments.envs:
-        pairs = [(seconds_of_okulo(env, seed), seconds_of_sb3(env, seed)) for seed in range(TASKS[env].seeds)]
+        pairs = [
+            [measured(library, env, seed, arguments.out) for library in (seconds_of_okulo, seconds_of_sb3)]
+            for seed in range(TASKS[env].seeds)
+        ]
         ours, theirs = zip(*pairs, strict=True)
         ratio = statistics.median(ours) / statistics.median(theirs)
         cells = env, TASKS[env].score, machine.listed(ours, 1), machine.listed(theirs, 1), f"{ratio:.2f}"

@@ -14,6 +14,9 @@ from typing import Any
 import machine
 
 import okulo
+from okulo.storage.run_progress import progress_of
+from okulo.training.checkpointing import Checkpointer
+from okulo.training.logging import Logger
 from okulo.training.loop import Loop
 
 POLE, CATCH = "CartPole-v1", "okulo/Catch-v0"
@@ -28,9 +31,9 @@ RUNS: list[tuple[str, str, str, dict[str, Any]]] = [
 ]
 
 
-def durations(method: str) -> list[float]:
-    """Those of the loop's calls of it, from now on."""
-    inner, seconds = getattr(Loop, method), []
+def durations(owner: type, method: str) -> list[float]:
+    """Those of its calls, from now on."""
+    inner, seconds = getattr(owner, method), []
 
     def timed(*arguments: Any) -> Any:
         started = time.perf_counter()
@@ -38,18 +41,20 @@ def durations(method: str) -> list[float]:
         seconds.append(time.perf_counter() - started)
         return result
 
-    setattr(Loop, method, timed)
+    setattr(owner, method, timed)
     return seconds
 
 
 def measure(label: str, method: str, env: str, settings: dict[str, Any]) -> None:
-    seconds = {name: durations(name) for name in ("run", "_work", "_save", "_log")}
+    whole = durations(Loop, "run")
+    saving = durations(Checkpointer, "save")
+    logging = durations(Logger, "write_training_row")
     with tempfile.TemporaryDirectory(dir=".") as out:  # on a real disk
         run = okulo.train(method, env, out=Path(out), threads=1, progress=False, **settings)
-    whole, work, saving, logging = map(sum, seconds.values())
+        per_step = progress_of(run.path).seconds / run.steps
     print(
-        f"| `{method}` {env} | {label} | {1e6 * work / run.steps:,.0f} | {1e3 * max(seconds['_save']):,.0f} "
-        f"| {(saving + logging) / whole:.1%} | {machine.peak_gigabytes():.2f} |",
+        f"| `{method}` {env} | {label} | {1e6 * per_step:,.0f} | {1e3 * max(saving):,.0f} "
+        f"| {sum(saving + logging) / sum(whole):.1%} | {machine.peak_gigabytes():.2f} |",
         flush=True,
     )
 

@@ -54,6 +54,7 @@ def race(name: str, pairs: int, device: str) -> None:
     is_small = not WORKLOADS[name].is_atari
     racers = ["sb3", *["sbx"] * is_small, *["envpool"] * (WORKLOADS[name].method == "ppo")]
     racers += ["okulo", *["okulo-compiled"] * (is_small or device != "cpu")]
+    racers += ["okulo-async"] * (name == "ppo-pong")
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache  # so that the first trial compiles from nothing
         trials = {
@@ -67,6 +68,7 @@ def race(name: str, pairs: int, device: str) -> None:
         x = {figure: statistics.median(run[figure] for run in runs) for figure in runs[0]}
         speeds = "; ".join(f"{run['speed']:,.0f}" for run in runs)
         shares = f"{x['env']:.0%}, {1 - x['env'] - x['learning']:.0%}, {x['learning']:.0%}"
+        shares = "at the same time" if racer == "okulo-async" else shares
         print(
             f"| {name} | {racer} | {threads[racer]} | {speeds} | {x['ratio']:.2f} | {shares} "
             f"| {x['gigabytes']:.2f} | {x['replay']:.2f} | {x['start']:.1f} "

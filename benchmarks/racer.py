@@ -14,6 +14,12 @@ from typing import Any
 
 from workloads import WORKLOADS, Workload
 
+OURS: dict[str, dict[str, Any]] = {
+    "okulo": {"compile": "off"},
+    "okulo-compiled": {"compile": "on"},
+    "okulo-async": {"async_rollouts": True},
+}
+
 
 class Stopwatch:
     """It starts with the first env step after the warm-up."""
@@ -39,7 +45,7 @@ class Stopwatch:
         setattr(owner, method, timed)
 
 
-def okulo_run(work: Workload, watch: Stopwatch, seed: int, threads: int, device: str, choice: str) -> None:
+def okulo_run(work: Workload, watch: Stopwatch, seed: int, threads: int, device: str, racer: str) -> None:
     """With its logs and checkpoints."""
     from okulo import cli
     from okulo.buffers.rollouts import Collector
@@ -61,7 +67,7 @@ def okulo_run(work: Workload, watch: Stopwatch, seed: int, threads: int, device:
     watch.watch(PPO, "train_step", "learning")
     watch.watch(Collector, "collect", "learning", sign=-1)
     settings = work.ours | {"num_envs": work.num_envs, "steps": work.warm + work.timed, "seed": seed}
-    settings |= {"threads": threads, "device": device, "compile": choice, "eval_every": 0}
+    settings |= {"threads": threads, "device": device, "eval_every": 0} | OURS[racer]
     flags = [f"--{name.replace('_', '-')}={str(x).strip('[]')}" for name, x in settings.items()]
     collect_garbage_seldom()  # as the command does
     with tempfile.TemporaryDirectory() as out:
@@ -107,8 +113,8 @@ def envpool_run(work: Workload, watch: Stopwatch, seed: int, threads: int, devic
 def race(name: str, racer: str, seed: int, threads: int, device: str, share: float = 1) -> None:
     work = WORKLOADS[name]._replace(timed=round(share * WORKLOADS[name].timed))
     watch = Stopwatch(work)
-    if racer.startswith("okulo"):
-        okulo_run(work, watch, seed, threads, device, "on" if racer == "okulo-compiled" else "off")
+    if racer in OURS:
+        okulo_run(work, watch, seed, threads, device, racer)
     elif racer == "envpool":
         envpool_run(work, watch, seed, threads, device)
     else:

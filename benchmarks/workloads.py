@@ -31,6 +31,6 @@ WORKLOADS = {
     "ppo-8x128": Workload("ppo", _POLE, 8, 2 * 1024, 60 * 1024, {"preset": "sb3"} | _WIDE, _THEIR_WIDE),
     "dqn": Workload("dqn", _POLE, 1, 1600, 12_000, _DQN | {"hidden_sizes": [64, 64]}, _THEIR_DQN | _NARROW),
     "sac": Workload("sac", "Pendulum-v1", 1, 200, 600, {"preset": "paper", "lr": 3e-4}, {}),
-    "ppo-pong": Workload("ppo", _PONG, 8, 1024, 4 * 1024, {"preset": "sb3"} | _WIDE, _THEIR_WIDE),
+    "ppo-pong": Workload("ppo", _PONG, 8, 2 * 1024, 6 * 1024, {"preset": "sb3"} | _WIDE, _THEIR_WIDE),
     "dqn-pong": Workload("dqn", _PONG, 1, 400, 1600, _DQN, _THEIR_DQN),
 }

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from okulo.core import devices
+from okulo.core import devices, machine
 
 _UNTOUCHED = {
     "_parse_to",
@@ -158,7 +158,10 @@ class PretendGPU(TorchFunctionMode):
             get_rng_state=lambda device: self.generator.get_state(),
             set_rng_state=lambda state, device: self.generator.set_state(state),
         )
+        prepare_thread = machine.prepare_thread
         with monkeypatch.context() as patch:
+            # A mode holds for one thread.
+            patch.setattr(machine, "prepare_thread", lambda: (prepare_thread(), self.__enter__()))
             patch.setattr(devices, "_fault_of", functools.cache(devices._fault_of.__wrapped__))
             patch.setattr(torch, "get_device_module", lambda device: module)
             patch.setattr(torch.backends.mps, "is_available", lambda: self.device.type == "mps")

@@ -48,6 +48,7 @@ def test_the_pretended_gpu_refuses_what_a_real_one_would(fault, mps):
     ("method", "env", "settings", "most"),
     [
         ("ppo", CATCH, {}, 8),
+        ("ppo", CATCH, {"async_rollouts": True}, 8),
         ("a2c", CATCH, {}, 6),
         ("drac", CATCH, {}, 8),
         ("dqn", CATCH, {"gradient_steps": 4}, 1),

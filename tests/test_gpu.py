@@ -28,6 +28,14 @@ def test_a_run_moves_between_gpu_and_cpu(method, device):
     assert okulo.evaluate(run, 2, device=device).episodes == 2
 
 
+def test_asynchronous_rollouts_move_between_gpu_and_cpu(device):
+    train("drac", "okulo/Catch-v0", device=device, steps=128, async_rollouts=True, normalize_rewards=True)
+    for steps, place in [(192, "cpu"), (256, device)]:
+        early = flat(okulo.load("run", "last"))
+        run = okulo.resume("run", steps=steps, device=place, progress=False)
+        assert not torch.equal(flat(okulo.load(run, "last")), early)
+
+
 @pytest.mark.parametrize("encoder", ["rgcn", "gru", "reach-avoid", "compositional"])
 def test_ltl_trains_on_a_gpu_and_goes_on_without(encoder, device):
     train("ltl", "okulo/GridWorld-v1", device=device, steps=512, task_encoder=encoder)

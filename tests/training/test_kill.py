@@ -33,6 +33,11 @@ CASES = {
     "ppo on Atari": ("ppo", "ALE/Pong-v5", ATARI),
     "dqn on Atari": ("dqn", "ALE/Breakout-v5", ATARI | {"buffer_size": 200, "train_every": 32}),
     "drac": ("drac", "okulo/Doors-v0", {"steps": 1200, "augmentation": "ucb"}),
+    "asynchronous rollouts": (
+        "drac",
+        "okulo/Catch-v0",
+        {"steps": 1200, "async_rollouts": True, "threads": 2, "lstm": True} | NORMALIZED,
+    ),
     "grounder": ("grounder", "okulo/GridWorld-v1", {"steps": 4000, "grounder_patience": 0}),
     "ltl on two workers": ("ltl", "okulo/GridWorld-v1", {"steps": 1024, "workers": 2, "warmup_steps": "40%"}),
     "drqn": ("drqn", "okulo/Catch-v0", BRIEF | {"vision": "eyes", "bars": "both"} | SELDOM),

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from okulo.core.policy import Inputs, to_device
@@ -22,6 +23,12 @@ class RolloutBatch(NamedTuple):
     values: Tensor
     extras: dict[str, Tensor] = {}  # noqa: RUF012 (a NamedTuple's default)
     """What loss terms have added, with a row for each step."""
+
+    def to(self, device: torch.device) -> "RolloutBatch":
+        inputs, extras = (
+            {name: x.to(device) for name, x in own.items()} for own in (self.inputs, self.extras)
+        )
+        return RolloutBatch._make([inputs, *(x.to(device) for x in self[1:-1]), extras])
 
     def chunks(self, size: int) -> Iterator[tuple["RolloutBatch", float]]:
         """Whole sequences, about `size` steps at a time, each with its share of the batch.

@@ -47,16 +47,35 @@ def _cgroup_limits(name: str) -> Iterator[list[str]]:
 @contextlib.contextmanager
 def torch_for_run(threads: int) -> Iterator[None]:
     """Set torch's global state for a run, and give the caller's back afterwards."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
     # The moments of dead units decay into denormal numbers, which slow a CPU many times over.
     torch.set_flush_denormal(True)
     try:
-        with torch.random.fork_rng(devices=[]), torch.enable_grad(), _reusing_memory():
+        with (
+            torch_threads(threads),
+            torch.random.fork_rng(devices=[]),
+            torch.enable_grad(),
+            _reusing_memory(),
+        ):
             yield
     finally:
         torch.set_flush_denormal(False)
+
+
+@contextlib.contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
         torch.set_num_threads(before)
+
+
+def prepare_thread() -> None:
+    """Let a new thread of a run compute on one core. torch keeps these settings for each thread."""
+    torch.get_num_threads()  # or its first operation would take the count that any thread set last
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
 
 
 @contextlib.contextmanager

@@ -40,6 +40,8 @@ class Workload(NamedTuple):
     compiles_on_cpu: bool = True
     bytes_per_step: int = 0
     """What each step of the run adds to `memory_bytes`, if it keeps them all."""
+    compile_obstacle: str = ""
+    """Why its settings rule out compiling, if they do."""
 
 
 @dataclass(frozen=True)

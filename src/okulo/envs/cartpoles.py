@@ -24,8 +24,8 @@ def can_batch(spec: EnvSpec, num_envs: int) -> bool:
 class CartPoles(GymEnvs):
     """It gives the steps and the states of `GymEnvs`, bit for bit.
 
-    The single envs still start each game, since Gymnasium's batch has one seed for all. They catch up with
-    the batch's steps only when they are saved.
+    The single envs still start each game, since Gymnasium's batch has one seed for all. They take no step,
+    and are told of the batch's steps only when they are saved.
     """
 
     def __init__(self, env_config: EnvConfig, seed: int, num_envs: int, time_limit: int) -> None:
@@ -79,7 +79,8 @@ class CartPoles(GymEnvs):
         self.observation = {self._part: seen}
 
     def _catch_up(self) -> None:
-        latest = list(self._latest_actions)
+        latest = np.array(self._latest_actions).reshape(-1, self.num_envs)
         for index, env in self._envs.items():
-            for actions in latest[len(latest) - (self._vector.steps[index] - env.length) :]:
-                env.step(actions[index])
+            missed = int(self._vector.steps[index]) - env.length
+            actions = latest[len(latest) - missed :, index].tolist()
+            env.record(actions, float(missed), [self.observation[self._part][index].copy()])

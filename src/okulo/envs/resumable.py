@@ -81,6 +81,8 @@ class ResumableEnv:
         self._env_config = env_config
         self._seed = seed
         self._actions: list[Any] = []
+        self.length = 0
+        self._rewards = 0.0
         self._infos = InfoReader(env_config.info_keys)
         self._make()
         game = self._scorekeeper.env
@@ -191,6 +193,13 @@ class ResumableEnv:
         elif self._env_config.terminal_on_life_loss:
             terminated = info.get("life_lost", False)
         return observation, reward, bool(terminated), bool(truncated or is_cut), symbol, game
+
+    def record(self, actions: list[Any], rewards: float, observation: list[np.ndarray]) -> None:
+        """Steps that a copy of its game has taken. It can then be saved or start anew, but not step."""
+        self._actions += actions
+        self.length += len(actions)
+        self._rewards += rewards
+        self.observation = observation
 
     def state_dict(self) -> State:
         state = {"number": self._number, "observation": self.observation, "rewards": self._rewards}

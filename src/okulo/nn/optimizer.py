@@ -150,10 +150,18 @@ class Optimizer:
         """
         gradient = None
         for term in [loss] if isinstance(loss, Tensor) else loss:
-            own = _concatenated(torch.autograd.grad(term, self._parameters, materialize_grads=True))
+            own = self.gradient(term)
             gradient = own if gradient is None else gradient.add_(own)
         if gradient is None:
             raise ValueError("An optimiser's step needs at least one loss.")
+        return self.apply(gradient, lr, settings)
+
+    def gradient(self, loss: Tensor) -> Tensor:
+        """As one vector. It changes nothing, so several threads may call it at once."""
+        return _concatenated(torch.autograd.grad(loss, self._parameters, materialize_grads=True))
+
+    def apply(self, gradient: Tensor, lr: float, settings: OptimizerSettings) -> Tensor:
+        """The rest of `step`. It may overwrite `gradient`."""
         if self._workers.size > 1:
             for tensor in (gradient, *self._batch_norms):
                 self._workers.sum_(tensor).div_(self._workers.size)

@@ -58,6 +58,8 @@ def _obstacle(job: Job, workload: Workload) -> str:
         return f"{config.method.name} does not say that its update can be compiled"
     if workload.updates_per_step is None:
         return f"the update of {config.method.name} changes its shape with the data"
+    if workload.compile_obstacle:
+        return workload.compile_obstacle
     if config.run.device == "cpu" and not workload.compiles_on_cpu:
         return "on a CPU a ResNet learns in small pieces"
     return "workers exchange gradients in the middle of an update" if config.run.workers > 1 else ""

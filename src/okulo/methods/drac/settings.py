@@ -1,8 +1,8 @@
 """Settings of DrAC, and of the methods that can take its loss."""
 
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, model_validator
 
 from okulo.core.settings.base import Settings, setting
 from okulo.core.settings.values import AnyCase, Count, Number
@@ -52,3 +52,9 @@ class AugmentationSettings(Settings):
 
 class DrACSettings(PPOSettings):
     """DrAC"""
+
+    @model_validator(mode="after")
+    def _bandit_sees_its_effect(self) -> Self:
+        if self.async_rollouts and dict(self)["augmentation"] == "ucb":
+            raise ValueError("--augmentation ucb judges an update by the next rollout: not --async-rollouts.")
+        return self

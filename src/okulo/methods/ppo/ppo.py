@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from okulo.buffers import Collector, standardize
+from okulo.buffers import Collector, Rollout, standardize
 from okulo.core import Context, LossTerm, RolloutBatch, StepResult
 from okulo.core.metrics import Metrics, average
 from okulo.methods.common.agent import Agent, weakly
@@ -35,12 +35,16 @@ class PPO(Agent[ProximalSettings]):
         self._update = self.compiled(self.update)
 
     def train_step(self, length: int = 0) -> StepResult:
-        """One rollout, of `length` steps in each env if that is given, and `epochs` passes over it."""
-        settings = self.settings
+        """One rollout, of `length` steps in each env if that is given."""
         # Read before collecting, so that a schedule which ends at 0 does not waste the last rollout.
-        lr = self.now(settings.lr)
-        clip_range = self.now(settings.clip_range)
-        rollout = self.collector.collect(settings, length)
+        lr = self.now(self.settings.lr)
+        clip_range = self.now(self.settings.clip_range)
+        rollout = self.collector.collect(self.settings, length)
+        return StepResult(self.learn(rollout, clip_range, lr), rollout.episodes)
+
+    def learn(self, rollout: Rollout, clip_range: float, lr: float) -> dict[str, float]:
+        """`epochs` passes over the rollout."""
+        settings = self.settings
         figures = rollout.about_values() | {"lr": lr, "clip_range": clip_range}
         for term in self.loss_terms:
             figures |= term.start_rollout(rollout.steps)
@@ -65,7 +69,7 @@ class PPO(Agent[ProximalSettings]):
         if settings.target_kl:
             figures["gradient_steps"] = sum("gradient_norm" in metrics for metrics in updates)
         figures["clip_fraction"] = float(((ratios - 1).abs() > clip_range).float().mean())
-        return StepResult(average(updates) | figures, rollout.episodes)
+        return average(updates) | figures
 
     def update(self, batch: RolloutBatch, clip_range: float, lr: float) -> tuple[Metrics, ...]:
         """One gradient step."""

@@ -35,3 +35,5 @@ class ProximalSettings(RolloutSettings):
 
 class PPOSettings(ProximalSettings, ActorCriticSettings):
     """PPO"""
+
+    async_rollouts: bool = setting(False, "collect the next rollout while learning from the last one")

@@ -14,6 +14,7 @@ from okulo.methods.ppo.settings import PPOSettings
 LEARNERS: dict[str, type[Settings]] = {"ppo": PPOSettings, "dqn": DQNSettings, "mbpo": DQNSettings}
 # A dream starts from a stack of frames, with no RNN state.
 _LEFT_OUT = {"lstm", "lstm_size", "sequence_steps", "her", "her_share", "spr_weight", "spr_steps"}
+_LEFT_OUT |= {"async_rollouts"}  # its agents take turns with the model
 # With the other learners, two agents share one policy, and the one that dreams has no steady count of steps.
 _OF_ONE_AGENT = {"act_with_target", *EfficiencySettings.model_fields}
 _MBPO = ("learner", "mbpo")

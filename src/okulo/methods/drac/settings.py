@@ -56,5 +56,8 @@ class DrACSettings(PPOSettings):
     @model_validator(mode="after")
     def _bandit_sees_its_effect(self) -> Self:
         if self.async_rollouts and dict(self)["augmentation"] == "ucb":
-            raise ValueError("--augmentation ucb judges an update by the next rollout: not --async-rollouts.")
+            raise ValueError(
+                "--augmentation ucb judges an update by the next rollout, and --async-rollouts has "
+                "collected that before the update ends. Leave one of them out."
+            )
         return self

@@ -27,7 +27,7 @@ def make_trainer(settings: PPOSettings, context: Context) -> PPO:
 class AsyncPPO(PPO):
     def __init__(self, settings: PPOSettings, context: Context) -> None:
         if context.workers.size > 1:
-            raise UsageError("--async-rollouts is for one worker. Leave out it or --workers.")
+            raise UsageError("--async-rollouts is for one worker. Leave it out, or use --copies.")
         super().__init__(settings, context)
         self._actor = copy.deepcopy(self.policy)
         self._actor_rng = context.rng("actor")

@@ -73,9 +73,9 @@ _HOMES = {
 _builtin.register()
 
 # Torch's idle threads spin for milliseconds, and two runs that share cores then stall each other many times
-# over. OpenMP reads this when torch is imported.
+# over. A few hundred spins would slow a run that is alone. OpenMP reads this when torch is imported.
 if "OMP_WAIT_POLICY" not in os.environ:
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
 

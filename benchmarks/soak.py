@@ -17,6 +17,7 @@ import time
 from pathlib import Path
 
 import machine
+import psutil
 
 ROOT = Path(__file__).resolve().parents[1]
 FOLDERS = [str(ROOT / name) for name in ("tests", "tests/training", "benchmarks")]
@@ -77,7 +78,10 @@ def soak(case: str, kills: int, rng: random.Random) -> tuple[int, int, int]:
     while kills:
         process = start(case, out := f"run-{number}")
         time.sleep(rng.uniform(0, seconds))
-        children = family(process) if process.poll() is None else []
+        try:
+            children = family(process) if process.poll() is None else []
+        except psutil.NoSuchProcess:  # it has just finished
+            children = []
         process.kill()
         errors = process.communicate()[1]
         assert_all_end(children)

@@ -152,12 +152,15 @@ def test_a_loss_term_changes_ppo_and_is_reported_apart():
     assert [group["label"] for group in okulo.report("runs")["groups"]] == ["ppo-kl", "ppo"]
 
 
-def test_a_run_with_a_loss_term_goes_on_after_okulo_has_renamed_its_trainer():
+def test_a_run_with_a_loss_term_goes_on_after_okulo_has_renamed_its_own_parts(tmp_path):
     import own_loss
 
     earlier = replace(own_loss.METHOD, trainer="okulo.methods.ppo.ppo:PPO")
     okulo.train(earlier, POLE, out="run", **QUICK | {"lr": 1e-3, "steps": 128})
     assert okulo.train(own_loss.METHOD, POLE, out="run", **QUICK | {"lr": 1e-3}).steps == 256
+    functions = [x.wrap.partition(":")[2] for x in own_loss.METHOD.add_ons if x.wrap]
+    assert functions
+    assert not [name for name in functions if name in (tmp_path / "run/config.toml").read_text()]
 
 
 def test_a_loss_term_joins_those_that_a_method_has():

@@ -150,9 +150,9 @@ def _code_and_values(job: Job, classes: list[type]) -> Parts:
 def _users_method(method: MethodSpec, run: RunSettings) -> Description:
     description = Description(run)
     of_add_ons = [x for add_on in method.add_ons for x in (add_on.loss_term, add_on.wrap) if x]
-    # Those that it takes from okulo may get other names in another version.
-    of_method = [x for x in (method.trainer, method.policy) if not str(x).startswith("okulo.")]
-    for part in (*of_method, *of_add_ons):
+    for part in (method.trainer, method.policy, *of_add_ons):
+        if str(part).startswith("okulo."):  # which may get another name in another version
+            continue
         code = resolve(part)
         if isinstance(code, type):
             description.follow(code)

@@ -74,8 +74,8 @@ ROWS = {
     "ga321-rgcn": Row(GRID, {"tasks": "ga321"} | GRAPH, GA321),
     "grounder": Row(GRID, {}, E54[:1], method="grounder"),
     "grounder-shuffled": Row(GRID, {"shuffle_tasks": True}, E54[:1], method="grounder"),
-    "letters-a32": Row(LETTERS, {"tasks": "a32online"} | ORACLE, ("a32onlinetest",), (0,)),
-    "letters-e54": Row(LETTERS, {"tasks": "e54online"} | ORACLE, ("e54onlinetest",), (0,)),
+    "letters-a32": Row(LETTERS, {"tasks": "a32online"} | ORACLE, ("a32onlinetest",)),
+    "letters-e54": Row(LETTERS, {"tasks": "e54online"} | ORACLE, ("e54onlinetest",)),
 }
 
 

@@ -35,10 +35,10 @@ from helpers import (
 import okulo
 from okulo.core.evaluator import EvalSpec
 from okulo.core.settings.run import EnvSettings
-from okulo.core.spec import resolve
 from okulo.envs.source import EnvSource
 from okulo.evaluation import scoring
 from okulo.methods.keypoints.settings import KeypointAgentSettings
+from okulo.training.loop import Loop
 
 
 def stateful(method):
@@ -297,13 +297,9 @@ def test_evaluation_leaves_training_alone(method):
 def test_a_loaded_policy_acts_the_same_in_a_new_process(monkeypatch):
     observations = np.random.default_rng(0).normal(size=(40, 2)).tolist()
     expected, built = {}, []
+    run = Loop.run
+    monkeypatch.setattr(Loop, "run", lambda self, *x: built.append(self._trainer) or run(self, *x))
     for method in AGENTS:
-        trainer = resolve(METHODS[method].trainer)
-        monkeypatch.setattr(
-            trainer,
-            "train_step",
-            lambda self, *x, work=trainer.train_step: built.append(self) or work(self, *x),
-        )
         continuous = {"env_kwargs": "continuous=true"} if method in ON_POLICY else {}
         train(method, out=method, lr=0.01, **walk(method) | continuous, **stateful(method))
         expected[method] = [np.ravel(built[-1].policy.act(x)).tolist() for x in observations]

@@ -5,7 +5,7 @@
     python benchmarks/policy_lag.py --seeds          none
 
 Each then prints the table, and draws the curves into runs/policy-lag.png.
-A result that is in benchmarks/results/policy-lag is not measured again.
+MinAtar needs the extra `suites`. A result that is in benchmarks/results/policy-lag is not measured again.
 """
 
 import argparse
@@ -42,11 +42,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("word", nargs="?", default="")
     parser.add_argument("--seeds", nargs="*", type=int, default=SEEDS, choices=SEEDS)
-    parser.add_argument("--ways", nargs="*", default=list(WAYS), choices=list(WAYS))
     parser.add_argument("--out", type=Path, default=Path("runs"))
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    for env, seed, way in itertools.product(STEPS, arguments.seeds, arguments.ways):
+    for env, seed, way in itertools.product(STEPS, arguments.seeds, WAYS):
         if arguments.word.lower() in env.lower():
             settings = {"seed": seed, "steps": STEPS[env], "eval_every": 0, "async_rollouts": WAYS[way]}
             recorded.measure(name(env, way, seed), arguments.out, "ppo", env, EPISODES, **settings)

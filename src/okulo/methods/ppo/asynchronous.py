@@ -16,6 +16,7 @@ from okulo.core import Context, RolloutBatch, State, StepResult, machine
 from okulo.core.errors import UsageError
 from okulo.core.metrics import Metrics
 from okulo.methods.common.agent import weakly
+from okulo.methods.ppo.chunking import weighted
 from okulo.methods.ppo.ppo import PPO
 from okulo.methods.ppo.settings import PPOSettings
 
@@ -62,8 +63,8 @@ class AsyncPPO(PPO):
         """
 
         def learn_from(chunk: RolloutBatch, share: float) -> tuple[Tensor, Metrics]:
-            loss, metrics = self.loss(chunk, clip_range)
-            return self.optimizer.gradient(loss * share), {name: x.detach() for name, x in metrics.items()}
+            loss, metrics = weighted(*self.loss(chunk, clip_range), share)
+            return self.optimizer.gradient(loss), metrics
 
         batch = self._standardized(batch, over="batch")
         size = -(-len(batch.first) // self._threads)

@@ -19,6 +19,12 @@ def chunk_size(policy: nn.Module, device: torch.device) -> int:
     return min(sizes, default=0) if device.type == "cpu" else 0
 
 
+def weighted(loss: Tensor, metrics: Metrics, share: float) -> tuple[Tensor, Metrics]:
+    """A chunk's share of the loss, and metrics that do not keep its graph alive."""
+    detached = {name: value.detach() for name, value in metrics.items()}
+    return loss if share == 1 else loss * share, detached
+
+
 class ChunkedLoss:
     """Gives each chunk's share of the loss, computed only when it is asked for, and gathers the metrics."""
 
@@ -31,6 +37,6 @@ class ChunkedLoss:
 
     def __iter__(self) -> Iterator[Tensor]:
         for chunk, share in self._chunks:
-            loss, metrics = self._loss(chunk)
-            self.metrics.append({name: value.detach() for name, value in metrics.items()})
-            yield loss if share == 1 else loss * share
+            loss, metrics = weighted(*self._loss(chunk), share)
+            self.metrics.append(metrics)
+            yield loss
